@@ -18,11 +18,11 @@ LIBRARY_LIBS := -ljson-c
 PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -ljson-c
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
-LIBRARY_SOURCES := $(filter-out src/cli/% src/init/%,$(wildcard src/*/*.c src/backend/*/*.c))
+LIBRARY_SOURCES := $(filter-out src/cli/% src/init/%,$(wildcard src/*/*.c src/backend/*/*.c src/mcp/service/*.c))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(BUILD)/generated/embedded.o
 CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
 KEEPER_OBJECTS := $(call objects,$(wildcard src/keeper/program/*.c))
-WASM_OBJECTS := $(call objects,$(wildcard src/code/wasm/*.c))
+WASM_OBJECTS := $(call objects,$(wildcard src/wasm/program/*.c))
 PROXY_OBJECTS := $(call objects,$(wildcard proxy/*.c))
 INIT_SOURCES := $(wildcard src/init/*.c src/wire/*.c) $(addprefix src/base/,arena.c buffer.c error.c fd.c file.c path.c text.c)
 INIT_OBJECTS := $(patsubst %.c,$(BUILD)/static/%.o,$(INIT_SOURCES))

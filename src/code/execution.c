@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "code/handles.h"
-#include "manager/result.h"
-#include "manager/verdict.h"
+#include "sandbox/result.h"
+#include "sandbox/verdict.h"
 
 #include <inttypes.h>
 #include <signal.h>

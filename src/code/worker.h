@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "code/settings.h"
-#include "manager/box.h"
-#include "manager/capture.h"
+#include "report/capture.h"
+#include "sandbox/sandbox.h"
 
 #include <limits.h>
 

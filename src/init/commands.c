@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "init/branch.h"
+#include "init/exec_helper.h"
 #include "init/launch.h"
 #include "init/terminal.h"
 #include "init/tree.h"

@@ -1,7 +1,7 @@
 #include "init/supervisor.h"
 
 #include "base/clock.h"
-#include "init/census.h"
+#include "init/process_stats.h"
 
 #include <signal.h>
 #include <sys/resource.h>

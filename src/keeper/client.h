@@ -3,7 +3,7 @@
 
 #include "keeper/names.h"
 #include "keeper/protocol.h"
-#include "manager/sandbox.h"
+#include "sandbox/handle.h"
 
 struct client {
     cordon_sandbox handle;

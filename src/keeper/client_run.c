@@ -3,8 +3,8 @@
  * on from here, so that it is read only while the caller runs. The command ends when the connection does.
  */
 #include "keeper/client.h"
-#include "manager/input.h"
-#include "manager/result.h"
+#include "sandbox/input.h"
+#include "sandbox/result.h"
 
 #include <fcntl.h>
 #include <string.h>

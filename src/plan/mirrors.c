@@ -31,7 +31,7 @@ void facts_gather_mirrors(struct arena *arena, const struct policy *policy, stru
             at = end;
         }
         if (kept.length && !kept.failed)
-            list_add(arena, &facts->certificates, (struct copy){*path, arena_copy(arena, buffer_text(&kept))});
+            list_add(arena, &facts->certificates, (struct copied_file){*path, arena_copy(arena, buffer_text(&kept))});
     }
 }
 

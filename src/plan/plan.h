@@ -1,7 +1,7 @@
 /* A plan says how this machine carries out a policy. Backends follow it and decide nothing. */
 #pragma once
 
-#include "policy/policy.h"
+#include "facts/facts.h"
 #include "wire/messages.h"
 
 #include <sys/types.h>
@@ -15,13 +15,6 @@
 #define INSIDE_JAVA_TRUST INSIDE_TRUST "/bundle.jks" /* the bundle again, as Java reads it */
 #define INSIDE_NAME_SERVER "127.0.0.53"              /* not 127.0.0.1, whose ports are the command's own */
 
-enum level {
-    LEVEL_UNSUPPORTED,
-    LEVEL_SUPERVISED, /* watched, then stopped */
-    LEVEL_MEDIATED,   /* by the proxy */
-    LEVEL_ENFORCED,   /* by the kernel */
-};
-
 struct guarantee {
     const char *name;
     enum level level;
@@ -29,24 +22,6 @@ struct guarantee {
 };
 
 struct guarantees LIST_OF(struct guarantee);
-
-enum walls {
-    WALLS_NONE, /* the host */
-    WALLS_DOCKER,
-    WALLS_NATIVE,
-};
-
-/* What a backend's probe found that it can do here. */
-struct abilities {
-    enum walls walls;
-    enum level memory, cpus, cpu_shares, pids;
-    enum level cpu_time;
-    int landlock; /* the version that the sandbox can use, or 0 */
-    unsigned cpu_count;
-    bool is_remote;             /* the sandbox gets copies of the files, and its changes are brought back */
-    bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
-    bool has_stand_in_for_root; /* uid 0 inside is no one on the host, so root's private files need no mask */
-};
 
 enum mount_kind {
     MOUNT_BIND,    /* the host's source, a file or a folder */
@@ -91,16 +66,6 @@ struct watch {
 
 struct watches LIST_OF(struct watch);
 
-/* A character device of the host that a permission exposes. */
-struct device {
-    const char *target;
-    const char *source; /* with links followed */
-    gid_t group;        /* the command joins it to open the node; 0: none */
-    cordon_permissions permission;
-};
-
-struct devices LIST_OF(struct device);
-
 struct plan {
     const struct policy *policy;
     enum walls walls;
@@ -127,11 +92,6 @@ struct plan {
     struct strings warnings;
 };
 
-struct facts;
-
-/* Looks at the disk and the caller's environment. Runs nothing that the workspace holds or configures. */
-struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct abilities *abilities,
-                           cordon_error **error);
 /* A pure function: the plan, or a refusal. */
 bool plan_make(struct arena *arena, const struct policy *policy, const struct facts *facts, struct plan *plan,
                cordon_error **error);

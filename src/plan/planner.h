@@ -1,7 +1,7 @@
 /* The steps of plan_make, in the order that it takes them. None of them looks at the disk. */
 #pragma once
 
-#include "plan/facts.h"
+#include "plan/plan.h"
 
 #define INSIDE_GIT_CONFIG INSIDE_FOLDER "/gitconfig"
 #define INSIDE_GIT_IGNORES INSIDE_FOLDER "/gitignore"
@@ -36,6 +36,8 @@ void plan_cache_variables(struct planner *planner);
 /* Pins and made-up folders, and the order of it all. */
 void plan_finish_mounts(struct planner *planner);
 void plan_environment(struct planner *planner);
+/* Sets the toolchains' variables, once the mounts are known. */
+void plan_toolchain_variables(struct planner *planner);
 void plan_host_environment(struct planner *planner);
 bool plan_guarantees(struct planner *planner);
 bool plan_host_guarantees(struct planner *planner);

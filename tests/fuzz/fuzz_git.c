@@ -1,5 +1,5 @@
 /* A repository's config and index, which a workspace supplies. */
-#include "plan/git.h"
+#include "facts/git.h"
 #include "tests/fuzz/fuzz.h"
 
 FUZZ(bytes, length)

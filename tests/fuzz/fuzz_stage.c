@@ -1,5 +1,5 @@
 /* A stage's stored files, a part each. Whatever they say, a diff and an apply change nothing beside the workspace. */
-#include "stage/store.h"
+#include "storage/store.h"
 #include "tests/fuzz/fuzz.h"
 
 static void write_stage(struct arena *arena, const char *stage, struct parts rest)

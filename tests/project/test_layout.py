@@ -7,7 +7,10 @@ import pytest
 
 from support.runner import REPOSITORY
 
-LAYERS = ["base", "wire", "policy", "budget", "plan", "stage", "backend", "manager", "keeper", "mcp", "code", "serve"]
+LAYERS = [
+    *["base", "wire", "policy", "budget", "facts", "plan", "storage", "backend", "guard", "report", "network", "wasm"],
+    *["sandbox", "tools", "keeper", "mcp", "code", "mcp/service"],
+]
 STANDS_ON = {layer: LAYERS[:index] for index, layer in enumerate(LAYERS)} | {
     "cli": [],
     "init": ["base", "wire"],
@@ -19,6 +22,8 @@ LINE_LIMIT = 600
 
 def folder_of(path):
     parts = path.relative_to(REPOSITORY).parts
+    if "/".join(parts[1:3]) in LAYERS:
+        return "/".join(parts[1:3])
     return parts[1] if parts[0] == "src" else parts[0]
 
 

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "manager/capture.h"
+#include "report/capture.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

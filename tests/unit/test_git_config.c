@@ -1,5 +1,5 @@
 /* The reader of git's config, on text that anyone may have written. */
-#include "plan/git.h"
+#include "facts/git.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "manager/guard.h"
+#include "guard/guard.h"
 
 #include <glob.h>
 #include <setjmp.h>

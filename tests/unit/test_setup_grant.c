@@ -1,4 +1,4 @@
-#include "manager/setup_query.h"
+#include "tools/setup_query.h"
 #include "unit.h"
 
 #include <string.h>

@@ -6,7 +6,7 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
-#include "stage/apply.h"
+#include "storage/apply.h"
 
 #include <locale.h>
 

@@ -6,7 +6,7 @@
 
 #include "backend/docker/layout.h"
 #include "base/hash.h"
-#include "stage/entry.h"
+#include "storage/entry.h"
 
 #define INSIDE_STORE "/.cordon-store"
 

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "keeper/program/keeper.h"
-#include "manager/sandbox.h"
+#include "sandbox/handle.h"
 
 static _Thread_local int log_connection = -1;
 

@@ -1,6 +1,6 @@
 /* One command for one client. A second thread listens to the client meanwhile, and cancels when it has gone. */
 #include "keeper/program/keeper.h"
-#include "manager/request.h"
+#include "sandbox/request.h"
 
 #include <semaphore.h>
 #include <string.h>

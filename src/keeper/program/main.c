@@ -2,8 +2,8 @@
 #include "base/fd.h"
 #include "base/units.h"
 #include "keeper/program/keeper.h"
-#include "manager/standing.h"
 #include "policy/transfer.h"
+#include "sandbox/standing.h"
 
 #include <fcntl.h>
 #include <malloc.h>

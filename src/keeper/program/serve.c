@@ -1,6 +1,6 @@
 #include "base/fd.h"
 #include "keeper/program/keeper.h"
-#include "manager/standing.h"
+#include "sandbox/standing.h"
 
 #include <malloc.h>
 #include <poll.h>

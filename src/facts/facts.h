@@ -1,0 +1,103 @@
+/* All that the planner knows about this machine. Plain data, so that a test can make it up. */
+#pragma once
+
+#include "facts/features.h"
+#include "facts/location.h"
+#include "facts/toolchains.h"
+#include "policy/policy.h"
+
+#include <sys/types.h>
+
+struct identity {
+    uid_t uid; /* inside */
+    gid_t gid;
+    const char *user;
+    const char *group;
+    bool owns_workspace;
+};
+
+/* The files of /etc that cordon writes itself. */
+enum etc_file {
+    ETC_PASSWD,
+    ETC_GROUP,
+    ETC_HOSTS,
+    ETC_RESOLV,
+    ETC_FILE_COUNT,
+};
+
+/* Something that tells the host's git what to run or where to look. It need not exist. */
+struct git_control {
+    struct location location;
+    const char *opt_in; /* for a config that git itself writes: the path to give --write */
+    bool is_opened;     /* by the opt-in for the main config */
+    bool is_disposable; /* belongs to another worktree, which the host may remove at any time */
+};
+
+struct git_controls LIST_OF(struct git_control);
+
+struct git_facts {
+    const char *folder;           /* the workspace's git folder, or NULL */
+    const char *common;           /* differs from folder in a linked worktree */
+    struct strings alternates;    /* borrowed object stores */
+    struct strings strangers;     /* stores that the repository names, with no proof that it borrows from them */
+    struct git_controls controls; /* gathered only when something is writable */
+    struct strings tracked;       /* the hidden paths that the index lists */
+    const char *settings;         /* what is carried over from the user's config, or NULL */
+    const char *ignores;          /* the content of the user's ignore file, or NULL */
+};
+
+/* A system file that the command has to own. */
+struct copied_file {
+    const char *path, *content;
+};
+
+struct copies LIST_OF(struct copied_file);
+
+/* A character device of the host that a permission exposes. */
+struct device {
+    const char *target;
+    const char *source; /* with links followed */
+    gid_t group;        /* the command joins it to open the node; 0: none */
+    cordon_permissions permission;
+};
+
+struct devices LIST_OF(struct device);
+
+struct facts {
+    struct abilities abilities;
+    struct identity identity;
+    struct strings environment;  /* the caller's */
+    struct strings placeholders; /* random, one for each secret */
+
+    struct locations system;    /* the host's system folders; none with an image */
+    const char *home_in_system; /* the home folder, when it lies in one of those */
+    struct locations linked;    /* what links in /etc lead to */
+    struct locations masked;    /* what only root may read in /etc, when the command could */
+    struct copies copies;
+    struct copies certificates; /* of the mirrors */
+    struct location etc_files[ETC_FILE_COUNT];
+    struct location mount_at; /* on the host */
+
+    struct locations read, write, hide, protect;
+    struct locations own; /* cordon's config and state */
+    struct locations secret_files;
+    struct locations sockets; /* those of engines and agents */
+    struct locations policy_files;
+    struct locations audit;
+    struct devices devices; /* only the permitted ones */
+    struct git_facts git;
+    struct locations autorun; /* what shells, editors and agents run unasked */
+    const char *cache;        /* the folder that keeps this workspace's caches, or NULL; the manager sets it */
+    bool uses_pnpm;
+    struct toolchain_facts toolchains;
+};
+
+/* Looks at the disk and the caller's environment. Runs nothing that the workspace holds or configures. */
+struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct abilities *abilities,
+                           cordon_error **error);
+/* The parts of facts_gather. */
+bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
+void facts_gather_system(struct arena *arena, const struct policy *policy, struct facts *facts);
+void facts_gather_mirrors(struct arena *arena, const struct policy *policy, struct facts *facts);
+bool facts_gather_devices(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
+bool facts_gather_git(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);

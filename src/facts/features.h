@@ -1,0 +1,29 @@
+/* What a backend declares about itself. Nothing outside src/backend asks which backend it has. */
+#pragma once
+
+#include <stdbool.h>
+
+enum level {
+    LEVEL_UNSUPPORTED,
+    LEVEL_SUPERVISED, /* watched, then stopped */
+    LEVEL_MEDIATED,   /* by the proxy */
+    LEVEL_ENFORCED,   /* by the kernel */
+};
+
+enum walls {
+    WALLS_NONE, /* the host */
+    WALLS_DOCKER,
+    WALLS_NATIVE,
+};
+
+/* What a backend's probe found that it can do here. */
+struct abilities {
+    enum walls walls;
+    enum level memory, cpus, cpu_shares, pids;
+    enum level cpu_time;
+    int landlock; /* the version that the sandbox can use, or 0 */
+    unsigned cpu_count;
+    bool is_remote;             /* the sandbox gets copies of the files, and its changes are brought back */
+    bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
+    bool has_stand_in_for_root; /* uid 0 inside is no one on the host, so root's private files need no mask */
+};

@@ -1,0 +1,119 @@
+/* The host's own system folders, which are the root file system when no image is named. */
+#include "base/file.h"
+#include "base/path.h"
+#include "base/places.h"
+#include "base/text.h"
+#include "facts/facts.h"
+#include "wire/messages.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define ETC_DEPTH_LIMIT 16
+#define SSH_INCLUDES "/etc/ssh/ssh_config.d"
+#define SSH_INCLUDE_LIMIT 64
+
+static const char *const system_folders[] = {"usr", "etc", "opt", "bin", "sbin", "lib", "lib32", "lib64", "libx32"};
+
+/* What some distributions keep outside the system folders. A table, since a link in /etc may lead anywhere. */
+static const char *const etc_links[] = {
+    "localtime", "nsswitch.conf", "os-release", "static", "ssl/certs", "ssl/ca-bundle.pem", "sgml/catalog",
+};
+
+static const char *const etc_files[ETC_FILE_COUNT] = {
+    [ETC_PASSWD] = "passwd",
+    [ETC_GROUP] = "group",
+    [ETC_HOSTS] = "hosts",
+    [ETC_RESOLV] = "resolv.conf",
+};
+
+static void mask(struct arena *arena, const char *folder, const char *name, bool is_folder, struct locations *masked)
+{
+    const char *path = path_join(arena, folder, name);
+    enum location_kind kind = is_folder ? LOCATION_FOLDER : LOCATION_FILE;
+    list_add(arena, masked, (struct location){kind, .name = path, .path = path, .folder = folder});
+}
+
+/* False if the folder could not be searched, so that the caller masks it whole. */
+static bool find_private(struct arena *arena, const char *folder, unsigned depth, struct locations *masked)
+{
+    auto_dir DIR *dir = depth < ETC_DEPTH_LIMIT ? opendir(folder) : NULL;
+    if (!dir)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        const char *name = entry->d_name;
+        struct stat status;
+        if (entry->d_type == DT_LNK || text_equal(name, ".") || text_equal(name, "..") ||
+            fstatat(dirfd(dir), name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        bool is_folder = S_ISDIR(status.st_mode);
+        mode_t needed = is_folder ? S_IROTH | S_IXOTH : S_IROTH;
+        if ((status.st_mode & needed) != needed) {
+            if (is_folder || status.st_size > 0)
+                mask(arena, folder, name, is_folder, masked);
+        } else if (is_folder && !find_private(arena, path_join(arena, folder, name), depth + 1, masked)) {
+            mask(arena, folder, name, true, masked);
+        }
+    }
+    return true;
+}
+
+/* Service accounts have homes such as /usr/sbin, which are root's and no one's home. */
+static void find_home_in_system(struct arena *arena, struct facts *facts)
+{
+    const char *home = place_home(arena);
+    list_each (folder, &facts->system) {
+        const char *rest = home ? path_below(home, folder->path) : NULL;
+        struct stat status;
+        if (rest && rest[0] && lstat(home, &status) == 0 && S_ISDIR(status.st_mode) &&
+            (status.st_uid != 0 || text_equal(folder->name, "/opt")))
+            facts->home_in_system = locate(arena, folder->path, rest).path;
+    }
+}
+
+/* In a user namespace root's files belong to nobody, and ssh refuses to include a file that a stranger owns. */
+static void read_ssh_includes(struct arena *arena, struct copies *copies)
+{
+    auto_dir DIR *dir = opendir(SSH_INCLUDES);
+    for (const struct dirent *entry; dir && copies->count < SSH_INCLUDE_LIMIT && (entry = readdir(dir));) {
+        if (!text_ends_with(entry->d_name, ".conf"))
+            continue;
+        struct location file = locate(arena, SSH_INCLUDES, entry->d_name);
+        auto_buffer struct buffer content = BUFFER_UP_TO(LINK_FILE_LIMIT);
+        struct stat status;
+        if (file.kind == LOCATION_FILE && stat(file.path, &status) == 0 && (status.st_mode & S_IROTH) &&
+            file_read(AT_FDCWD, file.path, &content))
+            list_add(arena, copies, (struct copied_file){file.path, arena_copy(arena, buffer_text(&content))});
+    }
+}
+
+void facts_gather_system(struct arena *arena, const struct policy *policy, struct facts *facts)
+{
+    for (size_t i = 0; i < ETC_FILE_COUNT; i++) {
+        const char *path = path_join(arena, "/etc", etc_files[i]);
+        struct location in_image = {LOCATION_FILE, .name = path, .path = path, .folder = "/etc"};
+        facts->etc_files[i] = policy->image ? in_image : locate(arena, "/etc", path);
+    }
+    if (policy->image)
+        return;
+
+    for (size_t i = 0; i < COUNT_OF(system_folders); i++) {
+        struct location folder = locate(arena, facts->system.count ? facts->system.items[0].path : "/",
+                                        path_join(arena, "/", system_folders[i]));
+        if (folder.kind == LOCATION_FOLDER)
+            list_add(arena, &facts->system, folder);
+    }
+    find_home_in_system(arena, facts);
+    for (size_t i = 0; i < COUNT_OF(etc_links); i++) {
+        struct location linked = locate(arena, "/etc", etc_links[i]);
+        if (linked.links.count && (linked.kind == LOCATION_FILE || linked.kind == LOCATION_FOLDER))
+            list_add(arena, &facts->linked, linked);
+    }
+
+    if (facts->abilities.walls == WALLS_NATIVE)
+        read_ssh_includes(arena, &facts->copies);
+
+    bool has_root_id = facts->identity.uid == 0 || facts->identity.gid == 0;
+    if (has_root_id && !facts->abilities.has_stand_in_for_root && !facts->abilities.caller_is_root_inside)
+        find_private(arena, "/etc", 0, &facts->masked);
+}

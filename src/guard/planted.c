@@ -1,0 +1,267 @@
+/*
+ * One walk after the run, and none before it: no command can set a file's ctime back, so that tells what is new.
+ * Files are not looked at unless their name matters, and an unchanged folder with no folders in it is not even listed.
+ */
+#include "guard/planted.h"
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "facts/autorun.h"
+#include "facts/git.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#define TIME_LIMIT (2 * SECOND)
+#define DEPTH_LIMIT 128
+#define FILE_LIMIT 100
+#define LOGGED_LIMIT 10
+
+enum zone {
+    ZONE_PLAIN,
+    ZONE_PACKAGES, /* published packages often carry editor settings, which no editor opens there */
+    ZONE_AUTORUN,  /* everything here counts */
+    ZONE_HOOKS,
+};
+
+struct walk {
+    struct planted *planted;
+    struct arena *arena;
+    const struct plan *plan;
+    const struct facts *facts;
+    int64_t deadline;
+    char path[PATH_MAX]; /* of what is being looked at */
+};
+
+/* A NULL key is any key. */
+static const struct {
+    const char *section, *key;
+} running_settings[] = {
+    {"core", "fsmonitor"},    {"core", "hookspath"},        {"core", "sshcommand"}, {"core", "pager"},
+    {"core", "editor"},       {"core", "askpass"},          {"core", "gitproxy"},   {"core", "alternaterefscommand"},
+    {"include", "path"},      {"includeif", "path"},        {"filter", "clean"},    {"filter", "smudge"},
+    {"filter", "process"},    {"diff", "external"},         {"diff", "command"},    {"diff", "textconv"},
+    {"merge", "driver"},      {"difftool", "cmd"},          {"mergetool", "cmd"},   {"credential", "helper"},
+    {"gpg", "program"},       {"gpg", "defaultkeycommand"}, {"sequence", "editor"}, {"interactive", "difffilter"},
+    {"remote", "uploadpack"}, {"remote", "receivepack"},    {"hook", "command"},    {"protocol", "allow"},
+    {"pager", NULL},
+};
+
+/* Some file systems keep whole seconds. */
+static bool is_new(const struct walk *walk, const struct stat *status)
+{
+    const struct timespec *since = &walk->planted->since;
+    const struct timespec *changed = &status->st_ctim;
+    return changed->tv_sec > since->tv_sec ||
+           (changed->tv_sec == since->tv_sec && (changed->tv_nsec >= since->tv_nsec || changed->tv_nsec == 0));
+}
+
+/* Only the host can have changed what was protected, and --write asks for changes. */
+static bool is_expected(const struct walk *walk, const char *path)
+{
+    list_each (watch, &walk->plan->watches)
+        if (watch->kind == WATCH_MOUNT && path_within(path, watch->path))
+            return true;
+    list_each (grant, &walk->facts->write)
+        if (text_equal(grant->path, path))
+            return true;
+    return false;
+}
+
+static void add(struct walk *walk, const char *path, const char *kind, const char *setting)
+{
+    struct planted *planted = walk->planted;
+    const char *relative = path_below(path, walk->plan->policy->workspace);
+    if (!relative || is_expected(walk, path))
+        return;
+    list_each (known, &planted->files)
+        if (text_equal(known->path, relative))
+            return;
+    if (planted->files.count == FILE_LIMIT)
+        planted->is_partial = true;
+    else
+        list_add(walk->arena, &planted->files,
+                 (struct planted_file){arena_copy(walk->arena, relative), kind,
+                                       setting ? arena_copy(walk->arena, setting) : NULL});
+}
+
+static bool runs_a_command(const struct git_setting *setting)
+{
+    if (!setting->value || !setting->value[0] || text_equal(setting->value, "false"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(running_settings); i++)
+        if (text_equal(setting->section, running_settings[i].section) &&
+            (!running_settings[i].key || text_equal(setting->key, running_settings[i].key)))
+            return true;
+    return setting->value[0] == '!'; /* an alias, or a submodule's way to update */
+}
+
+static void check_config(struct walk *walk, const char *path)
+{
+    auto_arena struct arena arena = {0};
+    struct git_settings settings = {0};
+    if (!git_config_read(&arena, path, &settings) || arena.failed) {
+        add(walk, path, "git_config", NULL);
+        return;
+    }
+    list_each (setting, &settings) {
+        if (runs_a_command(setting)) {
+            add(walk, path, "git_config", arena_format(&arena, "%s.%s", setting->section, setting->key));
+            return;
+        }
+    }
+}
+
+/* A link or pointer file can lead git to a folder that the walk does not take for a repository's. */
+static void check_pointer(struct walk *walk, const char *name, const struct stat *status)
+{
+    auto_arena struct arena arena = {0};
+    const char *prefix = text_equal(name, ".git") ? "gitdir: " : "";
+    const char *folder = git_read_pointer(&arena, path_parent(&arena, walk->path), name, prefix);
+    struct stat head;
+    if (S_ISLNK(status->st_mode) || (folder && lstat(path_join(&arena, folder, "HEAD"), &head) != 0))
+        add(walk, walk->path, "git_config", NULL);
+}
+
+static bool is_git_folder(int folder)
+{
+    struct stat status;
+    return fstatat(folder, "HEAD", &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (fstatat(folder, "refs", &status, AT_SYMLINK_NOFOLLOW) == 0 ||
+            fstatat(folder, "commondir", &status, AT_SYMLINK_NOFOLLOW) == 0);
+}
+
+static void search(struct walk *walk, int above, const char *name, enum zone zone, unsigned depth);
+
+/* What the entry, and all below it, counts as. */
+static enum zone zone_of(int folder, const char *name, enum zone around)
+{
+    if (around == ZONE_HOOKS || (text_equal(name, "hooks") && is_git_folder(folder)))
+        return ZONE_HOOKS;
+    if (around != ZONE_PLAIN)
+        return around;
+    if (text_equal(name, "node_modules") || text_equal(name, "site-packages"))
+        return ZONE_PACKAGES;
+    return autorun_is_name(name) ? ZONE_AUTORUN : ZONE_PLAIN;
+}
+
+static void visit(struct walk *walk, int folder, const struct dirent *entry, enum zone around, unsigned depth)
+{
+    const char *name = entry->d_name;
+    enum zone zone = zone_of(folder, name, around);
+    bool counts = zone == ZONE_AUTORUN || (zone == ZONE_HOOKS && !text_ends_with(name, ".sample"));
+    bool is_config = (text_equal(name, "config") || text_equal(name, "config.worktree")) && is_git_folder(folder);
+    bool is_pointer = text_equal(name, ".git") || (text_equal(name, "commondir") && is_git_folder(folder));
+    if (!counts && !is_config && !is_pointer && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN)
+        return;
+    if (text_equal(name, "objects") && is_git_folder(folder))
+        return;
+
+    size_t length = strlen(walk->path);
+    struct stat status;
+    if (!text_format(walk->path + length, sizeof walk->path - length, "%s%s", length > 1 ? "/" : "", name)) {
+        walk->planted->is_partial = true;
+    } else if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
+        walk->planted->is_partial |= errno != ENOENT;
+    } else if (S_ISDIR(status.st_mode)) {
+        bool may_hold_news = counts || status.st_nlink != 2 || is_new(walk, &status);
+        if (may_hold_news && !(counts && is_expected(walk, walk->path)))
+            search(walk, folder, name, zone, depth + 1);
+    } else if (is_new(walk, &status)) {
+        if (is_config)
+            check_config(walk, walk->path);
+        else if (is_pointer)
+            check_pointer(walk, name, &status);
+        else if (counts)
+            add(walk, walk->path, zone == ZONE_HOOKS ? "git_hook" : "autorun", NULL);
+    }
+    walk->path[length] = '\0';
+}
+
+static void search(struct walk *walk, int above, const char *name, enum zone zone, unsigned depth)
+{
+    auto_close int fd = openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (!dir) {
+        /* Another user's private folder, such as a database's, was shut to the command too. */
+        struct stat status;
+        walk->planted->is_partial |=
+            fstatat(above, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && (geteuid() == 0 || status.st_uid == geteuid());
+        return;
+    }
+    take_fd(&fd);
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(dir)); count++) {
+        if (depth > DEPTH_LIMIT || (count % 256 == 0 && clock_now() > walk->deadline)) {
+            walk->planted->is_partial = true;
+            return;
+        }
+        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
+            visit(walk, dirfd(dir), entry, zone, depth);
+    }
+}
+
+static void search_from(struct walk *walk, const char *folder)
+{
+    if (text_format(walk->path, sizeof walk->path, "%s", folder))
+        search(walk, AT_FDCWD, folder, ZONE_PLAIN, 0);
+}
+
+static void log_finds(const struct planted *planted, const struct log *log)
+{
+    for (size_t i = 0; i < planted->files.count && i < LOGGED_LIMIT; i++) {
+        const struct planted_file *file = &planted->files.items[i];
+        if (file->setting)
+            log_warning(log, "this run wrote %s, where %s makes git run a command; read it before you use git there",
+                        file->path, file->setting);
+        else
+            log_warning(log, "this run wrote %s, which %s may obey unasked; read it first", file->path,
+                        text_equal(file->kind, "autorun") ? "a shell, editor or agent" : "git");
+    }
+    if (planted->files.count > LOGGED_LIMIT)
+        log_warning(log, "and %zu more such files, which the report lists", planted->files.count - LOGGED_LIMIT);
+    if (planted->is_partial)
+        log_notice(log, "the search for new hooks and editor settings missed a part of the workspace, "
+                        "which is too large, too deep or unreadable");
+}
+
+/* The clock that stamps files, which lags behind the exact one by up to a tick. */
+void planted_begin(struct planted *planted)
+{
+    clock_gettime(CLOCK_REALTIME_COARSE, &planted->since);
+}
+
+void planted_search(struct planted *planted, struct arena *arena, const struct plan *plan, const struct facts *facts,
+                    const struct log *log)
+{
+    if (!planted->since.tv_sec || plan->walls == WALLS_NONE)
+        return;
+    const struct policy *policy = plan->policy;
+    struct walk walk = {planted, arena, plan, facts, .deadline = deadline_in(TIME_LIMIT)};
+    bool is_all_writable = policy->access == WORKSPACE_READ_WRITE;
+    list_each (grant, &facts->write)
+        is_all_writable |= path_within(policy->workspace, grant->path);
+    if (is_all_writable)
+        search_from(&walk, policy->workspace);
+    list_each (grant, &facts->write)
+        if (!is_all_writable && grant->kind == LOCATION_FOLDER && path_within(grant->path, policy->workspace))
+            search_from(&walk, grant->path);
+    planted->is_partial |= arena->failed;
+    planted->since = (struct timespec){0};
+    log_finds(planted, log);
+}
+
+void planted_report(const struct planted *planted, bool *failed, json_object *report)
+{
+    json_object *section = json_put_object(failed, report, "planted");
+    json_put_bool(failed, section, "complete", !planted->is_partial);
+    json_object *files = json_put_array(failed, section, "files");
+    list_each (file, &planted->files) {
+        json_object *entry = json_put_object(failed, files, NULL);
+        json_put_text(failed, entry, "path", file->path);
+        json_put_text(failed, entry, "kind", file->kind);
+        json_put_text(failed, entry, "setting", file->setting);
+    }
+}

@@ -1,0 +1,128 @@
+#include "base/text.h"
+#include "mcp/service/service.h"
+
+#define ADVICE_LIMIT ((size_t)1 << 20)
+/* A year, which keeps any number that a call gives within the clock's range. */
+#define LONGEST_SECONDS 31536000.0
+
+static void cancel_request(void *request)
+{
+    cordon_request_cancel(request);
+}
+
+static bool show_last_line(void *call, cordon_stream stream, const char *bytes, size_t length)
+{
+    (void)stream;
+    while (length > 0 && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
+        length--;
+    size_t start = length;
+    while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
+        start--;
+    if (start < length)
+        mcp_call_set_status(call, bytes + start, length - start);
+    return true;
+}
+
+/* A call may shorten the policy's time-out, but not lengthen it. */
+static double choose_timeout(const struct service *service, double asked)
+{
+    double longest = service->timeout > 0 ? service->timeout : LONGEST_SECONDS;
+    if (asked <= 0)
+        return service->timeout;
+    return asked < longest ? asked : longest;
+}
+
+static void advise(const struct service *service, json_object *report, double asked, struct buffer *advice)
+{
+    bool timed_out = text_equal(json_get_text(report, "outcome"), "timeout");
+    bool by_own_choice = timed_out && asked > 0 && (service->timeout <= 0 || asked < service->timeout);
+    bool names_flag = false;
+    json_object *notices = json_get(report, "notices");
+    for (size_t i = 0; i < json_length(notices); i++) {
+        const char *notice = json_object_get_string(json_object_array_get_idx(notices, i));
+        if (by_own_choice && strstr(notice, "--timeout"))
+            continue;
+        names_flag |= strstr(notice, " --") != NULL;
+        buffer_format(advice, "cordon: %s\n", notice);
+    }
+    if (by_own_choice)
+        buffer_append_text(advice, "cordon: the command ran out of the time that this call gave it; raise 'timeout'\n");
+    else if (timed_out && asked > service->timeout)
+        buffer_append_text(advice, "cordon: 'timeout' cannot go past the server's own limit\n");
+    if (names_flag)
+        buffer_append_text(advice, "cordon: no tool call can change this; if the task needs it, " ASK_USER
+                                   " the flag named above\n");
+}
+
+static void present(const struct service *service, struct mcp_call *call, const cordon_result *result, double asked)
+{
+    struct buffer *text = &call->text;
+    size_t length = 0;
+    const char *output = cordon_result_output(result, &length);
+    buffer_append(text, output, length);
+    call->structured = text->failed ? NULL : json_tokener_parse(cordon_result_json(result));
+    if (!call->structured) {
+        text->failed = true;
+        return;
+    }
+    auto_buffer struct buffer advice = BUFFER_UP_TO(ADVICE_LIMIT);
+    const cordon_error *error = cordon_result_error(result);
+    if (error)
+        buffer_format(&advice, "cordon: %s; %s\n", cordon_error_message(error), cordon_error_hint(error));
+    advise(service, call->structured, asked, &advice);
+    /* Some clients show the model only the structured content. */
+    json_put_text(&text->failed, call->structured, "advice", advice.length ? buffer_text(&advice) : NULL);
+
+    const char *outcome = cordon_result_outcome(result);
+    bool has_exited = text_equal(outcome, "exited");
+    call->is_error = !has_exited || cordon_result_exit_code(result) != 0;
+    if (length > 0 && output[length - 1] != '\n' && (call->is_error || advice.length > 0))
+        buffer_append_text(text, "\n");
+    if (call->is_error || length == 0)
+        buffer_format(text, "[exit code %d%s%s]\n", cordon_result_exit_code(result), has_exited ? "" : ": ",
+                      has_exited ? "" : outcome);
+    buffer_append_text(text, buffer_text(&advice));
+}
+
+static void run(void *context, struct mcp_call *call)
+{
+    const struct service *service = context;
+    auto_error cordon_error *error = NULL;
+    cordon_request *request = cordon_request_new_shell(json_get_text(call->arguments, "command"), &error);
+    if (!request) {
+        call_fail_with(call, error);
+        return;
+    }
+    const char *directory = json_get_text(call->arguments, "cwd");
+    if (directory)
+        cordon_request_set_directory(request, directory);
+    json_object *input = json_get(call->arguments, "stdin");
+    if (input)
+        cordon_request_set_stdin(request, json_object_get_string(input), (size_t)json_object_get_string_len(input));
+    double asked = json_object_get_double(json_get(call->arguments, "timeout"));
+    cordon_request_set_timeout(request, choose_timeout(service, asked));
+    cordon_request_set_output_callback(request, show_last_line, call);
+
+    mcp_call_on_cancel(call, cancel_request, request);
+    cordon_result *result = cordon_sandbox_run(service->sandbox, request, &error);
+    mcp_call_on_cancel(call, NULL, NULL);
+    if (result)
+        present(service, call, result, asked);
+    else
+        call_fail_with(call, error);
+    cordon_result_free(result);
+    cordon_request_free(request);
+}
+
+const struct mcp_tool run_tool = {
+    .name = "run",
+    .description = "Runs a shell line, and returns its output and exit code. Each call gets a new shell, so cd and "
+                   "variables do not carry over; files and background processes do. To leave a server running, "
+                   "redirect its output and end the line with &. Long output keeps its start and its end.",
+    .parameters = {{"command", MCP_NAME, true, "A line for /bin/sh."},
+                   {"timeout", MCP_SECONDS, false, "Seconds. The server's time limit is the default and the most."},
+                   {"cwd", MCP_NAME, false, "The folder to run in, absolute or relative to where commands start."},
+                   {"stdin", MCP_TEXT, false, "The command's standard input, which is otherwise empty."}},
+    .uses_network = true,
+    .run = run,
+};

@@ -1,0 +1,22 @@
+/* What copying into and out of a sandbox share. On the host, both go by descriptors and follow no link. */
+#pragma once
+
+#include "backend/link_files.h"
+#include "sandbox/handle.h"
+
+#define COPY_DEPTH_LIMIT 128
+
+struct copy {
+    struct link branch;
+    struct buffer chunk;
+    cordon_error *skipped; /* names the first thing that was no file, folder or link */
+};
+
+bool copy_begin(struct copy *copy, cordon_sandbox *sandbox, cordon_error **error);
+/* False if the copy failed, or skipped something. */
+bool copy_end(struct copy *copy, cordon_sandbox *sandbox, bool succeeded, cordon_error **error);
+void copy_skip(struct copy *copy, const char *path);
+/* Splits off the last name, which is "." for a path that ends in "." or "..", or is the root. */
+const char *copy_split(struct arena *arena, const char *path, const char **folder);
+/* Opens a folder of the host. A command may have planted any link on the way, so only those in / are followed. */
+int copy_open_folder(const char *path, cordon_error **error);

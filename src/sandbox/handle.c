@@ -1,0 +1,106 @@
+/* The public calls on a long-lived sandbox of any kind. */
+#include "sandbox/handle.h"
+
+#include "backend/link_files.h"
+
+cordon_result *cordon_sandbox_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
+{
+    return sandbox->calls->run(sandbox, request, error);
+}
+
+const char *cordon_sandbox_directory(const cordon_sandbox *sandbox)
+{
+    return sandbox->directory;
+}
+
+bool cordon_sandbox_update_stage(cordon_sandbox *sandbox, cordon_error **error)
+{
+    return sandbox->calls->update_stage ? sandbox->calls->update_stage(sandbox, error)
+                                        : fail_with_hint(error, ERROR_UNSUPPORTED, "stop it, which updates the stage",
+                                                         "the stage of a named sandbox cannot be updated on demand");
+}
+
+void cordon_sandbox_close(cordon_sandbox *sandbox)
+{
+    if (sandbox)
+        sandbox->calls->close(sandbox);
+}
+
+/* ".." is left for the kernel inside, since a link may come before it. */
+const char *sandbox_path(const cordon_sandbox *sandbox, struct arena *arena, const char *path, cordon_error **error)
+{
+    if (!path || !path[0]) {
+        error_set(error, ERROR_INVALID, "the path is empty");
+        return NULL;
+    }
+    const char *whole = path[0] == '/' ? path : arena_format(arena, "%s/%s", sandbox->directory, path);
+    return arena_check(arena, error) ? whole : NULL;
+}
+
+void sandbox_name_failure(cordon_error **error, const char *verb, const char *path)
+{
+    if (error && *error && (*error)->number == EINVAL)
+        error_hint(error, "only regular files can be read and written; use a command for a FIFO, socket or device");
+    error_prefix(error, "cannot %s %s", verb, path);
+}
+
+bool cordon_sandbox_write_file(cordon_sandbox *sandbox, const char *path, const void *bytes, size_t length,
+                               cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    struct link branch;
+    const char *whole = sandbox_path(sandbox, &arena, path, error);
+    if (!whole || !sandbox->calls->take_branch(sandbox, &branch, error))
+        return false;
+    bool is_written = link_file_open(&branch, whole, OPEN_TO_WRITE, 0666, NULL, error) &&
+                      link_file_put(&branch, bytes, length, error) && link_file_finish(&branch, error);
+    sandbox->calls->give_branch(sandbox, &branch, is_written);
+    if (!is_written)
+        sandbox_name_failure(error, "write", path);
+    return is_written;
+}
+
+static bool fail_too_large(size_t limit, cordon_error **error)
+{
+    errno = EFBIG;
+    return fail_errno(error, "it holds more than %zu bytes", limit);
+}
+
+static bool read_whole(struct link *branch, const char *path, struct buffer *content, cordon_error **error)
+{
+    uint64_t size = 0;
+    if (!link_file_open(branch, path, OPEN_TO_READ, 0, &size, error))
+        return false;
+    if (size > content->limit)
+        return fail_too_large(content->limit, error);
+    auto_buffer struct buffer chunk = BUFFER_UP_TO(2 * LINK_FILE_LIMIT);
+    do {
+        if (!link_file_get(branch, &chunk, error))
+            return false;
+        if (chunk.length > content->limit - content->length)
+            return fail_too_large(content->limit, error);
+        if (!buffer_append(content, buffer_text(&chunk), chunk.length))
+            return fail_no_memory(error);
+    } while (chunk.length > 0);
+    return true;
+}
+
+char *cordon_sandbox_read_file(cordon_sandbox *sandbox, const char *path, size_t limit, size_t *length,
+                               cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    struct link branch;
+    const char *whole = sandbox_path(sandbox, &arena, path, error);
+    if (!whole || !sandbox->calls->take_branch(sandbox, &branch, error))
+        return NULL;
+    auto_buffer struct buffer content = BUFFER_UP_TO(limit && limit < SIZE_MAX / 4 ? limit : SIZE_MAX / 4);
+    bool is_read = read_whole(&branch, whole, &content, error);
+    sandbox->calls->give_branch(sandbox, &branch, is_read);
+    if (!is_read) {
+        sandbox_name_failure(error, "read", path);
+        return NULL;
+    }
+    if (length)
+        *length = content.length;
+    return take(content.bytes);
+}

@@ -1,0 +1,164 @@
+/* The manager handle: a configuration, and the runs in progress under it. Runs share nothing else. */
+#include "sandbox/reaper.h"
+#include "sandbox/run.h"
+
+#include <pthread.h>
+
+struct cordon_manager {
+    cordon_config *config;
+    atomic_bool is_initialized;
+    pthread_mutex_t lock;
+    pthread_cond_t run_ended;
+    cordon_request *running;
+    struct departures departures;
+};
+
+const char *cordon_version(void)
+{
+    return CORDON_VERSION;
+}
+
+cordon_manager *cordon_manager_new(const cordon_config *config, cordon_error **error)
+{
+    cordon_manager *manager = calloc(1, sizeof *manager);
+    if (manager)
+        manager->config = config ? cordon_config_copy(config) : cordon_config_new();
+    if (!manager || !manager->config) {
+        free(manager);
+        error_set_no_memory(error);
+        return NULL;
+    }
+    manager->departures = NO_DEPARTURES;
+    pthread_mutex_init(&manager->lock, NULL);
+    pthread_cond_init(&manager->run_ended, NULL);
+    return manager;
+}
+
+/* For calls that run nothing: any folder will do, and the process's own may be one that is refused as a workspace. */
+static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
+
+static bool check_backend(cordon_manager *manager, bool may_retry, cordon_error **error)
+{
+    __attribute__((cleanup(box_free))) struct box box = {0};
+    if (!box_prepare(&box, manager->config, &no_workspace, error))
+        return false;
+    if (!may_retry)
+        box.policy.retries = 0;
+    return box_probe(&box, error);
+}
+
+bool cordon_manager_is_available(cordon_manager *manager)
+{
+    return check_backend(manager, false, NULL);
+}
+
+bool cordon_manager_initialize(cordon_manager *manager, cordon_error **error)
+{
+    if (!manager->is_initialized && check_backend(manager, true, error))
+        manager->is_initialized = true;
+    return manager->is_initialized;
+}
+
+bool cordon_manager_is_initialized(cordon_manager *manager)
+{
+    return manager->is_initialized;
+}
+
+const cordon_config *cordon_manager_config(const cordon_manager *manager)
+{
+    return manager->config;
+}
+
+int cordon_manager_proxy_port(const cordon_manager *manager)
+{
+    return config_proxy_port(manager->config);
+}
+
+void cordon_manager_shutdown(cordon_manager *manager)
+{
+    pthread_mutex_lock(&manager->lock);
+    while (manager->running) {
+        for (cordon_request *request = manager->running; request; request = request->next_running)
+            cordon_request_cancel(request);
+        pthread_cond_wait(&manager->run_ended, &manager->lock);
+    }
+    manager->is_initialized = false;
+    pthread_mutex_unlock(&manager->lock);
+    departures_finish(&manager->departures);
+}
+
+void cordon_manager_free(cordon_manager *manager)
+{
+    if (!manager)
+        return;
+    cordon_manager_shutdown(manager);
+    pthread_cond_destroy(&manager->run_ended);
+    pthread_mutex_destroy(&manager->lock);
+    cordon_config_free(manager->config);
+    free(manager);
+}
+
+cordon_result *cordon_run(cordon_manager *manager, cordon_request *request, cordon_error **error)
+{
+    pthread_mutex_lock(&manager->lock);
+    request->next_running = manager->running;
+    manager->running = request;
+    pthread_mutex_unlock(&manager->lock);
+
+    struct process departing = NO_PROCESS;
+    cordon_result *result = run_once(manager->config, request, &departing, error);
+    departures_add(&manager->departures, &departing);
+
+    pthread_mutex_lock(&manager->lock);
+    cordon_request **entry = &manager->running;
+    while (*entry != request)
+        entry = &(*entry)->next_running;
+    *entry = request->next_running;
+    if (result)
+        manager->is_initialized = true;
+    pthread_cond_broadcast(&manager->run_ended);
+    pthread_mutex_unlock(&manager->lock);
+    return result;
+}
+
+static cordon_result *execute(cordon_manager *manager, const char *shell_line, struct call_choices choices,
+                              const char *const *env, cordon_error **error)
+{
+    cordon_request *request = cordon_request_new_shell(shell_line, error);
+    if (!request)
+        return NULL;
+    request->choices = choices;
+    for (; env && *env; env++)
+        cordon_request_add_env(request, *env);
+    cordon_result *result = cordon_run(manager, request, error);
+    cordon_request_free(request);
+    return result;
+}
+
+cordon_result *cordon_execute(cordon_manager *manager, const char *shell_line, const char *workspace,
+                              const char *const *env, cordon_error **error)
+{
+    return execute(manager, shell_line, (struct call_choices){.workspace = workspace}, env, error);
+}
+
+cordon_result *cordon_build(cordon_manager *manager, const char *shell_line, const char *workspace,
+                            const char *const *env, cordon_error **error)
+{
+    return execute(manager, shell_line, (struct call_choices){.workspace = workspace, .is_build = true}, env, error);
+}
+
+cordon_result *cordon_execute_with_policy(cordon_manager *manager, const char *shell_line, const char *workspace,
+                                          const char *policy, const char *const *env, cordon_error **error)
+{
+    return execute(manager, shell_line, (struct call_choices){.workspace = workspace, .policy = policy}, env, error);
+}
+
+bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
+{
+    size_t count = 0;
+    __attribute__((cleanup(box_free))) struct box box = {0};
+    bool collected = box_resolve(&box, manager->config, &no_workspace, error) && box_collect(&box, &count, error);
+    if (removed)
+        *removed = count;
+    return collected;
+}

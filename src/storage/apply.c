@@ -1,0 +1,324 @@
+/*
+ * An apply has two halves. The first writes each new file beside its place under a spare name, and can be undone.
+ * Renaming the journal ends it. The second only removes, makes folders and renames, and can be repeated.
+ *
+ * A journal row holds the entry as it was, the new mode, and the length of the folder that holds the spare file.
+ * The first row's path is the random part of the spare names.
+ */
+#include "storage/apply.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "storage/rows.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#define PREPARING "preparing"
+#define COMMITTED "journal"
+
+struct journal {
+    struct arena arena;
+    int workspace, folder;
+    struct rows rows;
+    cordon_error **error;
+};
+
+static void journal_free(struct journal *journal)
+{
+    arena_free(&journal->arena);
+}
+
+static void protect(struct arena *arena, struct strings *protected, const char *path, const char *workspace)
+{
+    const char *rest = path_below(path, workspace);
+    if (rest && rest[0])
+        strings_add_once(arena, protected, rest);
+}
+
+void apply_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected)
+{
+    list_each (mount, &plan->mounts)
+        if (!mount->writable)
+            protect(arena, protected, mount->target, plan->workspace);
+    list_each (watch, &plan->watches)
+        protect(arena, protected, watch->path, plan->policy->workspace);
+}
+
+bool apply_is_protected(const struct strings *protected, const struct change *change)
+{
+    list_each (path, protected)
+        if (entry_within(change->path, *path) || (S_ISLNK(change->mode) && entry_within(*path, change->path)))
+            return true;
+    return false;
+}
+
+static bool is_plain_path(const char *path)
+{
+    for (;; path++) {
+        size_t length = strcspn(path, "/");
+        if (length <= 2 && strspn(path, ".") == length)
+            return false;
+        path += length;
+        if (!*path)
+            return true;
+    }
+}
+
+static bool check(const struct application *application, const struct change *change, cordon_error **error)
+{
+    mode_t mode = change->mode;
+    if (!is_plain_path(change->path) || (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode)))
+        return fail(error, ERROR_INVALID, "'%s' is not a file, folder or link in the workspace", change->path);
+    if (apply_is_protected(&application->protected, change))
+        return fail_with_hint(error, ERROR_DENIED, "apply the other paths by name",
+                              "%s is protected, so nothing was applied", change->path);
+    struct entry now;
+    if (!entry_read(application->workspace, change->path, &now))
+        return fail_errno(error, "cannot look at %s", change->path);
+    if (change->is_stale || !entry_equal(&now, &change->before))
+        return fail_with_hint(error, ERROR_DENIED, "apply the other paths by name, or discard the stage and run again",
+                              "%s has changed in the workspace since the command saw it, so nothing was applied",
+                              change->path);
+    return true;
+}
+
+static bool has_spare(const struct row *row)
+{
+    return row->first && !S_ISDIR((mode_t)row->first);
+}
+
+static int open_spare_folder(struct journal *journal, const struct row *row, char name[static 64])
+{
+    text_format(name, 64, ".cordon-%s-%zu", journal->rows.items[0].path, (size_t)(row - journal->rows.items));
+    auto_free char *folder = strndup(row->path, (size_t)row->second);
+    return folder ? entry_open(journal->workspace, folder, O_PATH | O_DIRECTORY) : -1;
+}
+
+/* Finds the deepest folder above the row that exists. Those between must be among the changes. */
+static bool place_spare(struct journal *journal, const struct rows *all, struct row *row)
+{
+    auto_free char *folder = strdup(row->path);
+    if (!folder)
+        return fail_no_memory(journal->error);
+    for (;;) {
+        char *slash = strrchr(folder, '/');
+        *(slash ? slash : folder) = '\0';
+        const struct row *above = rows_find(all, folder);
+        if (above && row->first && !S_ISDIR((mode_t)above->first))
+            return fail(journal->error, ERROR_INVALID, "%s would lie in no folder, so nothing was applied", row->path);
+        auto_close int fd = entry_open(journal->workspace, folder, O_PATH | O_DIRECTORY);
+        row->second = (int64_t)strlen(folder);
+        if (fd >= 0 && (faccessat(fd, ".", W_OK, AT_EACCESS) == 0 || (above && !has_spare(row)) ||
+                        (S_ISDIR(row->entry.mode) && S_ISDIR((mode_t)row->first))))
+            return true;
+        if (!above && (fd >= 0 || !slash))
+            return fail_errno(journal->error, "nothing was applied, since the folder of %s cannot be written",
+                              row->path);
+        if (!above)
+            return fail(journal->error, ERROR_DENIED,
+                        "%s is no longer a folder in the workspace, so nothing was applied", folder);
+    }
+}
+
+/* Root's apply leaves files with the owner that they had, or with that of their folder. */
+static bool give_owner(int workspace, const char *path, int folder, const char *name)
+{
+    if (geteuid() != 0)
+        return true;
+    struct stat status;
+    auto_close int old = entry_open(workspace, path, O_PATH | O_NOFOLLOW);
+    return fstat(old >= 0 ? old : folder, &status) == 0 &&
+           (fchownat(folder, name, status.st_uid, status.st_gid, AT_SYMLINK_NOFOLLOW) == 0 || errno == EPERM ||
+            errno == EINVAL);
+}
+
+/* A command may leave a file that even its owner cannot read. */
+static bool copy_even_unreadable(int files, const struct row *row, int folder, const char *name)
+{
+    mode_t mode = (mode_t)row->first;
+    if (entry_copy(files, row->path, mode, folder, name))
+        return true;
+    if (errno != EACCES || !S_ISREG(mode) || (mode & S_IRUSR))
+        return false;
+    char through[64];
+    auto_close int fd = entry_open(files, row->path, O_PATH);
+    if (fd < 0 || !text_format(through, sizeof through, "/proc/thread-self/fd/%d", fd) || chmod(through, S_IRUSR) != 0)
+        return false;
+    bool is_copied = entry_copy(files, row->path, mode, folder, name);
+    return chmod(through, mode & ENTRY_PERMISSIONS) == 0 && is_copied;
+}
+
+static bool write_spares(struct journal *journal, int files)
+{
+    list_each (row, &journal->rows) {
+        char name[64];
+        if (!has_spare(row))
+            continue;
+        auto_close int folder = open_spare_folder(journal, row, name);
+        if (folder < 0 || !copy_even_unreadable(files, row, folder, name) ||
+            !give_owner(journal->workspace, row->path, folder, name))
+            return fail_errno(journal->error, "nothing was applied, since %s cannot be copied", row->path);
+    }
+    return true;
+}
+
+static void undo(struct journal *journal)
+{
+    list_each (row, &journal->rows) {
+        char name[64];
+        auto_close int folder = has_spare(row) ? open_spare_folder(journal, row, name) : -1;
+        if (folder >= 0)
+            unlinkat(folder, name, 0);
+    }
+    unlinkat(journal->folder, PREPARING, 0);
+}
+
+/* Removing one name of a file moves the change time of its other names. */
+static bool check_untouched(struct journal *journal, const struct row *row, struct entry now)
+{
+    now.changed = row->entry.changed;
+    return !now.mode || entry_equal(&now, &row->entry) ||
+           fail_with_hint(journal->error, ERROR_DENIED, "move it out of the way, and apply again",
+                          "%s was changed while an apply was unfinished", row->path);
+}
+
+static bool remove_old(struct journal *journal, const struct row *row)
+{
+    struct entry now;
+    bool was_folder = S_ISDIR(row->entry.mode);
+    if (!row->entry.mode || (row->first && was_folder == S_ISDIR((mode_t)row->first)))
+        return true;
+    if (!entry_read(journal->workspace, row->path, &now))
+        return false;
+    if (!now.mode || S_ISDIR(now.mode) != was_folder)
+        return true;
+    const char *name;
+    auto_close int parent = entry_open_parent(journal->workspace, row->path, &name);
+    return parent >= 0 && (was_folder || check_untouched(journal, row, now)) &&
+           unlinkat(parent, name, was_folder ? AT_REMOVEDIR : 0) == 0;
+}
+
+static bool put_new(struct journal *journal, const struct row *row)
+{
+    if (!row->first)
+        return true;
+    const char *name;
+    auto_close int parent = entry_open_parent(journal->workspace, row->path, &name);
+    if (parent < 0)
+        return false;
+    if (!has_spare(row))
+        return mkdirat(parent, name, 0700) == 0 ? give_owner(parent, "", parent, name) : errno == EEXIST;
+
+    char spare[64];
+    struct entry waiting;
+    struct entry now;
+    auto_close int folder = open_spare_folder(journal, row, spare);
+    if (folder < 0 || !entry_read(folder, spare, &waiting) || !entry_read(parent, name, &now))
+        return false;
+    return !waiting.mode || (check_untouched(journal, row, now) && renameat(folder, spare, parent, name) == 0);
+}
+
+/* A folder keeps the setgid bit that it has, or inherited. */
+static bool set_folder_mode(struct journal *journal, const char *path, mode_t mode)
+{
+    struct stat status;
+    char through[64];
+    auto_close int fd = entry_open(journal->workspace, path, O_PATH | O_DIRECTORY);
+    return fd >= 0 && fstat(fd, &status) == 0 && text_format(through, sizeof through, "/proc/thread-self/fd/%d", fd) &&
+           chmod(through, (mode & ENTRY_PERMISSIONS) | (status.st_mode & S_ISGID)) == 0;
+}
+
+static bool open_folder_up(struct journal *journal, const struct row *row)
+{
+    if (S_ISDIR(row->entry.mode) && (row->entry.mode & S_IRWXU) != S_IRWXU)
+        set_folder_mode(journal, row->path, row->entry.mode | S_IRWXU);
+    return true;
+}
+
+static bool close_folder(struct journal *journal, const struct row *row)
+{
+    return !S_ISDIR((mode_t)row->first) || set_folder_mode(journal, row->path, (mode_t)row->first);
+}
+
+static bool flush(struct journal *journal)
+{
+    auto_close int fd = entry_open(journal->workspace, "", O_RDONLY | O_DIRECTORY);
+    return (fd >= 0 && syncfs(fd) == 0) || fail_errno(journal->error, "cannot write the workspace to disk");
+}
+
+static bool finish(struct journal *journal)
+{
+    static const struct {
+        bool (*step)(struct journal *, const struct row *);
+        bool is_deepest_first;
+    } passes[] = {{open_folder_up, false}, {remove_old, true}, {put_new, false}, {close_folder, true}};
+    for (size_t pass = 0; pass < COUNT_OF(passes); pass++) {
+        for (size_t i = 1; i < journal->rows.count; i++) {
+            const struct row *row = &journal->rows.items[passes[pass].is_deepest_first ? journal->rows.count - i : i];
+            if (passes[pass].step(journal, row))
+                continue;
+            error_set_errno(journal->error, "the apply stopped at %s", row->path);
+            error_hint(journal->error, "nothing is lost: mend that, and the next apply finishes this one");
+            return false;
+        }
+    }
+    return flush(journal) &&
+           (unlinkat(journal->folder, COMMITTED, 0) == 0 || fail_errno(journal->error, "cannot remove the journal"));
+}
+
+static bool check_all(const struct application *application, cordon_error **error)
+{
+    list_each (change, &application->changes)
+        if (!check(application, change, error))
+            return false;
+    return true;
+}
+
+bool apply_changes(struct application *application, cordon_error **error)
+{
+    __attribute__((cleanup(journal_free))) struct journal journal = {
+        .workspace = application->workspace, .folder = application->journal, .error = error};
+    if (!application->changes.count)
+        return true;
+    char id[17];
+    if (!text_random(id, sizeof id))
+        return fail_errno(error, "cannot make an id");
+    list_add(&journal.arena, &journal.rows, (struct row){.path = id});
+    list_each (change, &application->changes)
+        list_add(&journal.arena, &journal.rows, (struct row){change->path, change->before, .first = change->mode});
+    if (!arena_check(&journal.arena, error) || !check_all(application, error))
+        return false;
+    struct rows steps = {journal.rows.items + 1, .count = journal.rows.count - 1};
+    rows_sort(&steps);
+    list_each (row, &steps)
+        if (!place_spare(&journal, &steps, row))
+            return false;
+
+    /* Copying takes time, so the workspace is checked again. */
+    if (rows_write(journal.folder, PREPARING, &journal.rows, error) && write_spares(&journal, application->files) &&
+        flush(&journal) && check_all(application, error) &&
+        (renameat(journal.folder, PREPARING, journal.folder, COMMITTED) == 0 ||
+         fail_errno(error, "nothing was applied, since the journal cannot be written")))
+        return (fsync(journal.folder) == 0 || fail_errno(error, "cannot write the journal")) && finish(&journal);
+    undo(&journal);
+    return false;
+}
+
+bool apply_is_unfinished(int journal)
+{
+    return faccessat(journal, COMMITTED, F_OK, 0) == 0;
+}
+
+bool apply_resume(int workspace, int journal, cordon_error **error)
+{
+    __attribute__((cleanup(journal_free))) struct journal found = {
+        .workspace = workspace, .folder = journal, .error = error};
+    bool is_committed = apply_is_unfinished(journal);
+    if (!rows_read(&found.arena, journal, is_committed ? COMMITTED : PREPARING, &found.rows, error))
+        return false;
+    if (is_committed)
+        return finish(&found);
+    undo(&found);
+    return true;
+}

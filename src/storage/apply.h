@@ -1,0 +1,33 @@
+/* Carries changed files and deletions into a workspace: all of them, or none. */
+#pragma once
+
+#include "plan/plan.h"
+#include "storage/entry.h"
+
+struct change {
+    const char *path;    /* relative to the workspace */
+    struct entry before; /* what the workspace held when the command saw it */
+    mode_t mode;         /* the new type and permissions; 0 deletes */
+    bool is_stale;       /* already known to have been changed by the user */
+};
+
+struct changes LIST_OF(struct change);
+
+struct application {
+    int workspace;
+    int files;   /* a folder with the new files and links, at their paths */
+    int journal; /* a private folder that outlasts a crash, opened for reading and locked by the caller */
+    /* In any order. A new folder and a deleted one each need a change of their own, as does all that they hold. */
+    struct changes changes;
+    struct strings protected; /* relative paths */
+};
+
+/* Adds the paths of the workspace that a plan hides, protects or keeps absent. */
+void apply_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected);
+bool apply_is_protected(const struct strings *protected, const struct change *change);
+/* Refuses, and changes nothing, if a path is protected or is no longer as before. */
+bool apply_changes(struct application *application, cordon_error **error);
+/* Finishes an apply that was cut short, or tidies up after one that had changed nothing yet. */
+bool apply_resume(int workspace, int journal, cordon_error **error);
+/* Whether an apply has begun to change the workspace, and not finished. */
+bool apply_is_unfinished(int journal);

@@ -1,0 +1,157 @@
+#include "storage/cache.h"
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/path.h"
+#include "base/places.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#define FOLDER "caches"
+#define LOCK_TRIES 100
+#define LOCK_PAUSE_MILLISECONDS 2
+#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+
+static bool is_still_at(int fd, int folder, const char *path)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(fd, &held) == 0 && fstatat(folder, path, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* A collector renames the folder as soon as it has the lock. Then it is made again. */
+static int open_locked(const char *path)
+{
+    for (unsigned i = 0; i < LOCK_TRIES; i++) {
+        auto_close int fd = open(path, OPEN_FOLDER);
+        if (fd < 0 && errno == ENOENT && folder_make(AT_FDCWD, path, 0700))
+            continue;
+        if (fd < 0)
+            return -1;
+        bool is_locked = flock(fd, LOCK_SH | LOCK_NB) == 0;
+        if (!is_locked && errno != EWOULDBLOCK)
+            return -1;
+        if (is_locked && is_still_at(fd, AT_FDCWD, path))
+            return take_fd(&fd);
+        poll(NULL, 0, LOCK_PAUSE_MILLISECONDS);
+    }
+    errno = EBUSY;
+    return -1;
+}
+
+/* The record is a link, since that is made whole in one step, whoever else is starting. */
+static bool is_for(int entry, const char *workspace)
+{
+    char owner[PATH_MAX];
+    ssize_t length = readlinkat(entry, "workspace", owner, sizeof owner);
+    if (length < 0 && errno == ENOENT && (symlinkat(workspace, entry, "workspace") == 0 || errno == EEXIST))
+        length = readlinkat(entry, "workspace", owner, sizeof owner);
+    if (length < 0)
+        return false;
+    errno = EEXIST;
+    return (size_t)length == strlen(workspace) && memcmp(owner, workspace, (size_t)length) == 0;
+}
+
+/* An earlier command may have changed the folder's mode, but cannot have replaced it: it was a mount point. */
+static bool prepare_data(int entry, uid_t uid, gid_t gid)
+{
+    struct stat status;
+    if (!folder_make(entry, "data", 0700) || fstatat(entry, "data", &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    errno = ENOTDIR;
+    return S_ISDIR(status.st_mode) &&
+           ((status.st_mode & S_IRWXU) == S_IRWXU || fchmodat(entry, "data", 0700, 0) == 0) &&
+           (geteuid() != 0 || (status.st_uid == uid && status.st_gid == gid) ||
+            fchownat(entry, "data", uid, gid, AT_SYMLINK_NOFOLLOW) == 0);
+}
+
+void cache_hold(struct cache *cache, struct arena *arena, const struct policy *policy, struct facts *facts,
+                const struct log *log)
+{
+    if (policy->no_cache || policy->access != WORKSPACE_READ_WRITE || facts->abilities.walls == WALLS_NONE ||
+        facts->abilities.is_remote)
+        return;
+    auto_error cordon_error *error = NULL;
+    const char *folder = place_make_state(arena, FOLDER, &error);
+    if (folder) {
+        uid_t uid = geteuid() == 0 ? facts->identity.uid : geteuid();
+        /* A workspace's name can be chosen to collide, so is_for has the last word. */
+        const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
+        auto_close int entry = open_locked(path);
+        if (entry >= 0 && is_for(entry, policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
+            *cache = (struct cache){true, take_fd(&entry)};
+            facts->cache = path_join(arena, path, "data");
+            return;
+        }
+        error_set_errno(&error, "cannot use %s", path);
+    }
+    log_notice(log, "caches will not outlast this run: %s; set XDG_STATE_HOME, or pass --no-cache",
+               cordon_error_message(error));
+}
+
+void cache_release(struct cache *cache)
+{
+    if (cache->is_held)
+        close_fd(&cache->lock);
+    cache->is_held = false;
+}
+
+/* Renamed first, so that no run waits for the removal or gets half a cache. */
+static bool drop(int folder, const char *name)
+{
+    char dropped[] = "dropped-0123456789abcdef";
+    size_t prefix = strlen("dropped-");
+    return text_random(dropped + prefix, sizeof dropped - prefix) && renameat(folder, name, folder, dropped) == 0 &&
+           tree_remove(folder, dropped);
+}
+
+static bool drop_all(struct arena *arena, size_t *dropped, size_t *in_use, cordon_error **error)
+{
+    const char *state = place_state(arena);
+    const char *path = state ? path_join(arena, state, FOLDER) : NULL;
+    if (!arena_check(arena, error))
+        return false;
+    auto_dir DIR *dir = path ? opendir(path) : NULL;
+    if (!dir)
+        return !path || errno == ENOENT || fail_errno(error, "cannot list %s", path);
+    struct strings names = {0};
+    for (const struct dirent *entry; (entry = readdir(dir));)
+        if (entry->d_name[0] != '.')
+            strings_add(arena, &names, entry->d_name);
+    if (!arena_check(arena, error))
+        return false;
+
+    bool ok = true;
+    list_each (name, &names) {
+        auto_close int fd = openat(dirfd(dir), *name, OPEN_FOLDER);
+        bool is_locked = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
+        if (is_locked && !is_still_at(fd, dirfd(dir), *name))
+            continue;
+        if (is_locked && drop(dirfd(dir), *name))
+            ++*dropped;
+        else if (errno == EWOULDBLOCK)
+            ++*in_use;
+        else if (fd >= 0 || (errno != ENOENT && errno != ENOTDIR))
+            ok = fail_errno(error, "cannot remove a cache in %s", path);
+    }
+    return ok;
+}
+
+bool cordon_gc_caches(size_t *dropped, size_t *in_use, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    size_t counts[2] = {0};
+    bool ok = drop_all(&arena, &counts[0], &counts[1], error);
+    if (dropped)
+        *dropped = counts[0];
+    if (in_use)
+        *in_use = counts[1];
+    return ok;
+}

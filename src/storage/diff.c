@@ -1,0 +1,191 @@
+#include "storage/diff.h"
+
+#include "base/text.h"
+#include "storage/libgit2.h"
+
+#include <fcntl.h>
+
+#define FILE_LIMIT ((size_t)256 << 20)
+#define NO_OBJECT "0000000000000000000000000000000000000000"
+
+struct differ {
+    const struct store *store;
+    int layer;
+    struct buffer *out;
+    cordon_error **error;
+};
+
+/* 0 for what git does not track. */
+static unsigned git_mode(mode_t mode)
+{
+    return S_ISLNK(mode) ? 0120000 : !S_ISREG(mode) ? 0 : mode & S_IXUSR ? 0100755 : 0100644;
+}
+
+/* As git quotes, which also keeps a name from steering a terminal. */
+static void put_name(struct buffer *out, const char *prefix, const char *path, bool quotes_spaces)
+{
+    bool is_plain = !quotes_spaces || !strchr(path, ' ');
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++)
+        is_plain &= *at >= ' ' && *at < 127 && *at != '"' && *at != '\\';
+    buffer_format(out, "%s%s", is_plain ? "" : "\"", prefix);
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++)
+        buffer_format(out, *at < ' ' || *at >= 127 ? "\\%03o" : *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
+    buffer_append_text(out, is_plain ? "" : "\"");
+}
+
+static bool compare(struct differ *differ, const char *path, unsigned old_mode, unsigned new_mode,
+                    struct comparison *comparison, struct buffer *body)
+{
+    auto_buffer struct buffer old = BUFFER_UP_TO(FILE_LIMIT);
+    auto_buffer struct buffer new = BUFFER_UP_TO(FILE_LIMIT);
+    if ((!old_mode || entry_content(differ->store->workspace, path, old_mode, &old)) &&
+        (!new_mode || entry_content(differ->layer, path, new_mode, &new)))
+        return libgit2_compare(&old, &new, comparison, body, differ->error);
+    *comparison = (struct comparison){.is_binary = true};
+    /* A running command may have removed it since the scan. */
+    if (!body || errno == ENOENT)
+        return true;
+    error_set_errno(differ->error, "cannot put %s in a patch", path);
+    error_hint(differ->error, "--stat lists it; a patch holds files that you can read, up to 256 MiB each");
+    return false;
+}
+
+static void put_side(struct buffer *out, const char *sign, const char *prefix, const char *path, unsigned mode)
+{
+    buffer_append_text(out, sign);
+    put_name(out, mode ? prefix : "", mode ? path : "/dev/null", true);
+    buffer_append_text(out, "\n");
+}
+
+static bool put_patch(struct differ *differ, const char *path, unsigned old_mode, unsigned new_mode)
+{
+    if (!old_mode && !new_mode)
+        return true;
+    struct comparison comparison;
+    auto_buffer struct buffer body = BUFFER_UP_TO(differ->out->limit);
+    if (!compare(differ, path, old_mode, new_mode, &comparison, &body))
+        return false;
+    struct buffer *out = differ->out;
+    out->failed |= body.failed;
+    if (!comparison.old_id[0] || (old_mode == new_mode && !body.length))
+        return true;
+    buffer_append_text(out, "diff --git ");
+    put_name(out, "a/", path, true);
+    buffer_append_text(out, " ");
+    put_name(out, "b/", path, true);
+    if (!old_mode || !new_mode)
+        buffer_format(out, "\n%s file mode %o", old_mode ? "deleted" : "new", old_mode | new_mode);
+    else if (old_mode != new_mode)
+        buffer_format(out, "\nold mode %o\nnew mode %o", old_mode, new_mode);
+    if (body.length || !old_mode || !new_mode)
+        buffer_format(out, "\nindex %s..%s", old_mode ? comparison.old_id : NO_OBJECT,
+                      new_mode ? comparison.new_id : NO_OBJECT);
+    if (old_mode == new_mode)
+        buffer_format(out, " %o", old_mode);
+    buffer_append_text(out, "\n");
+    if (body.length && !comparison.is_binary) {
+        put_side(out, "--- ", "a/", path, old_mode);
+        put_side(out, "+++ ", "b/", path, new_mode);
+    }
+    buffer_append(out, buffer_text(&body), body.length);
+    return true;
+}
+
+/* git refuses a whole patch that names anything in a git folder. */
+static bool is_gits_own(const char *path)
+{
+    for (const char *at = path; (at = strcasestr(at, ".git")); at++)
+        if ((at == path || at[-1] == '/') && (!at[4] || at[4] == '/'))
+            return true;
+    return false;
+}
+
+static bool write_patch(struct differ *differ, const struct change *change, mode_t now)
+{
+    unsigned old_mode = git_mode(now);
+    unsigned new_mode = git_mode(change->mode);
+    if (is_gits_own(change->path))
+        return true;
+    if (S_ISLNK(old_mode) == S_ISLNK(new_mode))
+        return put_patch(differ, change->path, old_mode, new_mode);
+    return put_patch(differ, change->path, old_mode, 0) && put_patch(differ, change->path, 0, new_mode);
+}
+
+static const char *status_of(const struct change *change)
+{
+    return !change->mode ? "deleted" : change->before.mode ? "modified" : "added";
+}
+
+static void write_line(struct buffer *out, const struct change *change, const struct comparison *comparison,
+                       bool is_protected)
+{
+    mode_t mode = change->mode ? change->mode : change->before.mode;
+    buffer_format(out, "%-8s ", status_of(change));
+    put_name(out, "", change->path, false);
+    if (S_ISDIR(mode))
+        buffer_append_text(out, "/");
+    else if (comparison->is_binary)
+        buffer_append_text(out, " | binary");
+    else
+        buffer_format(out, " | +%zu -%zu", comparison->added, comparison->removed);
+    if (change->before.mode && change->before.mode != mode && (change->before.mode & S_IFMT) == (mode & S_IFMT))
+        buffer_format(out, " (mode %o to %o)", change->before.mode & ENTRY_PERMISSIONS, mode & ENTRY_PERMISSIONS);
+    buffer_format(out, "%s%s\n", change->is_stale ? " (conflict)" : "", is_protected ? " (protected)" : "");
+}
+
+static void write_json(bool *failed, json_object *list, const struct change *change,
+                       const struct comparison *comparison, bool is_protected)
+{
+    mode_t mode = change->mode ? change->mode : change->before.mode;
+    char permissions[8];
+    text_format(permissions, sizeof permissions, "%04o", mode & ENTRY_PERMISSIONS);
+    json_object *item = json_put_object(failed, list, NULL);
+    json_put_text(failed, item, "path", change->path);
+    json_put_text(failed, item, "status", status_of(change));
+    json_put_text(failed, item, "type", S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "file");
+    json_put_text(failed, item, "mode", permissions);
+    json_put_bool(failed, item, "binary", comparison->is_binary);
+    json_put_number(failed, item, "insertions", (int64_t)comparison->added);
+    json_put_number(failed, item, "deletions", (int64_t)comparison->removed);
+    json_put_bool(failed, item, "conflict", change->is_stale);
+    json_put_bool(failed, item, "protected", is_protected);
+}
+
+bool diff_write(const struct store *store, const struct changes *changes, const struct strings *protected,
+                cordon_diff_format format, struct buffer *out, cordon_error **error)
+{
+    if ((unsigned)format > CORDON_DIFF_JSON)
+        return fail(error, ERROR_INVALID, "%d is not a format of a diff", (int)format);
+    auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
+    struct differ differ = {store, layer, out, error};
+    auto_json json_object *root = json_object_new_object();
+    bool failed = !root;
+    json_put_number(&failed, root, "version", 1);
+    json_put_text(&failed, root, "stage", store->name);
+    json_object *list = json_put_array(&failed, root, "changes");
+    struct comparison total = {0};
+    list_each (change, changes) {
+        struct entry now;
+        struct comparison comparison = {0};
+        bool is_protected = apply_is_protected(protected, change);
+        if (!entry_read(store->workspace, change->path, &now))
+            return fail_errno(error, "cannot look at %s", change->path);
+        /* What a hidden file holds must not come out as the old side. */
+        if (!is_protected && !(format == CORDON_DIFF_PATCH ? write_patch(&differ, change, now.mode)
+                                                           : compare(&differ, change->path, git_mode(now.mode),
+                                                                     git_mode(change->mode), &comparison, NULL)))
+            return false;
+        total.added += comparison.added;
+        total.removed += comparison.removed;
+        if (format == CORDON_DIFF_STAT)
+            write_line(out, change, &comparison, is_protected);
+        else if (format == CORDON_DIFF_JSON)
+            write_json(&failed, list, change, &comparison, is_protected);
+    }
+    if (format == CORDON_DIFF_STAT && changes->count)
+        buffer_format(out, "%zu changed, +%zu -%zu\n", changes->count, total.added, total.removed);
+    if (format != CORDON_DIFF_JSON)
+        return true;
+    const char *text = failed ? NULL : json_text(root);
+    return (text && buffer_format(out, "%s\n", text)) || fail_no_memory(error);
+}

@@ -1,0 +1,96 @@
+/* The library's name changes with each release while these calls do not, so they are declared here. */
+#include "storage/libgit2.h"
+
+#include "base/text.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+
+#define NEWEST_MINOR 20
+#define OBJECT_BLOB 3
+#define SHOW_BINARY (UINT32_C(1) << 30)
+
+struct options {
+    unsigned version;
+    uint32_t flags;
+    uint64_t rest[32];
+};
+
+struct output {
+    char *bytes;
+    size_t reserved, length;
+};
+
+/* Written once, under pthread_once. Constant after that. */
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static bool is_loaded;
+static struct {
+    int (*libgit2_init)(void);
+    int (*diff_options_init)(struct options *, unsigned);
+    int (*patch_from_buffers)(void **, const void *, size_t, const char *, const void *, size_t, const char *,
+                              const struct options *);
+    int (*patch_line_stats)(size_t *, size_t *, size_t *, const void *);
+    int (*patch_to_buf)(struct output *, void *);
+    void (*patch_free)(void *);
+    void (*buf_dispose)(struct output *);
+    int (*odb_hash)(unsigned char *, const void *, size_t, int);
+} git;
+
+static void load(void)
+{
+    void *library = NULL;
+    for (int minor = NEWEST_MINOR; !library && minor >= 0; minor--) {
+        char name[32];
+        text_format(name, sizeof name, "libgit2.so.1.%d", minor);
+        library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    }
+#define RESOLVE(name) (git.name = dlsym(library, "git_" #name))
+    is_loaded = library && RESOLVE(libgit2_init) && RESOLVE(diff_options_init) && RESOLVE(patch_from_buffers) &&
+                RESOLVE(patch_line_stats) && RESOLVE(patch_to_buf) && RESOLVE(patch_free) && RESOLVE(buf_dispose) &&
+                RESOLVE(odb_hash) && git.libgit2_init() > 0;
+}
+
+static bool identify(const struct buffer *content, char id[OBJECT_ID_SIZE])
+{
+    unsigned char bytes[64];
+    if (git.odb_hash(bytes, buffer_text(content), content->length, OBJECT_BLOB) != 0)
+        return false;
+    for (size_t i = 0; i < OBJECT_ID_SIZE / 2; i++)
+        text_format(id + 2 * i, 3, "%02x", bytes[i]);
+    return true;
+}
+
+static void take_body(const struct output *output, struct comparison *comparison, struct buffer *body)
+{
+    const char *start = output->length ? strstr(output->bytes, "\n@@ ") : NULL;
+    if (output->length && !start)
+        comparison->is_binary = (start = strstr(output->bytes, "\nGIT binary patch\n")) != NULL;
+    if (start && body)
+        buffer_append(body, start + 1, (size_t)(output->bytes + output->length - start - 1));
+}
+
+bool libgit2_compare(const struct buffer *old, const struct buffer *new, struct comparison *comparison,
+                     struct buffer *body, cordon_error **error)
+{
+    pthread_once(&once, load);
+    if (!is_loaded)
+        return fail_with_hint(error, ERROR_UNAVAILABLE, "install libgit2 1.x (libgit2-dev on Debian and Ubuntu)",
+                              "cannot load libgit2, which compares files");
+    *comparison = (struct comparison){0};
+    struct options options = {0};
+    struct output output = {0};
+    void *patch = NULL;
+    bool is_made = git.diff_options_init(&options, 1) == 0;
+    options.flags = SHOW_BINARY;
+    is_made = is_made && identify(old, comparison->old_id) && identify(new, comparison->new_id) &&
+              git.patch_from_buffers(&patch, buffer_text(old), old->length, "file", buffer_text(new), new->length,
+                                     "file", &options) == 0 &&
+              git.patch_line_stats(NULL, &comparison->added, &comparison->removed, patch) == 0 &&
+              git.patch_to_buf(&output, patch) == 0;
+    if (is_made)
+        take_body(&output, comparison, body);
+    git.buf_dispose(&output);
+    git.patch_free(patch);
+    return is_made || fail(error, ERROR_SYSTEM, "libgit2 could not compare the files");
+}

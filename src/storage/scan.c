@@ -1,0 +1,257 @@
+/*
+ * Nothing is recorded when a run starts but the time. A file of the workspace whose change time is later may have
+ * been edited after the command read it. From the end of the run on, the record says what each staged path held.
+ */
+#include "storage/scan.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <sys/xattr.h>
+
+#define DEPTH_LIMIT 250
+
+struct scan {
+    const struct store *store;
+    struct arena *arena;
+    int layer;
+    bool prunes;
+    struct rows known, record;
+    struct changes changes;
+    struct strings orphans; /* copies of files that the workspace lacks: renamed inside, or deleted outside */
+    bool may_have_renamed;
+    cordon_error **error;
+};
+
+/* What the folders above a path say about it. */
+struct above {
+    unsigned depth;
+    bool hides;       /* what the layer lacks here, the command did not see */
+    bool is_deleted;  /* the layer has no folder here */
+    bool was_moved;   /* the user put another folder in this place during the run */
+    bool was_written; /* the user added or removed a name here during the run */
+};
+
+static bool is_recent(const struct scan *scan, const struct entry *entry)
+{
+    /* Some file systems keep whole seconds only. */
+    int64_t slack = entry->changed % SECOND ? 0 : SECOND;
+    return entry->mode && entry->changed + slack > scan->store->since;
+}
+
+static bool has_mark(const struct scan *scan, const char *path, const char *mark, char wanted)
+{
+    char value[256] = "";
+    auto_close int fd = scan->store->is_copy ? -1 : entry_open(scan->layer, path, O_RDONLY | O_NONBLOCK);
+    return fd >= 0 && fgetxattr(fd, mark, value, sizeof value) >= 0 && (!wanted || value[0] == wanted);
+}
+
+static bool is_copied_up(const struct scan *scan, const char *path)
+{
+    return has_mark(scan, path, "user.overlay.origin", 0);
+}
+
+static bool travels(mode_t mode)
+{
+    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+}
+
+/* For a path that no earlier run touched. */
+static bool was_changed_meanwhile(struct scan *scan, const char *path, const struct entry *staged,
+                                  const struct entry *now, struct above above)
+{
+    if (S_ISREG(now->mode) && !(S_ISREG(staged->mode) && is_copied_up(scan, path)))
+        scan->may_have_renamed = true;
+    enum presence presence = census_ask(scan->store->census, path);
+    if (!now->mode && presence != PRESENCE_UNKNOWN)
+        return presence == PRESENCE_PRESENT;
+    if (presence == PRESENCE_ABSENT && !S_ISDIR(now->mode))
+        return true;
+    if (now->mode)
+        return above.was_moved || (is_recent(scan, now) && (!S_ISDIR(now->mode) || now->changed != now->modified));
+    if (!above.was_written || !is_copied_up(scan, path))
+        return false;
+    struct stat status;
+    if (S_ISREG(staged->mode) && fstatat(scan->layer, path, &status, AT_SYMLINK_NOFOLLOW) == 0 && status.st_nlink == 1)
+        list_add(scan->arena, &scan->orphans, path);
+    return S_ISDIR(staged->mode);
+}
+
+static bool is_same(const struct scan *scan, const char *path, const struct entry *staged, const struct entry *now)
+{
+    return staged->mode == now->mode &&
+           (!now->mode || S_ISDIR(now->mode) ||
+            (staged->size == now->size && entry_same_content(scan->layer, scan->store->workspace, path, now->mode)));
+}
+
+static bool is_untouched(const struct row *row, const struct entry *staged)
+{
+    return row && !row->first && staged->mode == row->entry.mode &&
+           (S_ISDIR(staged->mode) || row->second == staged->changed);
+}
+
+static void note_change(struct scan *scan, const char *path, const struct entry *staged, const struct entry *now,
+                        struct above above)
+{
+    const struct row *known = rows_find(&scan->known, path);
+    struct row row = {path, known ? known->entry : *now,
+                      .first = known ? known->first : was_changed_meanwhile(scan, path, staged, now, above)};
+    list_add(scan->arena, &scan->record, row);
+    list_add(scan->arena, &scan->changes,
+             (struct change){path, row.entry, staged->mode, row.first || !entry_equal(now, &row.entry)});
+}
+
+/* A copy that equals the workspace's file would only keep the user's later edits from the next run. */
+static bool prune(const struct scan *scan, const char *path, bool is_folder)
+{
+    const char *name;
+    auto_close int parent = scan->prunes ? entry_open_parent(scan->layer, path, &name) : -1;
+    return parent >= 0 && unlinkat(parent, name, is_folder ? AT_REMOVEDIR : 0) == 0;
+}
+
+static bool visit_folder(struct scan *scan, const char *path, bool is_in_workspace, struct above above);
+
+static bool visit(struct scan *scan, const char *path, struct above above)
+{
+    struct entry staged;
+    struct entry now;
+    if (!entry_read(scan->layer, path, &staged) || !entry_read(scan->store->workspace, path, &now))
+        return fail_errno(scan->error, "cannot look at %s", path);
+    const struct row *known = rows_find(&scan->known, path);
+    bool is_users_own = scan->store->is_copy && !known && !above.is_deleted;
+    if (!staged.mode && (!above.hides || is_users_own))
+        return true;
+    if (staged.mode && !travels(staged.mode) && (staged.mode & S_IFMT) == (now.mode & S_IFMT))
+        return true;
+    /* A whiteout, or a socket or FIFO. */
+    bool is_whiteout = S_ISCHR(staged.mode);
+    if (!travels(staged.mode))
+        staged = (struct entry){0};
+
+    bool is_folder = S_ISDIR(staged.mode);
+    bool is_opaque = is_folder && has_mark(scan, path, "user.overlay.opaque", 'y');
+    struct above below = {
+        .depth = above.depth + 1,
+        .hides = above.hides || is_opaque || !is_folder,
+        .is_deleted = !is_folder,
+        .was_moved = above.was_moved || (is_recent(scan, &now) && now.changed != now.modified),
+        .was_written = now.mode ? is_recent(scan, &now) : above.was_written,
+    };
+    if ((is_folder || S_ISDIR(now.mode)) && !visit_folder(scan, path, S_ISDIR(now.mode), below))
+        return false;
+
+    if (!is_folder && is_untouched(known, &staged) && staged.mode && !scan->prunes) {
+        list_add(scan->arena, &scan->record, *known);
+    } else if (is_same(scan, path, &staged, &now)) {
+        bool is_needless = !above.hides && !is_opaque && (staged.mode || is_whiteout);
+        if (!(is_needless && prune(scan, path, is_folder)) && now.mode)
+            list_add(scan->arena, &scan->record, (struct row){path, now, .second = staged.changed});
+    } else if (staged.mode && is_untouched(known, &staged)) {
+        list_add(scan->arena, &scan->record, *known);
+    } else {
+        note_change(scan, path, &staged, &now, above);
+    }
+    return true;
+}
+
+static bool visit_folder(struct scan *scan, const char *path, bool is_in_workspace, struct above above)
+{
+    if (above.depth > DEPTH_LIMIT)
+        return fail(scan->error, ERROR_UNSUPPORTED, "the stage has folders more than %d deep", DEPTH_LIMIT);
+    auto_arena struct arena arena = {0};
+    struct strings names = {0};
+    if (!above.is_deleted && !entry_list(&arena, scan->layer, path, &names) && errno != ENOENT) {
+        error_set_errno(scan->error, "cannot list %s in the stage", path);
+        error_hint(scan->error, "make it readable: it is in %s/" STAGE_LAYER, scan->store->path);
+        return false;
+    }
+    if (above.hides && is_in_workspace && !entry_list(&arena, scan->store->workspace, path, &names) &&
+        !(scan->store->is_copy && !above.is_deleted && errno == EACCES))
+        return fail_errno(scan->error, "cannot list %s", path);
+    struct rows sorted = {0};
+    list_each (name, &names)
+        list_add(&arena, &sorted, (struct row){.path = *name});
+    rows_sort(&sorted);
+    list_each (row, &sorted) {
+        if (row > sorted.items && text_equal(row->path, row[-1].path))
+            continue;
+        const char *below = entry_path(scan->arena, path, row->path);
+        if (!arena_check(scan->arena, scan->error) || !visit(scan, below, above))
+            return false;
+    }
+    return arena_check(&arena, scan->error);
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return strcmp(((const struct change *)a)->path, ((const struct change *)b)->path);
+}
+
+static void mark_deleted_by_user(struct scan *scan, const char *path)
+{
+    struct change key = {.path = path};
+    struct change *change = bsearch(&key, scan->changes.items, scan->changes.count, sizeof key, by_path);
+    struct row *row = (struct row *)rows_find(&scan->record, path);
+    if (change && row)
+        row->first = change->is_stale = true;
+}
+
+static bool run_scan(struct scan *scan)
+{
+    const struct store *store = scan->store;
+    struct entry top;
+    auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
+    if (!store->since)
+        return true;
+    if (layer < 0 || !entry_read(store->workspace, "", &top))
+        return fail_errno(scan->error, "cannot open %s/" STAGE_LAYER, store->path);
+    scan->layer = layer;
+    census_stop(store->census);
+    if (!rows_read(scan->arena, store->folder, STAGE_RECORD, &scan->known, scan->error))
+        return false;
+    rows_sort(&scan->known);
+    if (!visit_folder(scan, "", true, (struct above){.hides = store->is_copy, .was_written = is_recent(scan, &top)}) ||
+        !arena_check(scan->arena, scan->error))
+        return false;
+    rows_sort(&scan->record);
+    if (!scan->changes.count)
+        return true;
+    qsort(scan->changes.items, scan->changes.count, sizeof *scan->changes.items, by_path);
+    list_each (path, &scan->orphans)
+        if (!scan->may_have_renamed)
+            mark_deleted_by_user(scan, *path);
+    return true;
+}
+
+/* `git status` rewrites the index, inside and outside. When the command did no more to git, the user's index stays. */
+static void drop_refreshed_index(struct changes *changes)
+{
+    struct change *index = NULL;
+    list_each (change, changes) {
+        if (text_equal(change->path, ".git/index") && change->is_stale)
+            index = change;
+        else if (entry_within(change->path, ".git"))
+            return;
+    }
+    if (index)
+        memmove(index, index + 1, (size_t)(changes->items + --changes->count - index) * sizeof *index);
+}
+
+bool scan_changes(const struct store *store, struct changes *changes, cordon_error **error)
+{
+    struct scan scan = {store, store->arena, .error = error};
+    if (!run_scan(&scan))
+        return false;
+    *changes = scan.changes;
+    drop_refreshed_index(changes);
+    return true;
+}
+
+bool scan_settle(const struct store *store, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    struct scan scan = {store, &arena, .prunes = !store->is_copy, .error = error};
+    return run_scan(&scan) &&
+           (!(scan.record.count + scan.known.count) || rows_write(store->folder, STAGE_RECORD, &scan.record, error));
+}

@@ -1,0 +1,17 @@
+/* Finds what a stage changes, at a cost that follows the stage's size and not the workspace's. */
+#pragma once
+
+#include "storage/apply.h"
+#include "storage/store.h"
+
+/*
+ * The table of what the workspace held at each staged path. A row's first is set if the user had changed it by then.
+ * Its second is the change time of a staged file that was the same as the workspace's, or 0.
+ */
+#define STAGE_RECORD "record"
+#define STAGE_PROTECTED "protected"
+
+/* Sorted by path. */
+bool scan_changes(const struct store *store, struct changes *changes, cordon_error **error);
+/* For a stage that is held and not mounted: also brings the record up to date, and drops needless copies. */
+bool scan_settle(const struct store *store, cordon_error **error);

@@ -1,0 +1,18 @@
+/* A stage while a sandbox holds it. Every function accepts a NULL stage, which is a run without one. */
+#pragma once
+
+#include "base/log.h"
+#include "plan/plan.h"
+
+struct stage;
+
+/* Takes the stage that the policy names, if any, for this sandbox alone. stage_release follows in any case. */
+bool stage_hold(struct stage **stage, const struct policy *policy, const struct log *log, cordon_error **error);
+/* Changes a fresh plan so that no mount lets the command write the real workspace. */
+bool stage_shape_plan(struct stage *stage, struct plan *plan, const struct facts *facts, cordon_error **error);
+/* After a failed start: true if the overlay was the cause, and the stage is now a copy that is worth another try. */
+bool stage_fall_back(struct stage *stage, cordon_error **cause);
+/* For --atomic, once the sandbox is gone: applies the stage if the command succeeded. */
+bool stage_conclude(struct stage *stage, bool has_succeeded, cordon_error **error);
+/* Once the sandbox and its mounts are gone. */
+void stage_release(struct stage *stage);

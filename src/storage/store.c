@@ -1,0 +1,107 @@
+#include "storage/store.h"
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/places.h"
+#include "base/text.h"
+#include "policy/values.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+
+#define HEADING "stage.json"
+#define HEADING_LIMIT 65536
+
+const char *store_shelf(struct arena *arena, const char *workspace, cordon_error **error)
+{
+    return place_make_state(arena, arena_format(arena, "stages/%s", fingerprint(arena, workspace)), error);
+}
+
+bool store_save(const struct store *store, cordon_error **error)
+{
+    bool failed = false;
+    auto_json json_object *heading = json_object_new_object();
+    json_put_number(&failed, heading, "version", STAGE_VERSION);
+    json_put_text(&failed, heading, "workspace", store->workspace_path);
+    json_put_text(&failed, heading, "layer", store->is_copy ? "copy" : "overlay");
+    json_put_number(&failed, heading, "since", store->since);
+    const char *text = failed || !heading ? NULL : json_text(heading);
+    if (!text)
+        return fail_no_memory(error);
+    return file_replace(store->folder, HEADING, text, strlen(text), 0600) ||
+           fail_errno(error, "cannot write to %s", store->path);
+}
+
+/* A stage with no heading has never been run in. */
+static bool read_heading(struct store *store, cordon_error **error)
+{
+    auto_buffer struct buffer text = BUFFER_UP_TO(HEADING_LIMIT);
+    if (!file_read(store->folder, HEADING, &text))
+        return errno == ENOENT || fail_errno(error, "cannot read %s/" HEADING, store->path);
+    auto_json json_object *heading = json_parse(buffer_text(&text), text.length);
+    int64_t version = json_get_number(heading, "version");
+    const char *layer = json_get_text(heading, "layer");
+    if (version > STAGE_VERSION)
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use the later cordon that made it",
+                              "the stage '%s' has format version %" PRId64 ", and this cordon knows up to %d",
+                              store->name, version, STAGE_VERSION);
+    store->since = json_get_number(heading, "since");
+    store->is_copy = layer && text_equal(layer, "copy");
+    return (version >= 1 && layer && store->since) ||
+           fail_with_hint(error, ERROR_INVALID, "take what you need from the folder beside it, then remove the stage",
+                          "%s/" HEADING " is damaged", store->path);
+}
+
+/* Whoever held it before may have removed it meanwhile. */
+static bool lock(const struct store *store, cordon_error **error)
+{
+    struct stat held;
+    struct stat named;
+    if (flock(store->folder, LOCK_EX | LOCK_NB) != 0 && errno != EWOULDBLOCK)
+        return fail_errno(error, "cannot lock %s", store->path);
+    return (flock(store->folder, LOCK_EX | LOCK_NB) == 0 && fstat(store->folder, &held) == 0 &&
+            stat(store->path, &named) == 0 && held.st_ino == named.st_ino) ||
+           fail_with_hint(error, ERROR_DENIED, "wait for that run to end, or stop that sandbox",
+                          "the stage '%s' is in use", store->name);
+}
+
+bool store_open(struct store *store, struct arena *arena, const char *workspace, const char *name, enum store_mode mode,
+                cordon_error **error)
+{
+    *store = (struct store){arena, name, workspace, .folder = -1, .workspace = -1};
+    const char *shelf = check_stage_name(name, error) ? store_shelf(arena, workspace, error) : NULL;
+    if (!shelf)
+        return false;
+    store->path = arena_format(arena, "%s/%s", shelf, name);
+    if (!arena_check(arena, error))
+        return false;
+    if (mode == STORE_MAKE && mkdir(store->path, 0700) != 0 && errno != EEXIST)
+        return fail_errno(error, "cannot make %s", store->path);
+    store->folder = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (store->folder < 0 && errno == ENOENT)
+        return fail_with_hint(error, ERROR_NOT_FOUND, "`cordon stages` lists them", "%s has no stage named '%s'",
+                              workspace, name);
+    if (store->folder < 0)
+        return fail_errno(error, "cannot open %s", store->path);
+    if ((store->workspace = open(workspace, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return fail_errno(error, "cannot open %s", workspace);
+    return (mode == STORE_LOOK || lock(store, error)) && read_heading(store, error);
+}
+
+/* It loses its name first: half of a layer would read as other changes. */
+bool store_remove(const struct store *store, cordon_error **error)
+{
+    int shelf_length = (int)(strlen(store->path) - strlen(store->name));
+    const char *gone = arena_format(store->arena, "%.*s.gone-%s", shelf_length, store->path, store->name);
+    return arena_check(store->arena, error) &&
+           ((tree_remove(AT_FDCWD, gone) && rename(store->path, gone) == 0 && tree_remove(AT_FDCWD, gone)) ||
+            fail_errno(error, "cannot remove %s", store->path));
+}
+
+void store_close(struct store *store)
+{
+    census_free(take(store->census));
+    close_fd(&store->folder);
+    close_fd(&store->workspace);
+}

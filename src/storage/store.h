@@ -1,0 +1,38 @@
+/* A stage on disk. docs/stages.md states the format, which every later release must open. */
+#pragma once
+
+#include "base/json.h"
+#include "storage/file_index.h"
+#include "storage/rows.h"
+
+#define STAGE_VERSION 1
+#define STAGE_LAYER "files"
+
+struct store {
+    struct arena *arena;
+    const char *name, *workspace_path;
+    const char *path;
+    int folder, workspace;
+    bool is_copy;          /* the layer is a whole copy, not an overlay's upper folder */
+    int64_t since;         /* when the latest run began, on the clock of file times */
+    struct census *census; /* of that run, while this process holds it; else NULL */
+};
+
+#define NO_STORE ((struct store){.folder = -1, .workspace = -1})
+
+enum store_mode {
+    STORE_LOOK,
+    STORE_HOLD, /* refuses if another holds it */
+    STORE_MAKE, /* the same, and makes it if need be */
+};
+
+/* The folder with all stages of a workspace, or NULL. */
+const char *store_shelf(struct arena *arena, const char *workspace, cordon_error **error);
+/* store_close follows in any case. */
+bool store_open(struct store *store, struct arena *arena, const char *workspace, const char *name, enum store_mode mode,
+                cordon_error **error);
+bool store_save(const struct store *store, cordon_error **error);
+bool store_remove(const struct store *store, cordon_error **error);
+void store_close(struct store *store);
+
+#define auto_store __attribute__((cleanup(store_close)))

@@ -1,0 +1,279 @@
+/* Each check does the thing itself, since version numbers and settings miss what a filter or a profile forbids. */
+#include "tools/checks.h"
+
+#include "backend/native/remedy.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/helper.h"
+#include "base/landlock.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/wasm.h"
+
+#include <sys/stat.h>
+
+#define TRIAL_PATIENCE (10 * SECOND)
+#define auto_box __attribute__((cleanup(box_free)))
+
+/* Read-only, there on every machine, and with no policy file of its own. */
+static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
+
+static void free_config(cordon_config **config)
+{
+    cordon_config_free(*config);
+}
+
+#define auto_config __attribute__((cleanup(free_config)))
+
+/* options is a NULL-terminated list of names and values, or NULL. The caller's own choices play no part. */
+static cordon_config *trial_config(const char *backend, const char *const *options, cordon_error **error)
+{
+    auto_config cordon_config *config = cordon_config_new();
+    bool is_set = (config || fail_no_memory(error)) && cordon_config_set(config, "policy", "readonly", error) &&
+                  cordon_config_set(config, "backend", backend, error) &&
+                  cordon_config_set(config, "retries", "0", error) &&
+                  cordon_config_set(config, "timeout", "10s", error);
+    for (; is_set && options && *options; options += 2)
+        is_set = cordon_config_set(config, options[0], options[1], error);
+    return is_set ? take(config) : NULL;
+}
+
+/* Frees the request, which may be NULL. */
+static bool run_request(const cordon_config *config, cordon_request *request, const char *workspace, const char *line,
+                        cordon_error **error)
+{
+    cordon_manager *manager = request ? cordon_manager_new(config, error) : NULL;
+    cordon_result *result = NULL;
+    if (manager) {
+        cordon_request_set_workspace(request, workspace);
+        cordon_request_set_directory(request, workspace);
+        result = cordon_run(manager, request, error);
+    }
+    bool has_passed = result && cordon_result_exit_code(result) == 0;
+    if (result && cordon_result_error(result))
+        error_set(error, ERROR_SYSTEM, "%s", cordon_result_error(result)->message);
+    else if (result && !has_passed)
+        error_set(error, ERROR_SYSTEM, "in the sandbox, `%s` ended with status %d", line,
+                  cordon_result_exit_code(result));
+    cordon_result_free(result);
+    cordon_request_free(request);
+    cordon_manager_free(manager);
+    return has_passed;
+}
+
+static bool run_line(const char *backend, const char *const *options, const char *line, cordon_error **error)
+{
+    auto_config cordon_config *config = trial_config(backend, options, error);
+    return config && run_request(config, cordon_request_new_shell(line, error), no_workspace.workspace, line, error);
+}
+
+/* Builds a whole sandbox and takes it down. Its plan stays, and says what was applied. */
+static bool build_once(struct box *box, const cordon_config *config, cordon_error **error)
+{
+    bool has_stood = config && box_prepare(box, config, &no_workspace, error) && box_open(box, -1, error);
+    box_close(box);
+    return has_stood;
+}
+
+static bool run_trial(struct checkup *checkup, const char *trial, cordon_error **error)
+{
+    const char *init = helper_find(checkup->arena, "cordon-init", error);
+    int ends[2];
+    if (!init || (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0 && !fail_errno(error, "cannot make a pipe")))
+        return false;
+    auto_close int reader = ends[0];
+    auto_close int writer = ends[1];
+    struct process process = NO_PROCESS;
+    const int fds[] = {-1, -1, writer};
+    if (!process_start(&process, (const char *[]){init, INIT_MODE_TRY, trial, NULL}, NULL, fds, COUNT_OF(fds), error))
+        return false;
+    /* It answers in words, since a host program that reaps children would take the exit status. */
+    process_finish(&process, deadline_in(TRIAL_PATIENCE));
+    char said[ERROR_TEXT_LIMIT] = "";
+    if (read(reader, said, sizeof said - 1) <= 0)
+        return fail(error, ERROR_PROTOCOL, "cordon-init gave no answer");
+    return text_equal(said, TRIAL_PASSED) || fail(error, ERROR_UNSUPPORTED, "%s", said);
+}
+
+static bool check_configuration(struct checkup *checkup, cordon_error **error)
+{
+    auto_box struct box box = {0};
+    if (!box_prepare(&box, checkup->config, &no_workspace, error))
+        return false;
+    checkup->detail = arena_format(checkup->arena, "the default policy is %s", box.policy.name);
+    return true;
+}
+
+static bool check_helpers(struct checkup *checkup, cordon_error **error)
+{
+    const char *init = helper_find(checkup->arena, "cordon-init", error);
+    const char *proxy = init ? helper_find(checkup->arena, "cordon-proxy", error) : NULL;
+    if (proxy)
+        checkup->detail = arena_format(checkup->arena, "%s, %s", init, proxy);
+    return proxy != NULL;
+}
+
+static bool check_user_namespaces(struct checkup *checkup, cordon_error **error)
+{
+    checkup->detail = "made one, and mounted in it";
+    if (run_trial(checkup, TRIAL_NAMESPACES, error))
+        return true;
+    remedy_suggest(error);
+    return false;
+}
+
+static bool check_backend(struct checkup *checkup, const char *backend, cordon_error **error)
+{
+    if (!run_line(backend, NULL, "true", error))
+        return false;
+    checkup->detail = "ran a command";
+    if (!checkup->backend)
+        checkup->backend = backend;
+    return true;
+}
+
+static bool check_native(struct checkup *checkup, cordon_error **error)
+{
+    return check_backend(checkup, "native", error);
+}
+
+static bool check_docker(struct checkup *checkup, cordon_error **error)
+{
+    return check_backend(checkup, "docker", error);
+}
+
+static bool check_engine(struct checkup *checkup, cordon_error **error)
+{
+    auto_config cordon_config *config = trial_config("docker", NULL, error);
+    auto_box struct box box = {0};
+    checkup->detail = "it answers";
+    return config && box_prepare(&box, config, &no_workspace, error) && box_probe(&box, error);
+}
+
+/* In the working directory's workspace, if it has one. */
+static bool prepare_here(struct box *box, const cordon_config *config, cordon_error **error)
+{
+    if (box_prepare(box, config, &(struct call_choices){0}, NULL))
+        return true;
+    box_free(box);
+    return box_prepare(box, config, &no_workspace, error);
+}
+
+/* It depends on the file system, so the one tried is the working directory's. Nothing runs, and nothing is written. */
+static bool check_idmapped_mounts(struct checkup *checkup, cordon_error **error)
+{
+    auto_config cordon_config *config = trial_config("native", NULL, error);
+    auto_box struct box box = {0};
+    if (!config || !prepare_here(&box, config, error))
+        return false;
+    box.policy.access = WORKSPACE_READ_WRITE;
+    box.policy.no_cache = true;
+    if (geteuid() == 0 && !box_plan(&box, error))
+        return false;
+    checkup->is_needless = geteuid() != 0 || (box.plan.uid != 0 && box.plan.gid != 0);
+    checkup->detail = checkup->is_needless ? "needed only when root runs in a workspace that root owns"
+                                           : arena_format(checkup->arena, "mounted %s", box.policy.workspace);
+    return true;
+}
+
+static bool check_landlock(struct checkup *checkup, cordon_error **error)
+{
+    auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
+    auto_box struct box box = {0};
+    if (!build_once(&box, config, error))
+        return false;
+    if (!(box.plan.confinement & CONFINE_LANDLOCK))
+        return fail(error, ERROR_UNSUPPORTED, "the sandbox has no usable Landlock, so mounts alone guard files");
+    if (!(box.plan.confinement & CONFINE_SOCKETS))
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use a newer kernel, or --hide such sockets",
+                              "applied, but before version %d a Unix socket in a mounted folder can be reached",
+                              LANDLOCK_SOCKET_VERSION);
+    checkup->detail = "applied, and it covers Unix sockets";
+    return true;
+}
+
+static bool check_seccomp(struct checkup *checkup, cordon_error **error)
+{
+    checkup->detail = "a command ran under the filter";
+    return run_line(checkup->backend, NULL, "grep -q '^Seccomp:.2' /proc/self/status", error);
+}
+
+static bool check_cgroups(struct checkup *checkup, cordon_error **error)
+{
+    static const char *const limits[] = {"memory", "256M", "pids", "64", "cpus", "1", NULL};
+    auto_config cordon_config *config = trial_config(checkup->backend, limits, error);
+    auto_box struct box box = {0};
+    if (!build_once(&box, config, error))
+        return false;
+    const char *weak = NULL;
+    list_each (guarantee, &box.plan.guarantees)
+        for (const char *const *name = limits; *name; name += 2)
+            if (text_equal(guarantee->name, *name) && guarantee->level != LEVEL_ENFORCED)
+                weak = weak ? arena_format(checkup->arena, "%s, %s", weak, *name) : *name;
+    checkup->detail = "set limits on memory, pids and cpus";
+    return !weak || fail(error, ERROR_UNSUPPORTED, "no cgroup for %s: supervised, and refused by --strict", weak);
+}
+
+static bool check_overlayfs(struct checkup *checkup, cordon_error **error)
+{
+    checkup->detail = "mounted one in a user namespace, and wrote through it";
+    return run_trial(checkup, TRIAL_OVERLAY, error);
+}
+
+/* A rule with a path makes the proxy start, and make its CA, before the command does. No connection is made. */
+static bool check_proxy(struct checkup *checkup, cordon_error **error)
+{
+    checkup->detail = "it started, and gave the sandbox its certificate";
+    return run_line(checkup->backend, (const char *[]){"allow", "GET doctor.test/check", NULL}, "test -s " INSIDE_CA,
+                    error);
+}
+
+/* The sections of a module whose _start does nothing: its type, its function, its export and its code. */
+static const char empty_module[] = "\0asm\1\0\0\0"
+                                   "\1\4\1\x60\0\0"
+                                   "\3\2\1\0"
+                                   "\7\12\1\6_start\0\0"
+                                   "\12\4\1\2\0\13";
+
+/* It runs in the caller's workspace, read-only, because that decides which copies of Wasmtime are passed over. */
+static bool check_wasm(struct checkup *checkup, cordon_error **error)
+{
+    auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
+    auto_box struct box box = {0};
+    if (!config || !prepare_here(&box, config, error))
+        return false;
+    if (!wasm_prepare(&box, config, NULL, 0, error))
+        return false;
+    const struct wasm_library *library = &box.wasm->library;
+    checkup->detail = arena_format(checkup->arena, "ran a module on Wasmtime %s, %s", library->version, library->path);
+
+    char path[] = "/tmp/cordon-doctor-XXXXXX";
+    auto_close int file = mkostemp(path, O_CLOEXEC);
+    if (file < 0)
+        return fail_errno(error, "cannot make a file in /tmp");
+    bool is_written = (write(file, empty_module, sizeof empty_module - 1) > 0 && fchmod(file, 0644) == 0) ||
+                      fail_errno(error, "cannot write %s", path);
+    bool has_run = is_written && run_request(config, cordon_request_new_wasm((const char *[]){path, NULL}, 0, error),
+                                             box.policy.workspace, "a module", error);
+    unlink(path);
+    return has_run;
+}
+
+const struct check doctor_checks[] = {
+    {"configuration", NULL, true, check_configuration, "correct the SANDBOX_* variables or cordon's config.json"},
+    {"helpers", NULL, true, check_helpers, "install cordon again, or set CORDON_LIBEXEC"},
+    {"user_namespaces", "helpers", false, check_user_namespaces, "allow user namespaces"},
+    {"native", "helpers", false, check_native, "pass --backend docker"},
+    {"idmapped_mounts", "native", false, check_idmapped_mounts, "run as an ordinary user, or pass --backend docker"},
+    {"overlayfs", "user_namespaces", false, check_overlayfs, "run modprobe overlay as root"},
+    {"engine", NULL, false, check_engine, "start Docker, or set DOCKER_HOST"},
+    {"docker", "engine", false, check_docker, "run 'cordon run --backend docker -v -- true' to see where it stops"},
+    {"seccomp", CHECK_ANY_BACKEND, false, check_seccomp, "use a kernel built with CONFIG_SECCOMP_FILTER"},
+    {"landlock", CHECK_ANY_BACKEND, false, check_landlock, "use Linux 5.19 or later, with landlock in its lsm= list"},
+    {"cgroups", CHECK_ANY_BACKEND, false, check_cgroups,
+     "run cordon in a cgroup that is delegated to you, or pass --backend docker"},
+    {"proxy", CHECK_ANY_BACKEND, false, check_proxy, "install libmicrohttpd, libcurl and OpenSSL"},
+    {"wasm", CHECK_ANY_BACKEND, false, check_wasm, "install the wasmtime package again"},
+    {0},
+};

@@ -1,0 +1,313 @@
+/* The plan, written out. Each section fills the JSON and its table together, so that the two cannot drift apart. */
+#include "base/text.h"
+#include "base/units.h"
+#include "facts/facts.h"
+#include "sandbox/result.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/wasm.h"
+#include "tools/access.h"
+#include "tools/answer.h"
+
+#include <inttypes.h>
+
+#define NANOSECONDS_PER_MILLISECOND 1000000
+
+static const char *const kind_names[] = {
+    [MOUNT_BIND] = "bind", [MOUNT_SCRATCH] = "scratch", [MOUNT_EMPTY] = "empty",
+    [MOUNT_FILE] = "file", [MOUNT_HIDDEN] = "hidden",   [MOUNT_LINK] = "link",
+};
+
+/* A variable with one of these in its name is listed without its value. */
+static const char *const credential_words[] = {"TOKEN", "SECRET", "PASS", "KEY", "CREDENTIAL", "AUTH_", "_AUTH="};
+
+static void put_fact(struct answer_draft *draft, const char *key, const char *value)
+{
+    json_put_text(&draft->failed, draft->json, key, value);
+    if (value)
+        answer_row(draft, key, value, NULL);
+}
+
+static void describe_run(struct answer_draft *draft, const struct box *box)
+{
+    put_fact(draft, "backend", box->sandbox.backend->name);
+    put_fact(draft, "policy", box->policy.name);
+    put_fact(draft, "image", box->policy.image);
+    put_fact(draft, "workspace", box->policy.view == WORKSPACE_ABSENT ? NULL : box->plan.workspace);
+    put_fact(draft, "directory", box->plan.directory);
+    json_put_number(&draft->failed, draft->json, "uid", box->plan.uid);
+    json_put_number(&draft->failed, draft->json, "gid", box->plan.gid);
+    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", box->plan.uid, box->plan.gid), NULL);
+    answer_table(draft, NULL);
+}
+
+static void describe_mounts(struct answer_draft *draft, const struct plan *plan)
+{
+    bool *failed = &draft->failed;
+    json_object *list = json_put_array(failed, draft->json, "mounts");
+    list_each (mount, &plan->mounts) {
+        json_object *entry = json_put_object(failed, list, NULL);
+        json_put_text(failed, entry, "kind", kind_names[mount->kind]);
+        json_put_text(failed, entry, "target", mount->target);
+        json_put_text(failed, entry, "source", mount->source);
+        json_put_bool(failed, entry, "writable", mount->writable);
+        json_put_text(failed, entry, "reason", mount->reason);
+
+        const char *what = mount->kind != MOUNT_BIND ? kind_names[mount->kind]
+                           : mount->writable         ? "read-write"
+                                                     : "read-only";
+        const char *reason = mount->reason;
+        if (mount->source && !text_equal(mount->source, mount->target))
+            reason = arena_format(&draft->arena, "%s: %s", reason, mount->source);
+        answer_row(draft, mount->target, what, reason);
+    }
+    answer_table(draft, "Mounts");
+}
+
+static bool is_passed(const struct policy *policy, const char *variable)
+{
+    list_each (pattern, &policy->pass_env) {
+        size_t length = strcspn(*pattern, "*");
+        if (strncmp(variable, *pattern, length) == 0 && ((*pattern)[length] || variable[length] == '='))
+            return true;
+    }
+    return false;
+}
+
+/* Why the value is left out, or NULL. Plans get pasted into bug reports and logs. */
+static const char *why_withheld(struct arena *arena, const struct box *box, const char *variable, const char *name,
+                                const char *value)
+{
+    list_each (placeholder, &box->plan.placeholders)
+        if (strstr(value, *placeholder))
+            return "(a secret's placeholder)";
+    if (!strings_contain(&box->policy.env, variable) &&
+        (box->plan.walls == WALLS_NONE || is_passed(&box->policy, variable)))
+        return "(the caller's value)";
+    list_each (secret, &box->policy.network.secrets) {
+        const char *real = secret->variable ? variables_get(&box->facts->environment, secret->variable) : NULL;
+        if (real && real[0] && strstr(value, real))
+            return "(not shown)";
+    }
+    for (size_t i = 0; i < COUNT_OF(credential_words); i++)
+        if (strcasestr(arena_format(arena, "%s=", name), credential_words[i]))
+            return "(not shown)";
+    const char *authority = strstr(value, "://");
+    return authority && strchr(authority, '@') ? "(not shown)" : NULL;
+}
+
+static void describe_environment(struct answer_draft *draft, const struct box *box)
+{
+    json_object *object = json_put_object(&draft->failed, draft->json, "environment");
+    list_each (variable, &box->plan.env) {
+        size_t length = strcspn(*variable, "=");
+        const char *name = arena_copy_bytes(&draft->arena, *variable, length);
+        const char *value = *variable + length + 1;
+        const char *instead = why_withheld(&draft->arena, box, *variable, name, value);
+        char key[1024];
+        text_printable(key, sizeof key, name);
+        json_put_text(&draft->failed, object, key, instead ? NULL : value);
+        answer_row(draft, name, instead ? instead : value, NULL);
+    }
+    answer_table(draft, box->plan.inherits_environment ? "Environment, on top of the image's" : "Environment");
+}
+
+static void describe_limits(struct answer_draft *draft, const struct limits *limits)
+{
+    enum unit {
+        BYTES,
+        NANOSECONDS,
+        THOUSANDTHS,
+        COUNT
+    };
+    const struct {
+        const char *key, *flag;
+        enum unit unit;
+        uint64_t value;
+    } rows[] = {
+        {"memory_bytes", "--memory", BYTES, limits->memory},
+        {"millicpus", "--cpus", THOUSANDTHS, limits->millicpus},
+        {"cpu_shares", "--cpu-shares", COUNT, limits->cpu_shares},
+        {"cpu_time_ms", "--cpu-time", NANOSECONDS, (uint64_t)limits->cpu_time},
+        {"timeout_ms", "--timeout", NANOSECONDS, (uint64_t)limits->timeout},
+        {"pids", "--pids", COUNT, limits->pids},
+        {"tmp_size_bytes", "--tmp-size", BYTES, limits->tmp_size},
+        {"max_output_bytes", "--max-output", BYTES, limits->max_output},
+    };
+    json_object *object = json_put_object(&draft->failed, draft->json, "limits");
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        uint64_t value = rows[i].value;
+        char text[UNITS_TEXT_SIZE];
+        if (rows[i].unit == BYTES)
+            units_format_size(text, value);
+        else if (rows[i].unit == NANOSECONDS)
+            units_format_time(text, (int64_t)value);
+        else if (rows[i].unit == THOUSANDTHS)
+            text_format(text, sizeof text, "%" PRIu64 ".%03" PRIu64, value / 1000, value % 1000);
+        else
+            text_format(text, sizeof text, "%" PRIu64, value);
+        answer_row(draft, rows[i].flag, value ? text : "none", NULL);
+
+        if (rows[i].unit == NANOSECONDS)
+            value = (value + NANOSECONDS_PER_MILLISECOND - 1) / NANOSECONDS_PER_MILLISECOND;
+        if (value)
+            json_put_number(&draft->failed, object, rows[i].key, (int64_t)value);
+        else
+            json_put_text(&draft->failed, object, rows[i].key, NULL);
+    }
+    answer_table(draft, "Limits");
+}
+
+static void put_rules(struct answer_draft *draft, json_object *parent, const char *key, const char *label,
+                      const struct rules *rules)
+{
+    json_object *list = json_put_array(&draft->failed, parent, key);
+    list_each (rule, rules) {
+        json_put_text(&draft->failed, list, NULL, rule->text);
+        answer_row(draft, label, rule->text, NULL);
+    }
+}
+
+static void put_cap(struct answer_draft *draft, json_object *object, const char *key, const char *label, uint64_t cap)
+{
+    char size[UNITS_TEXT_SIZE];
+    json_put_number(&draft->failed, object, key, (int64_t)cap);
+    if (cap)
+        answer_row(draft, label, arena_copy(&draft->arena, units_format_size(size, cap)), NULL);
+}
+
+static void describe_network(struct answer_draft *draft, const struct plan *plan)
+{
+    bool *failed = &draft->failed;
+    const struct network_policy *network = plan->has_proxy ? &plan->policy->network : &(struct network_policy){0};
+    const char *mode = plan->walls == WALLS_NONE ? "host" : plan->has_proxy ? "proxy" : "none";
+    json_object *object = json_put_object(failed, draft->json, "network");
+    json_put_text(failed, object, "mode", mode);
+    answer_row(draft, "mode", plan->has_proxy && !network->allow.count ? "proxy, with no host allowed" : mode, NULL);
+    json_put_bool(failed, object, "allow_private", network->allow_private);
+    if (network->allow_private)
+        answer_row(draft, "private addresses", "allowed", NULL);
+    put_cap(draft, object, "max_sent", "most sent", network->max_sent);
+    put_cap(draft, object, "max_received", "most received", network->max_received);
+    put_rules(draft, object, "allow", "allow", &network->allow);
+    put_rules(draft, object, "deny", "deny", &network->deny);
+    json_object *published = json_put_array(failed, object, "publish");
+    list_each (port, &network->publish) {
+        json_put_text(failed, published, NULL, arena_format(&draft->arena, "%u:%u", port->outside, port->inside));
+        answer_row(draft, "publish",
+                   arena_format(&draft->arena, "port %u, at 127.0.0.1:%u on the host", port->inside, port->outside),
+                   NULL);
+    }
+    json_object *secrets = json_put_array(failed, object, "secrets");
+    list_each (secret, &network->secrets) {
+        json_object *entry = json_put_object(failed, secrets, NULL);
+        json_put_text(failed, entry, "env", secret->variable);
+        json_put_text(failed, entry, "file", secret->file);
+        put_rules(draft, entry, "hosts",
+                  arena_format(&draft->arena, "secret %s", secret->variable ? secret->variable : secret->file),
+                  &secret->hosts);
+    }
+    answer_table(draft, "Network");
+}
+
+static void describe_promises(struct answer_draft *draft, const struct plan *plan)
+{
+    report_guarantees(&draft->failed, draft->json, &plan->guarantees);
+    list_each (guarantee, &plan->guarantees)
+        answer_row(draft, guarantee->name, level_name(guarantee->level), guarantee->mechanism);
+    answer_table(draft, "Guarantees");
+
+    json_put_strings(&draft->failed, draft->json, "warnings", &plan->warnings);
+    list_each (warning, &plan->warnings)
+        answer_row(draft, *warning, NULL, NULL);
+    answer_table(draft, "Warnings");
+}
+
+static void describe_wasm(struct answer_draft *draft, const struct wasm *wasm)
+{
+    wasm_report(wasm, &draft->failed, draft->json);
+    answer_row(draft, "Wasmtime", wasm->library.version, wasm->library.path);
+    answer_row(draft, "--fuel", wasm->fuel ? arena_format(&draft->arena, "%" PRIu64, wasm->fuel) : "none", NULL);
+    list_each (folder, &wasm->preopens)
+        answer_row(draft, "preopened", folder->writable ? "read-write" : "read-only", folder->path);
+    answer_table(draft, "WebAssembly");
+}
+
+/* It refuses what a run would refuse. The sandbox is down again before anything is described. */
+static bool foresee(struct box *box, cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
+                    cordon_error **error)
+{
+    const cordon_config *config = cordon_manager_config(manager);
+    if (!box_prepare(box, config, &(struct call_choices){.workspace = workspace}, error) ||
+        (wasm_fuel && !wasm_prepare(box, config, NULL, *wasm_fuel, error)))
+        return false;
+    bool uses_proxy = !box->policy.full_access && box->policy.network.enabled;
+    bool is_planned = (!uses_proxy || network_check(&box->policy, error)) && box_plan(box, error);
+    box_close(box);
+    return is_planned;
+}
+
+static cordon_answer *explain_plan(cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
+                                   cordon_error **error)
+{
+    __attribute__((cleanup(box_free))) struct box box = {0};
+    if (!foresee(&box, manager, workspace, wasm_fuel, error))
+        return NULL;
+    auto_answer struct answer_draft draft = answer_draft_new();
+    describe_run(&draft, &box);
+    describe_mounts(&draft, &box.plan);
+    describe_environment(&draft, &box);
+    describe_limits(&draft, &box.plan.limits);
+    describe_network(&draft, &box.plan);
+    if (box.wasm)
+        describe_wasm(&draft, box.wasm);
+    describe_promises(&draft, &box.plan);
+    return answer_finish(&draft, true, error);
+}
+
+cordon_answer *cordon_explain(cordon_manager *manager, const char *workspace, cordon_error **error)
+{
+    return explain_plan(manager, workspace, NULL, error);
+}
+
+cordon_answer *cordon_explain_wasm(cordon_manager *manager, const char *workspace, uint64_t fuel, cordon_error **error)
+{
+    return explain_plan(manager, workspace, &fuel, error);
+}
+
+static void put_ability(struct answer_draft *draft, const char *key, bool is_able, const char *flag_key,
+                        const char *flag)
+{
+    json_put_bool(&draft->failed, draft->json, key, is_able);
+    json_put_text(&draft->failed, draft->json, flag_key, flag);
+    answer_row(draft, key,
+               is_able ? "yes"
+               : flag  ? arena_format(&draft->arena, "no; it would be with %s", flag)
+                       : "no",
+               NULL);
+}
+
+cordon_answer *cordon_explain_path(cordon_manager *manager, const char *workspace, const char *path,
+                                   cordon_error **error)
+{
+    if (!path || !path[0]) {
+        error_set(error, ERROR_INVALID, "the path to explain is empty");
+        return NULL;
+    }
+    __attribute__((cleanup(box_free))) struct box box = {0};
+    struct access access;
+    if (!foresee(&box, manager, workspace, NULL, error) ||
+        !access_explain(&box.arena, &box.plan, box.facts, path, &access, error))
+        return NULL;
+
+    auto_answer struct answer_draft draft = answer_draft_new();
+    put_fact(&draft, "path", access.path);
+    json_put_text(&draft.failed, draft.json, "inside", access.inside);
+    if (!text_equal(access.inside, access.path))
+        answer_row(&draft, "inside", access.inside, NULL);
+    put_ability(&draft, "visible", access.is_visible, "to_read", access.to_read);
+    put_ability(&draft, "writable", access.is_writable, "to_write", access.to_write);
+    json_put_bool(&draft.failed, draft.json, "private", access.is_private);
+    put_fact(&draft, "reason", access.reason);
+    answer_table(&draft, NULL);
+    return answer_finish(&draft, access.is_visible, error);
+}
