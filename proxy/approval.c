@@ -6,7 +6,7 @@
 
 #define QUESTION_LIMIT 64
 #define HELD_LIMIT 256
-#define MANAGER_PATIENCE (60 * SECOND)
+#define MANAGER_TIMEOUT (60 * SECOND)
 
 struct question {
     struct destination destination;
@@ -24,17 +24,17 @@ struct held {
 
 static struct arena *arena;
 static struct network_policy *policy;
-static int64_t patience; /* 0: nobody to ask */
+static int64_t timeout; /* 0: nobody to ask */
 static struct question questions[QUESTION_LIMIT];
 /* They are put to the manager in order, one at a time. */
 static size_t question_count, asked_count, answered_count;
 static size_t held_count;
 
-void approvals_start(struct arena *given_arena, struct network_policy *given_policy, int64_t given_patience)
+void approvals_start(struct arena *given_arena, struct network_policy *given_policy, int64_t given_timeout)
 {
     arena = given_arena;
     policy = given_policy;
-    patience = given_patience;
+    timeout = given_timeout;
 }
 
 static void ask_next(void)
@@ -45,7 +45,7 @@ static void ask_next(void)
     auto_frame struct frame frame = frame_new(PROXY_QUESTION, (uint32_t)asked_count++);
     frame_add_text(&frame, destination->host);
     frame_add_number(&frame, destination->port);
-    if (!frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_PATIENCE)))
+    if (!frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_TIMEOUT)))
         _exit(1);
 }
 
@@ -65,14 +65,14 @@ static struct question *find_question(const struct destination *destination)
     if (question_count == QUESTION_LIMIT)
         return NULL;
     struct question *added = &questions[question_count++];
-    *added = (struct question){.destination = *destination, .deadline = deadline_in(patience)};
+    *added = (struct question){.destination = *destination, .deadline = deadline_in(timeout)};
     ask_next();
     return added;
 }
 
 bool approval_await(struct approval_wait *wait, const struct destination *destination)
 {
-    struct question *question = patience && lacks_only_a_rule(destination) ? find_question(destination) : NULL;
+    struct question *question = timeout && lacks_only_a_rule(destination) ? find_question(destination) : NULL;
     if (!question || question->is_closed)
         return false;
     wait->question = question;
@@ -97,7 +97,7 @@ static void release_held(void *context)
 
 bool approval_hold(int client, const struct destination *destination, approval_resume *resume)
 {
-    struct held *held = patience && held_count < HELD_LIMIT ? malloc(sizeof *held) : NULL;
+    struct held *held = timeout && held_count < HELD_LIMIT ? malloc(sizeof *held) : NULL;
     if (!held)
         return false;
     *held = (struct held){{.decided = release_held, .context = held}, client, *destination, resume};
@@ -142,7 +142,7 @@ bool approvals_hear(struct frame *frame)
 void approvals_expire(int64_t now)
 {
     if (now == NO_DEADLINE)
-        patience = 0;
+        timeout = 0;
     for (size_t i = answered_count; i < question_count; i++)
         if (now >= questions[i].deadline)
             close_question(&questions[i]);

@@ -15,7 +15,7 @@ struct approval_wait {
     LIST_ENTRY(approval_wait) others;
 };
 
-void approvals_start(struct arena *arena, struct network_policy *policy, int64_t patience);
+void approvals_start(struct arena *arena, struct network_policy *policy, int64_t timeout);
 /*
  * For a destination that was denied; port 0 stands for a look-up of its name. False if the denial stands.
  * Otherwise decided is called later, from the loop, and the same question gives false from then on.

@@ -133,7 +133,7 @@ static void accept_visitor(void *context, int listening, uint32_t events)
         return;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     *visitor = (struct visitor){
-        .fd = take_fd(&fd), .head = BUFFER_UP_TO(CONNECT_HEAD_LIMIT), .deadline = deadline_in(OPENING_PATIENCE)};
+        .fd = take_fd(&fd), .head = BUFFER_UP_TO(CONNECT_HEAD_LIMIT), .deadline = deadline_in(OPENING_TIMEOUT)};
     LIST_INSERT_HEAD(&visitors, visitor, others);
     visitor_count++;
     if (!loop_watch(visitor->fd, EPOLLIN | EPOLLRDHUP, visitor_ready, visitor))

@@ -18,7 +18,7 @@ struct entrance {
     struct destination destination;
 };
 
-static struct entrance entrances[PROXY_ENTRANCE_LIMIT];
+static struct entrance entrances[PROXY_DIRECT_LISTENER_LIMIT];
 static size_t count;
 static size_t watched_count; /* the first so many are accepting */
 static bool is_out_of_descriptors;
@@ -44,7 +44,7 @@ static bool add_entrance(struct frame *frame)
     struct entrance entrance = {.leads_in = frame->type == PROXY_PUBLISHED};
     const char *authority = frame_text(frame);
     auto_close int listener = frame_take_fd(frame, 0, S_IFSOCK);
-    if (!frame_is_whole(frame) || count == PROXY_ENTRANCE_LIMIT || !fd_set_nonblocking(listener) ||
+    if (!frame_is_whole(frame) || count == PROXY_DIRECT_LISTENER_LIMIT || !fd_set_nonblocking(listener) ||
         !destination_parse(authority, strlen(authority), 0, &entrance.destination))
         return false;
     entrance.listener = take_fd(&listener);
@@ -59,7 +59,7 @@ bool entrances_hear(struct frame *frame, const struct network_policy *policy)
         return stub_open(frame_take_fd(frame, 0, S_IFSOCK), policy);
     case PROXY_NAMED:
         return stub_learn(frame);
-    case PROXY_ENTRANCE:
+    case PROXY_DIRECT_LISTENER:
     case PROXY_PUBLISHED:
         return add_entrance(frame);
     case PROXY_CONNECTED:

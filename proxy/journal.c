@@ -12,7 +12,7 @@
 
 #define PROMPT_LIMIT 100
 #define WAITING_LIMIT 256
-#define MANAGER_PATIENCE (60 * SECOND)
+#define MANAGER_TIMEOUT (60 * SECOND)
 
 struct event {
     enum proxy_event kind;
@@ -51,7 +51,7 @@ static void send_waiting(bool may_block)
         frame_add_text(&frame, event->reason);
         frame_add_number(&frame, event->number);
         /* Traffic that cannot be recorded must not go on. The manager fails the run. */
-        if (!frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_PATIENCE)))
+        if (!frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_TIMEOUT)))
             _exit(1);
     }
 }
@@ -85,7 +85,7 @@ void journal_flush(bool is_last)
     if (!is_last || !is_kept)
         return;
     auto_frame struct frame frame = frame_new(PROXY_EVENTS_END, 0);
-    frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_PATIENCE));
+    frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_TIMEOUT));
 }
 
 void journal_catch_up(void)

@@ -29,7 +29,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define MANAGER_PATIENCE (10 * SECOND)
+#define MANAGER_TIMEOUT (10 * SECOND)
 #define CERTIFICATE_LIMIT ((size_t)8 << 10)
 
 /* Static, because what points into them lasts until the process exits. */
@@ -42,7 +42,7 @@ static bool tell_manager(uint16_t type, const char *text)
 {
     auto_frame struct frame frame = frame_new(type, 0);
     frame_add_text(&frame, text);
-    return frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_PATIENCE));
+    return frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_TIMEOUT));
 }
 
 static bool start_watching(struct frame *frame)
@@ -70,14 +70,14 @@ static void hear_manager(void *context, int fd, uint32_t events)
 {
     (void)context, (void)events;
     auto_frame struct frame frame = frame_new(0, 0);
-    is_dismissed = !frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(MANAGER_PATIENCE)) || !obey(&frame);
+    is_dismissed = !frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(MANAGER_TIMEOUT)) || !obey(&frame);
 }
 
 static bool start(cordon_error **error)
 {
     if (!privileges_shed(error))
         return false;
-    if (!frame_receive(PROXY_CONTROL_FD, &configuration, FRAME_LIMIT, deadline_in(MANAGER_PATIENCE)))
+    if (!frame_receive(PROXY_CONTROL_FD, &configuration, FRAME_LIMIT, deadline_in(MANAGER_TIMEOUT)))
         return fail_errno(error, "cannot read its settings");
     if (!settings_read(&arena, &configuration, &settings, error) || !confine_proxy(settings.root_folder, error))
         return false;

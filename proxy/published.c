@@ -44,7 +44,7 @@ static void carry(void *context, int fd, uint32_t events)
     struct visit *visit = context;
     struct side *client = &visit->client;
     struct side *server = &visit->server;
-    visit->deadline = deadline_in(IDLE_PATIENCE);
+    visit->deadline = deadline_in(IDLE_TIMEOUT);
     bool is_intact = relay_move(client, server) && relay_move(server, client);
     if (!is_intact || (client->is_shut && server->is_shut))
         end_visit(visit, is_intact);
@@ -60,7 +60,7 @@ static void ask_for_next(void)
             continue;
         auto_frame struct frame frame = frame_new(PROXY_WANTS_CONNECTION, visit->id);
         frame_add_number(&frame, visit->port);
-        is_asking = frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_PATIENCE));
+        is_asking = frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_TIMEOUT));
         return;
     }
 }
@@ -77,7 +77,7 @@ void published_open(int client, uint16_t port)
         .port = port,
         .client = {.fd = client, .flow = FLOW_RECEIVED, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
         .server = {.fd = -1, .flow = FLOW_SENT, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
-        .deadline = deadline_in(OPENING_PATIENCE),
+        .deadline = deadline_in(OPENING_TIMEOUT),
     };
     TAILQ_INSERT_TAIL(&visits, visit, others);
     count++;

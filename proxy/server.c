@@ -20,7 +20,7 @@
 /* A reply cannot start until the upload has ended, so this much of an early one is held. */
 #define DOWNLOAD_LIMIT ((size_t)4 << 20)
 /* A client that has shut its side may still await its reply; after this long with no progress, it has gone. */
-#define HANGUP_PATIENCE (5 * SECOND)
+#define HANGUP_TIMEOUT (5 * SECOND)
 
 static const struct settings *settings;
 static struct patterns secret_patterns;
@@ -44,7 +44,7 @@ static void suspend(struct exchange *exchange)
 
 void exchange_wake(struct exchange *exchange)
 {
-    exchange->deadline = deadline_in(IDLE_PATIENCE);
+    exchange->deadline = deadline_in(IDLE_TIMEOUT);
     if (!exchange->is_suspended)
         return;
     exchange->is_suspended = false;
@@ -73,7 +73,7 @@ void exchange_fail(struct exchange *exchange, unsigned status, const char *forma
 static void route_found(void *context)
 {
     struct exchange *exchange = context;
-    exchange->deadline = deadline_in(IDLE_PATIENCE);
+    exchange->deadline = deadline_in(IDLE_TIMEOUT);
     if (exchange->route.count > 0) {
         upstream_begin(exchange);
     } else {
@@ -95,7 +95,7 @@ static void *new_exchange(void *unused, const char *target, struct MHD_Connectio
         .route = {.found = route_found, .context = exchange},
         .upload = BUFFER_UP_TO(2 * BODY_WINDOW + CONNECTION_MEMORY),
         .download = BUFFER_UP_TO(DOWNLOAD_LIMIT),
-        .deadline = deadline_in(OPENING_PATIENCE),
+        .deadline = deadline_in(OPENING_TIMEOUT),
     };
     exchange->request.target = arena_copy(&exchange->arena, target ? target : "");
     scrubber_start(&exchange->scrubber, &exchange->patterns);
@@ -200,7 +200,7 @@ static bool begin(struct exchange *exchange, const char *method)
 
     exchange->approval = (struct approval_wait){.decided = judge, .context = exchange};
     if (!request->names_other_host && approval_await(&exchange->approval, &request->destination))
-        exchange->deadline = deadline_in(IDLE_PATIENCE);
+        exchange->deadline = deadline_in(IDLE_TIMEOUT);
     else
         judge(exchange);
     return true;
@@ -342,7 +342,7 @@ bool server_start(struct arena *arena, const struct settings *given_settings, co
         {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)connection_changed, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)2 * CONNECTION_LIMIT, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_PATIENCE / SECOND, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT / SECOND, NULL},
         {MHD_OPTION_END, 0, NULL},
     };
     http = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE, 0,
@@ -385,8 +385,8 @@ void server_run(void)
 static bool has_hung_up(const struct exchange *exchange, int64_t now)
 {
     struct pollfd client = {.fd = socket_of(exchange->connection), .events = POLLRDHUP};
-    int64_t last_progress = exchange->deadline - IDLE_PATIENCE;
-    return !exchange->route.is_waiting && now - last_progress > HANGUP_PATIENCE && poll(&client, 1, 0) == 1;
+    int64_t last_progress = exchange->deadline - IDLE_TIMEOUT;
+    return !exchange->route.is_waiting && now - last_progress > HANGUP_TIMEOUT && poll(&client, 1, 0) == 1;
 }
 
 /* libmicrohttpd notices neither a time-out nor a disconnect while a connection is suspended. */

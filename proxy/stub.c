@@ -50,7 +50,7 @@ static bool ask_manager(const char *name, const struct name_ports *ports)
     frame_add_number(&frame, ports->count);
     for (size_t i = 0; i < ports->count; i++)
         frame_add_number(&frame, ports->items[i]);
-    return frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_PATIENCE));
+    return frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_TIMEOUT));
 }
 
 static void resolve(struct asker *asker)

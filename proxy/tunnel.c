@@ -24,7 +24,7 @@
 #define HELLO_LIMIT ((size_t)32 << 10)
 #define PROXY_ANSWER_LIMIT ((size_t)16 << 10)
 /* How long one address is tried while others wait. */
-#define ADDRESS_PATIENCE (2 * SECOND)
+#define ADDRESS_TIMEOUT (2 * SECOND)
 
 enum stage {
     RESOLVING,
@@ -132,7 +132,7 @@ static void keep_relaying(struct tunnel *tunnel)
     struct side *client = &tunnel->client;
     struct side *server = &tunnel->server;
     tunnel->stage = RELAYING;
-    tunnel->deadline = deadline_in(IDLE_PATIENCE);
+    tunnel->deadline = deadline_in(IDLE_TIMEOUT);
     /* Once the HTTP server has closed, nothing that a decrypted client sends could be answered. */
     if (client->is_shut && (server->is_shut || client->tls))
         end_tunnel(tunnel);
@@ -197,8 +197,7 @@ static void dial(struct tunnel *tunnel, int problem)
         if (fd >= 0 && (connect(fd, &address.any, size) == 0 || errno == EINPROGRESS)) {
             setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
             tunnel->stage = DIALLING;
-            tunnel->deadline =
-                deadline_in(tunnel->addresses_tried < route->count ? ADDRESS_PATIENCE : OPENING_PATIENCE);
+            tunnel->deadline = deadline_in(tunnel->addresses_tried < route->count ? ADDRESS_TIMEOUT : OPENING_TIMEOUT);
             wait_for(tunnel, 0, EPOLLOUT);
             return;
         }
@@ -223,7 +222,7 @@ static void start_relaying(struct tunnel *tunnel)
 static void ask_proxy(struct tunnel *tunnel)
 {
     tunnel->stage = ASKING;
-    tunnel->deadline = deadline_in(OPENING_PATIENCE);
+    tunnel->deadline = deadline_in(OPENING_TIMEOUT);
     if (connect_ask(tunnel->server.fd, &tunnel->route))
         wait_for(tunnel, 0, EPOLLIN);
     else
@@ -348,7 +347,7 @@ static void open_tunnel(int client, const struct destination *destination, bool 
         .hello = {.destination = &tunnel->route.destination},
         .first_bytes = BUFFER_UP_TO(HELLO_LIMIT),
         .proxy_answer = BUFFER_UP_TO(PROXY_ANSWER_LIMIT),
-        .deadline = deadline_in(OPENING_PATIENCE),
+        .deadline = deadline_in(OPENING_TIMEOUT),
     };
     LIST_INSERT_HEAD(&tunnels, tunnel, others);
     count++;

@@ -239,7 +239,7 @@ static bool set_connection(struct exchange *exchange)
     return list_addresses(exchange) && SET(URL, url) && SET(RESOLVE, exchange->addresses) && set_proxy(exchange) &&
            SET(OPENSOCKETFUNCTION, open_socket) && SET(OPENSOCKETDATA, exchange) &&
            SET(CLOSESOCKETFUNCTION, close_socket) && SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           SET(CONNECTTIMEOUT, (long)(OPENING_PATIENCE / SECOND)) && SET(NOSIGNAL, 1L) && SET(CAINFO, NULL) &&
+           SET(CONNECTTIMEOUT, (long)(OPENING_TIMEOUT / SECOND)) && SET(NOSIGNAL, 1L) && SET(CAINFO, NULL) &&
            SET(CAPATH, NULL) && SET(SSL_CTX_FUNCTION, set_roots) && SET(SSL_VERIFYPEER, 1L) && SET(SSL_VERIFYHOST, 2L);
 }
 

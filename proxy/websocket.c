@@ -158,7 +158,7 @@ static void move(void *context, int fd, uint32_t events)
 {
     (void)fd, (void)events;
     struct exchange *exchange = context;
-    exchange->deadline = deadline_in(IDLE_PATIENCE);
+    exchange->deadline = deadline_in(IDLE_TIMEOUT);
     if (exchange->transfer && (exchange->websocket->client < 0 || serve_client(exchange))) {
         write_server(exchange);
         if (read_server(exchange) && wait_for_more(exchange))

@@ -12,7 +12,7 @@
 #define RUN_ID_SIZE 25
 
 /* One attempt at a sandbox. The caller fills the first part, zeroes the rest, and sets link to NO_LINK. */
-struct sandbox {
+struct instance {
     const struct backend *backend;
     const struct policy *policy;
     const struct log *log;
@@ -33,22 +33,22 @@ struct sandbox {
 struct backend {
     const char *name;
     /* Finds out what this machine can do. */
-    bool (*probe)(struct sandbox *sandbox, struct abilities *abilities, cordon_error **error);
+    bool (*probe)(struct instance *instance, struct features *features, cordon_error **error);
     /* After probe: builds the walls, confirms the limits, and leaves the link greeted. */
-    bool (*open)(struct sandbox *sandbox, const struct plan *plan, cordon_error **error);
+    bool (*open)(struct instance *instance, const struct plan *plan, cordon_error **error);
     /* After open. It answers as well as it can even when the link is lost, as after a memory kill of cordon-init. */
-    void (*measure)(struct sandbox *sandbox, struct usage *usage);
+    void (*measure)(struct instance *instance, struct usage *usage);
     /* Before close: applies what was changed in copies of the files, where they were not mounted. May be NULL. */
-    bool (*bring_back)(struct sandbox *sandbox, cordon_error **error);
+    bool (*bring_back)(struct instance *instance, cordon_error **error);
     /* The same for a staged workspace, while the sandbox goes on. May be NULL. */
-    bool (*update_stage)(struct sandbox *sandbox, cordon_error **error);
+    bool (*update_stage)(struct instance *instance, cordon_error **error);
     /* Closes the link and removes everything, however far probe and open came. No process of the sandbox remains. */
-    void (*close)(struct sandbox *sandbox);
+    void (*close)(struct instance *instance);
     /*
      * Removes what dead runs left, and adds to *removed. It needs no probe. With only_if_due, it does so at most once
      * in the policy's reaper_interval, and spares what is younger than its orphan_threshold. May be NULL.
      */
-    bool (*collect)(struct sandbox *sandbox, bool only_if_due, size_t *removed, cordon_error **error);
+    bool (*collect)(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error);
 };
 
 extern const struct backend native_backend;

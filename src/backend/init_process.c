@@ -5,16 +5,16 @@
 
 #include <sys/socket.h>
 
-bool init_process_start(struct sandbox *sandbox, const char *mode, struct process *process, cordon_error **error)
+bool init_process_start(struct instance *instance, const char *mode, struct process *process, cordon_error **error)
 {
     *process = NO_PROCESS;
-    const char *init = helper_find(sandbox->arena, "cordon-init", error);
+    const char *init = helper_find(instance->arena, "cordon-init", error);
     if (!init)
         return false;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot make the link to cordon-init");
-    sandbox->link.fd = ends[0];
+    instance->link.fd = ends[0];
     auto_close int far = ends[1];
     int fds[] = {-1, -1, -1, [INIT_LINK_FD] = far};
     return process_start(process, (const char *[]){init, mode, NULL}, NULL, fds, COUNT_OF(fds), error);

@@ -94,19 +94,19 @@ bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordo
     return ask(link, frame, wanted, error);
 }
 
-bool link_branch(struct link *link, struct link *branch, cordon_error **error)
+bool link_start_helper(struct link *link, struct link *helper, cordon_error **error)
 {
-    auto_frame struct frame frame = frame_new(MESSAGE_BRANCH, ++link->last_id);
+    auto_frame struct frame frame = frame_new(MESSAGE_EXEC_HELPER, ++link->last_id);
     bool asked = frame_send(link->fd, &frame, deadline_in(REPLY_TIMEOUT)) || fail_link(error);
     int fd = asked ? link_await_socket(link, frame.id, error) : -1;
-    return fd >= 0 && link_greet(branch, fd, deadline_in(REPLY_TIMEOUT), error);
+    return fd >= 0 && link_greet(helper, fd, deadline_in(REPLY_TIMEOUT), error);
 }
 
-bool link_release_output(struct link *branch, size_t index)
+bool link_release_output(struct link *helper, size_t index)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_RELEASE, 0);
     frame_add_number(&frame, index);
-    return frame_send(branch->fd, &frame, deadline_in(SECOND));
+    return frame_send(helper->fd, &frame, deadline_in(SECOND));
 }
 
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error)

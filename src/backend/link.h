@@ -56,9 +56,9 @@ bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **erro
 /* Sends the frame, and replaces it with the reply. */
 bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error);
 /* A link to a new branch of cordon-init, which serves one command or file at a time. Close it even after a failure. */
-bool link_branch(struct link *link, struct link *branch, cordon_error **error);
+bool link_start_helper(struct link *link, struct link *helper, cordon_error **error);
 /* A branch holds its command's stdout (0) and stderr (1) open. After this, a write to that one raises SIGPIPE. */
-bool link_release_output(struct link *branch, size_t index);
+bool link_release_output(struct link *helper, size_t index);
 mode_t own_umask(void);
 /* Puts up the walls that cordon-init builds on every backend, and starts the supervision of limits. */
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error);

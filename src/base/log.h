@@ -13,7 +13,7 @@ struct log {
     void *event_context;
     cordon_approval_callback *on_approval;
     void *approval_context;
-    int64_t approval_patience;
+    int64_t approval_timeout;
 };
 
 #define LOG_LINE_LIMIT 2048

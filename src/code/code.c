@@ -46,7 +46,7 @@ cordon_code *cordon_code_new(const cordon_config *config, cordon_error **error)
         return NULL;
     }
     *code = (cordon_code){.log = *config_log(config),
-                          .crew = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER},
+                          .thread_pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER},
                           .stash.lock = PTHREAD_MUTEX_INITIALIZER,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .settings = code_settings_default()};
@@ -117,7 +117,7 @@ void cordon_code_free(cordon_code *code)
         return;
     for (size_t i = 0; i < LANGUAGE_COUNT; i++)
         pool_close(&code->pools[i]);
-    crew_close(&code->crew);
+    thread_pool_close(&code->thread_pool);
     for (size_t i = code->owned.count; i-- > 0;)
         code->owned.items[i].release(code->owned.items[i].context);
     stash_free(&code->stash);

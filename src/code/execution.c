@@ -117,7 +117,7 @@ static void step(struct execution *execution)
         [WATCHED_FRAMES] = {.fd = worker->command.stdio[STDOUT_FILENO], .events = POLLIN},
         [WATCHED_ROOM] = {.fd = session_flush(session) ? session->to_worker : -1, .events = POLLOUT},
         [WATCHED_STDERR] = {.fd = worker->command.stdio[STDERR_FILENO], .events = POLLIN},
-        [WATCHED_LINK] = {.fd = worker->box.sandbox.link.fd, .events = POLLIN},
+        [WATCHED_LINK] = {.fd = worker->sandbox.instance.link.fd, .events = POLLIN},
         [WATCHED_WAKE] = {.fd = session->wake_fd, .events = POLLIN},
         [WATCHED_CANCEL] = {.fd = execution->program->cancel_fd, .events = POLLIN},
     };
@@ -148,7 +148,7 @@ static void step(struct execution *execution)
 static void converse(struct execution *execution)
 {
     struct session *session = execution->session;
-    list_each (notice, &execution->worker->box.notices)
+    list_each (notice, &execution->worker->sandbox.notices)
         log_warning(&execution->code->log, "%s", *notice);
     pthread_mutex_lock(&session->lock);
     session->to_worker = execution->worker->command.stdio[STDIN_FILENO];
@@ -184,15 +184,15 @@ static cordon_result *conclude(struct execution *execution, cordon_error **error
 {
     const struct router *router = &execution->session->router;
     struct verdict verdict = verdict_of(execution);
-    struct box no_box = {0};
-    struct run run = run_new(execution->worker ? &execution->worker->box : &no_box, NULL);
+    struct sandbox no_sandbox = {0};
+    struct run run = run_new(execution->worker ? &execution->worker->sandbox : &no_sandbox, NULL);
     run.started_at = execution->started_at;
     run.outcome = verdict.outcome;
     run.exit_code = verdict.exit_code;
     run.error = take(execution->failure);
     if (execution->worker) {
         run.command.id = execution->worker->command.id;
-        run.box->sandbox.backend->measure(&run.box->sandbox, &run.usage);
+        run.sandbox->instance.backend->measure(&run.sandbox->instance, &run.usage);
     }
     struct buffer streams[2] = {BUFFER_UP_TO(CAPTURE_LIMIT), BUFFER_UP_TO(CAPTURE_LIMIT)};
     write_streams(router, streams);
@@ -241,7 +241,7 @@ cordon_result *cordon_code_run(cordon_code *code, cordon_program *program, cordo
         error_set(error, ERROR_INVALID, "an argument is NULL");
         return NULL;
     }
-    struct execution execution = {code, program, session_new(&code->crew, error), .started_at = clock_now()};
+    struct execution execution = {code, program, session_new(&code->thread_pool, error), .started_at = clock_now()};
     if (!execution.session)
         return NULL;
     struct slot *slot = NULL;

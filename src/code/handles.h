@@ -15,7 +15,7 @@ struct cordon_code {
     struct policy machine; /* the caller's */
     cordon_config *worker_config;
     struct pool pools[LANGUAGE_COUNT];
-    struct crew crew;
+    struct thread_pool thread_pool;
     struct stash stash;
 
     pthread_mutex_t lock; /* over all below */

@@ -9,7 +9,7 @@
 
 #define CANCEL_CHECK_INTERVAL (20 * MILLISECOND)
 /* How long a run waits while every worker serves another. */
-#define BUSY_PATIENCE (60 * SECOND)
+#define BUSY_TIMEOUT (60 * SECOND)
 
 /* False at the deadline. */
 static bool wait_until(struct pool *pool, pthread_cond_t *condition, int64_t deadline)
@@ -154,7 +154,7 @@ static bool may_wait(struct pool *pool, int cancel_fd, int64_t deadline, cordon_
 
 struct slot *pool_take(struct pool *pool, int cancel_fd, cordon_error **error)
 {
-    int64_t deadline = deadline_in(BUSY_PATIENCE);
+    int64_t deadline = deadline_in(BUSY_TIMEOUT);
     struct slot *slot;
     pthread_mutex_lock(&pool->lock);
     pool->waiters++;

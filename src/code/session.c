@@ -38,7 +38,7 @@ static cordon_call *dequeue(struct call_queue *queue)
     return call;
 }
 
-struct session *session_new(struct crew *crew, cordon_error **error)
+struct session *session_new(struct thread_pool *thread_pool, cordon_error **error)
 {
     auto_close int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     struct session *session = wake_fd < 0 ? NULL : malloc(sizeof *session);
@@ -46,8 +46,11 @@ struct session *session_new(struct crew *crew, cordon_error **error)
         error_set_errno(error, "cannot prepare the program's run");
         return NULL;
     }
-    *session = (struct session){
-        .crew = crew, .wake_fd = take_fd(&wake_fd), .holders = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .to_worker = -1};
+    *session = (struct session){.thread_pool = thread_pool,
+                                .wake_fd = take_fd(&wake_fd),
+                                .holders = 1,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .to_worker = -1};
     return session;
 }
 
@@ -98,11 +101,11 @@ bool session_flush(struct session *session)
     return session->sent < out->length;
 }
 
-static void add_spare(struct crew *crew)
+static void add_spare(struct thread_pool *thread_pool)
 {
-    pthread_mutex_lock(&crew->lock);
-    crew->spare++;
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_lock(&thread_pool->lock);
+    thread_pool->spare++;
+    pthread_mutex_unlock(&thread_pool->lock);
 }
 
 /* Returns the session's next call, which takes over this one's thread; or NULL. */
@@ -120,7 +123,7 @@ static cordon_call *carry_out(cordon_call *call)
     /* Before the answer leaves, so that the call which it prompts finds this thread. */
     if (!next) {
         session->running--;
-        add_spare(session->crew);
+        add_spare(session->thread_pool);
     }
     if (!session->is_over) {
         struct router *router = &session->router;
@@ -138,13 +141,13 @@ static cordon_call *carry_out(cordon_call *call)
 
 static void *serve_calls(void *context)
 {
-    struct crew *crew = context;
+    struct thread_pool *thread_pool = context;
     for (;;) {
-        pthread_mutex_lock(&crew->lock);
-        while (!crew->queue.first && !crew->is_closing)
-            pthread_cond_wait(&crew->has_work, &crew->lock);
-        cordon_call *call = dequeue(&crew->queue);
-        pthread_mutex_unlock(&crew->lock);
+        pthread_mutex_lock(&thread_pool->lock);
+        while (!thread_pool->queue.first && !thread_pool->is_closing)
+            pthread_cond_wait(&thread_pool->has_work, &thread_pool->lock);
+        cordon_call *call = dequeue(&thread_pool->queue);
+        pthread_mutex_unlock(&thread_pool->lock);
         if (!call)
             return NULL;
         while (call)
@@ -152,32 +155,32 @@ static void *serve_calls(void *context)
     }
 }
 
-static bool crew_take(struct crew *crew, cordon_call *call)
+static bool thread_pool_take(struct thread_pool *thread_pool, cordon_call *call)
 {
-    pthread_mutex_lock(&crew->lock);
-    if (crew->spare == 0 && crew->count < CREW_LIMIT &&
-        pthread_create(&crew->threads[crew->count], NULL, serve_calls, crew) == 0) {
-        crew->count++;
-        crew->spare++;
+    pthread_mutex_lock(&thread_pool->lock);
+    if (thread_pool->spare == 0 && thread_pool->count < THREAD_POOL_LIMIT &&
+        pthread_create(&thread_pool->threads[thread_pool->count], NULL, serve_calls, thread_pool) == 0) {
+        thread_pool->count++;
+        thread_pool->spare++;
     }
-    bool has_thread = crew->spare > 0;
+    bool has_thread = thread_pool->spare > 0;
     if (has_thread) {
-        crew->spare--;
-        enqueue(&crew->queue, call);
+        thread_pool->spare--;
+        enqueue(&thread_pool->queue, call);
     }
-    pthread_mutex_unlock(&crew->lock);
-    pthread_cond_signal(&crew->has_work);
+    pthread_mutex_unlock(&thread_pool->lock);
+    pthread_cond_signal(&thread_pool->has_work);
     return has_thread;
 }
 
-void crew_close(struct crew *crew)
+void thread_pool_close(struct thread_pool *thread_pool)
 {
-    pthread_mutex_lock(&crew->lock);
-    crew->is_closing = true;
-    pthread_cond_broadcast(&crew->has_work);
-    pthread_mutex_unlock(&crew->lock);
-    for (size_t i = 0; i < crew->count; i++)
-        pthread_join(crew->threads[i], NULL);
+    pthread_mutex_lock(&thread_pool->lock);
+    thread_pool->is_closing = true;
+    pthread_cond_broadcast(&thread_pool->has_work);
+    pthread_mutex_unlock(&thread_pool->lock);
+    for (size_t i = 0; i < thread_pool->count; i++)
+        pthread_join(thread_pool->threads[i], NULL);
 }
 
 void session_dispatch(struct session *session, const struct routed_call *routed)
@@ -202,7 +205,7 @@ void session_dispatch(struct session *session, const struct routed_call *routed)
     if (session->running >= router->settings.max_parallel) {
         session->waiting_bytes += size;
         enqueue(&session->waiting, call);
-    } else if (crew_take(session->crew, call)) {
+    } else if (thread_pool_take(session->thread_pool, call)) {
         session->running++;
     } else {
         router_refuse(router, routed->id, routed->is_resource, "RATE_LIMIT", "too many calls are in progress");

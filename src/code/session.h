@@ -8,17 +8,17 @@
 
 #include <stdatomic.h>
 
-#define CREW_LIMIT 256
+#define THREAD_POOL_LIMIT 256
 
 struct call_queue {
     cordon_call *first, *last;
 };
 
 /* Threads are made as calls need them, and then kept warm. */
-struct crew {
+struct thread_pool {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    pthread_t threads[CREW_LIMIT];
+    pthread_t threads[THREAD_POOL_LIMIT];
     size_t count;
     size_t spare; /* threads that no call is counting on */
     struct call_queue queue;
@@ -26,7 +26,7 @@ struct crew {
 };
 
 struct session {
-    struct crew *crew;
+    struct thread_pool *thread_pool;
     int wake_fd; /* readable when a call's thread has left something for the run's thread to do */
     atomic_bool is_over;
     atomic_size_t holders;
@@ -40,7 +40,7 @@ struct session {
     size_t waiting_bytes;
 };
 
-struct session *session_new(struct crew *crew, cordon_error **error);
+struct session *session_new(struct thread_pool *thread_pool, cordon_error **error);
 /* These two need the lock. */
 void session_dispatch(struct session *session, const struct routed_call *routed);
 /* Writes what the pipe takes. True if more is left. */
@@ -50,4 +50,4 @@ void session_end(struct session *session);
 /* After session_end. */
 void session_release(struct session *session);
 /* Waits for every callback. */
-void crew_close(struct crew *crew);
+void thread_pool_close(struct thread_pool *thread_pool);

@@ -12,8 +12,8 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-#define START_PATIENCE (30 * SECOND)
-#define EXIT_PATIENCE SECOND
+#define START_TIMEOUT (30 * SECOND)
+#define EXIT_TIMEOUT SECOND
 #define COMPLAINT_LIMIT 4096
 /* For the interpreter itself, its buffers and /tmp. */
 #define MEMORY_BEYOND_HEAP (192 * MEBIBYTE)
@@ -49,8 +49,8 @@ bool worker_hear_complaints(struct worker *worker)
 
 static bool await_exit(struct worker *worker, struct command_exit *exit)
 {
-    struct link *link = &worker->box.sandbox.link;
-    return (link->exit_count > 0 || fd_wait(link->fd, POLLIN, -1, deadline_in(EXIT_PATIENCE))) &&
+    struct link *link = &worker->sandbox.instance.link;
+    return (link->exit_count > 0 || fd_wait(link->fd, POLLIN, -1, deadline_in(EXIT_TIMEOUT))) &&
            link_wait(link, exit, NULL) && exit->id == worker->command.id;
 }
 
@@ -71,7 +71,7 @@ bool worker_explain_exit(struct worker *worker, struct buffer *text)
     if (said.length > 0)
         buffer_format(text, "; stderr: %.*s", (int)said.length - text_ends_with(said.bytes, "\n"), said.bytes);
     struct usage usage = {0};
-    worker->box.sandbox.backend->measure(&worker->box.sandbox, &usage);
+    worker->sandbox.instance.backend->measure(&worker->sandbox.instance, &usage);
     /* V8 aborts when its heap is full. */
     bool is_heap_full = strstr(buffer_text(&said), "heap out of memory") ||
                         strstr(buffer_text(&said), "Fatal JavaScript") || strstr(buffer_text(&said), "Last few GCs");
@@ -87,9 +87,9 @@ static void close_pipes(struct worker *worker)
 static bool launch(struct worker *worker, const struct interpreter *interpreter, struct spawn spawn,
                    cordon_error **error)
 {
-    struct box *box = &worker->box;
+    struct sandbox *sandbox = &worker->sandbox;
     spawn.directory = "/tmp";
-    if (!arena_check(&box->arena, error) || !link_spawn(&box->sandbox.link, &spawn, &worker->command, error))
+    if (!arena_check(&sandbox->arena, error) || !link_spawn(&sandbox->instance.link, &spawn, &worker->command, error))
         return false;
     if (worker->command.exec_errno != 0) {
         error_set(error, ERROR_NOT_FOUND, "cannot start %s in the sandbox: %s", interpreter->name,
@@ -109,7 +109,7 @@ static bool read_start(struct worker *worker, const char *name, bool (*is_whole)
                        struct buffer *output, int cancel_fd, cordon_error **error)
 {
     int fd = worker->command.stdio[STDOUT_FILENO];
-    for (int64_t deadline = deadline_in(START_PATIENCE); !is_whole(output);) {
+    for (int64_t deadline = deadline_in(START_TIMEOUT); !is_whole(output);) {
         char chunk[256];
         if (!fd_wait(fd, POLLIN, cancel_fd, deadline))
             return errno == ECANCELED ? fail(error, ERROR_CANCELLED, "cancelled before the worker started")
@@ -144,13 +144,13 @@ static bool is_ready_frame(const struct buffer *output)
 }
 
 /* The first on PATH, if that is plainly the system's own interpreter and no shim. */
-static const char *find_system_interpreter(struct box *box, const char *name)
+static const char *find_system_interpreter(struct sandbox *sandbox, const char *name)
 {
-    const char *search = box->policy.image ? NULL : variables_get(&box->plan.env, "PATH");
+    const char *search = sandbox->policy.image ? NULL : variables_get(&sandbox->plan.env, "PATH");
     struct strings folders = {0};
-    strings_split(&box->arena, &folders, search ? search : "", ":");
+    strings_split(&sandbox->arena, &folders, search ? search : "", ":");
     list_each (folder, &folders) {
-        const char *path = path_resolve(&box->arena, path_join(&box->arena, *folder, name));
+        const char *path = path_resolve(&sandbox->arena, path_join(&sandbox->arena, *folder, name));
         if (!path && path_within(*folder, INSIDE_FOLDER))
             return NULL;
         if (!path)
@@ -168,28 +168,28 @@ static const char *find_system_interpreter(struct box *box, const char *name)
 static bool find_interpreter(struct worker *worker, struct worker_recipe *recipe, int cancel_fd, cordon_error **error)
 {
     const struct interpreter *interpreter = &interpreters[recipe->language];
-    struct box *box = &worker->box;
-    const char *path = find_system_interpreter(box, interpreter->name);
+    struct sandbox *sandbox = &worker->sandbox;
+    const char *path = find_system_interpreter(sandbox, interpreter->name);
     if (path && text_format(recipe->interpreter, sizeof recipe->interpreter, "%s", path))
         return true;
 
     struct strings argv = {0};
-    list_add(&box->arena, &argv, interpreter->name);
-    strings_split(&box->arena, &argv, interpreter->flags, " ");
-    list_add(&box->arena, &argv, interpreter->path_query);
+    list_add(&sandbox->arena, &argv, interpreter->name);
+    strings_split(&sandbox->arena, &argv, interpreter->flags, " ");
+    list_add(&sandbox->arena, &argv, interpreter->path_query);
     struct spawn spawn = {.argv = &argv,
-                          .env = &box->plan.env,
-                          .timeout = START_PATIENCE,
-                          .flags = box->plan.inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0};
+                          .env = &sandbox->plan.env,
+                          .timeout = START_TIMEOUT,
+                          .flags = sandbox->plan.inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0};
     auto_buffer struct buffer line = BUFFER_UP_TO(PATH_MAX - 1);
     struct command_exit exit;
     if (!launch(worker, interpreter, spawn, error) ||
         !read_start(worker, interpreter->name, is_path_line, &line, cancel_fd, error))
         return false;
     close_pipes(worker);
-    link_kill(&box->sandbox.link, worker->command.id);
+    link_kill(&sandbox->instance.link, worker->command.id);
     text_format(recipe->interpreter, sizeof recipe->interpreter, "%.*s", (int)line.length - 1, line.bytes);
-    return link_wait(&box->sandbox.link, &exit, error);
+    return link_wait(&sandbox->instance.link, &exit, error);
 }
 
 static void shape_policy(struct policy *policy, const struct worker_recipe *recipe)
@@ -209,30 +209,31 @@ static void shape_policy(struct policy *policy, const struct worker_recipe *reci
     policy->limits.millicpus = 1000;
     /* The parent keeps the program's time. This only ends a worker whose parent has been stopped. */
     policy->limits.timeout =
-        2 * START_PATIENCE + (int64_t)(settings->pool_idle_ms + settings->timeout_ms) * MILLISECOND + WORKER_GRACE;
+        2 * START_TIMEOUT + (int64_t)(settings->pool_idle_ms + settings->timeout_ms) * MILLISECOND + WORKER_GRACE;
 }
 
 bool worker_start(struct worker *worker, struct worker_recipe *recipe, int cancel_fd, cordon_error **error)
 {
     const struct interpreter *interpreter = &interpreters[recipe->language];
-    struct box *box = &worker->box;
+    struct sandbox *sandbox = &worker->sandbox;
     *worker = (struct worker){.command.stdio = {-1, -1, -1}, .complaints = capture_new(COMPLAINT_LIMIT)};
-    if (!box_prepare(box, recipe->config, &(struct call_choices){.policy = "plugin"}, error))
+    if (!sandbox_prepare(sandbox, recipe->config, &(struct call_choices){.policy = "plugin"}, error))
         return false;
-    shape_policy(&box->policy, recipe);
-    if (!box_open(box, cancel_fd, error) ||
+    shape_policy(&sandbox->policy, recipe);
+    if (!sandbox_open(sandbox, cancel_fd, error) ||
         (!recipe->interpreter[0] && !find_interpreter(worker, recipe, cancel_fd, error)))
         return false;
 
     uint64_t heap = recipe->settings.max_heap_size;
     struct strings argv = {0};
-    strings_add(&box->arena, &argv, recipe->interpreter);
+    strings_add(&sandbox->arena, &argv, recipe->interpreter);
     if (recipe->language == LANGUAGE_JS)
-        list_add(&box->arena, &argv, arena_format(&box->arena, "--max-old-space-size=%" PRIu64, heap / MEBIBYTE));
-    strings_split(&box->arena, &argv, interpreter->flags, " ");
-    list_add(&box->arena, &argv, interpreter->source);
-    list_add(&box->arena, &argv, arena_format(&box->arena, "%" PRIu64, heap));
-    struct spawn spawn = {.argv = &argv, .env = &(struct strings){0}, .timeout = box->plan.limits.timeout};
+        list_add(&sandbox->arena, &argv,
+                 arena_format(&sandbox->arena, "--max-old-space-size=%" PRIu64, heap / MEBIBYTE));
+    strings_split(&sandbox->arena, &argv, interpreter->flags, " ");
+    list_add(&sandbox->arena, &argv, interpreter->source);
+    list_add(&sandbox->arena, &argv, arena_format(&sandbox->arena, "%" PRIu64, heap));
+    struct spawn spawn = {.argv = &argv, .env = &(struct strings){0}, .timeout = sandbox->plan.limits.timeout};
     auto_buffer struct buffer greeting = BUFFER_UP_TO(256);
     return launch(worker, interpreter, spawn, error) &&
            read_start(worker, interpreter->name, is_ready_frame, &greeting, cancel_fd, error);
@@ -241,13 +242,13 @@ bool worker_start(struct worker *worker, struct worker_recipe *recipe, int cance
 bool worker_is_waiting(const struct worker *worker)
 {
     struct pollfd watched[] = {{.fd = worker->command.stdio[STDOUT_FILENO], .events = POLLIN},
-                               {.fd = worker->box.sandbox.link.fd, .events = POLLIN}};
+                               {.fd = worker->sandbox.instance.link.fd, .events = POLLIN}};
     return poll(watched, COUNT_OF(watched), 0) <= 0;
 }
 
 void worker_stop(struct worker *worker)
 {
-    box_free(&worker->box);
+    sandbox_free(&worker->sandbox);
     close_pipes(worker);
     capture_free(&worker->complaints);
 }

@@ -26,7 +26,7 @@ struct worker_recipe {
 };
 
 struct worker {
-    struct box box;
+    struct sandbox sandbox;
     struct command command;
     struct capture complaints; /* its stderr */
 };

@@ -47,10 +47,10 @@ static bool gather_identity(struct arena *arena, const struct policy *policy, st
 
     struct identity *identity = &facts->identity;
     *identity = (struct identity){.uid = geteuid(), .gid = getegid()};
-    if (identity->uid == 0 && !facts->abilities.caller_is_root_inside)
+    if (identity->uid == 0 && !facts->features.caller_is_root_inside)
         *identity = (struct identity){.uid = workspace.st_uid, .gid = workspace.st_gid};
     identity->owns_workspace = identity->uid == workspace.st_uid;
-    if (facts->abilities.caller_is_root_inside)
+    if (facts->features.caller_is_root_inside)
         identity->uid = identity->gid = 0;
     name_identity(arena, &facts->environment, identity);
     return true;
@@ -171,7 +171,7 @@ static bool gather_for_sandbox(struct arena *arena, const struct policy *policy,
            facts_gather_toolchains(arena, policy, facts, error) && facts_gather_devices(arena, policy, facts, error);
 }
 
-struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct abilities *abilities,
+struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct features *features,
                            cordon_error **error)
 {
     struct facts *facts = arena_alloc(arena, sizeof *facts);
@@ -179,12 +179,12 @@ struct facts *facts_gather(struct arena *arena, const struct policy *policy, con
         error_set_no_memory(error);
         return NULL;
     }
-    facts->abilities = *abilities;
+    facts->features = *features;
     for (char **variable = environ; variable && *variable; variable++)
         if (strchr(*variable, '='))
             strings_add(arena, &facts->environment, *variable);
 
-    if (abilities->walls == WALLS_NONE)
+    if (features->walls == WALLS_NONE)
         facts->identity = (struct identity){.uid = geteuid(), .gid = getegid()};
     else if (!gather_for_sandbox(arena, policy, facts, error))
         return NULL;

@@ -64,7 +64,7 @@ struct device {
 struct devices LIST_OF(struct device);
 
 struct facts {
-    struct abilities abilities;
+    struct features features;
     struct identity identity;
     struct strings environment;  /* the caller's */
     struct strings placeholders; /* random, one for each secret */
@@ -93,7 +93,7 @@ struct facts {
 };
 
 /* Looks at the disk and the caller's environment. Runs nothing that the workspace holds or configures. */
-struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct abilities *abilities,
+struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct features *features,
                            cordon_error **error);
 /* The parts of facts_gather. */
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);

@@ -17,7 +17,7 @@ enum walls {
 };
 
 /* What a backend's probe found that it can do here. */
-struct abilities {
+struct features {
     enum walls walls;
     enum level memory, cpus, cpu_shares, pids;
     enum level cpu_time;

@@ -110,10 +110,10 @@ void facts_gather_system(struct arena *arena, const struct policy *policy, struc
             list_add(arena, &facts->linked, linked);
     }
 
-    if (facts->abilities.walls == WALLS_NATIVE)
+    if (facts->features.walls == WALLS_NATIVE)
         read_ssh_includes(arena, &facts->copies);
 
     bool has_root_id = facts->identity.uid == 0 || facts->identity.gid == 0;
-    if (has_root_id && !facts->abilities.has_stand_in_for_root && !facts->abilities.caller_is_root_inside)
+    if (has_root_id && !facts->features.has_stand_in_for_root && !facts->features.caller_is_root_inside)
         find_private(arena, "/etc", 0, &facts->masked);
 }

@@ -100,8 +100,8 @@ static bool has_children(void)
 
 static void report_exit(struct init *init, const struct command *command, int status, const struct rusage *usage)
 {
-    bool left_processes = init->is_branch && has_children();
-    int64_t microseconds = init->is_branch ? take_cpu_time(init) : microseconds_of(usage);
+    bool left_processes = init->is_helper && has_children();
+    int64_t microseconds = init->is_helper ? take_cpu_time(init) : microseconds_of(usage);
     auto_frame struct frame frame = frame_new(MESSAGE_EXITED, command->id);
     frame_add_number(&frame, (uint64_t)status);
     frame_add_number(&frame, command->timed_out && WIFSIGNALED(status));
@@ -168,8 +168,8 @@ void command_spawn(struct init *init, struct frame *request)
         *slot = command;
     report_start(init, &command, exec_errno, &pipes);
     slot->terminal = has_terminal && exec_errno == 0 ? take_fd(&pipes.far[0]) : -1;
-    if (init->is_branch)
-        branch_keep_output(init, pipes.far);
+    if (init->is_helper)
+        exec_helper_keep_output(init, pipes.far);
 }
 
 void command_signal(struct init *init, struct frame *request)
@@ -193,7 +193,7 @@ void command_kill(struct init *init, struct frame *request)
     if (command) {
         command->is_killed = true;
         kill(-command->pid, SIGKILL);
-    } else if (init->is_branch && !commands_are_running(init)) {
+    } else if (init->is_helper && !commands_are_running(init)) {
         tree_kill_all(false);
     }
 }
@@ -211,7 +211,7 @@ void commands_reap(struct init *init)
     int status = 0;
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0;) {
-        branch_notice(init, pid, status);
+        exec_helper_notice(init, pid, status);
         struct command *command = find_process(init, pid);
         /* A command that has asked its parent to trace it reports its stops too. */
         if (!command || WIFSTOPPED(status))
@@ -223,7 +223,7 @@ void commands_reap(struct init *init)
             tree_kill_all(init->is_pid_1);
             getrusage(RUSAGE_CHILDREN, &usage);
         }
-        if (init->is_branch && (command->is_killed || (command->timed_out && WIFSIGNALED(status))))
+        if (init->is_helper && (command->is_killed || (command->timed_out && WIFSIGNALED(status))))
             tree_kill_all(false);
         report_exit(init, command, status, &usage);
         close_fd(&command->terminal);

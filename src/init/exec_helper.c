@@ -13,11 +13,11 @@
 
 #define DISCARD_SIZE ((size_t)16 << 10)
 
-static pid_t *find_branch(struct init *init, pid_t pid)
+static pid_t *find_helper(struct init *init, pid_t pid)
 {
-    for (size_t i = 0; i < BRANCH_LIMIT; i++)
-        if (init->branches[i] == pid)
-            return &init->branches[i];
+    for (size_t i = 0; i < HELPER_LIMIT; i++)
+        if (init->helpers[i] == pid)
+            return &init->helpers[i];
     return NULL;
 }
 
@@ -41,7 +41,7 @@ static void discard_output(struct init *init)
     }
 }
 
-__attribute__((noreturn)) static void become_branch(struct init *init, int link)
+__attribute__((noreturn)) static void become_helper(struct init *init, int link)
 {
     sigset_t all;
     sigfillset(&all);
@@ -51,7 +51,7 @@ __attribute__((noreturn)) static void become_branch(struct init *init, int link)
     close_fd(&init->signals);
     if (init->has_stream)
         stream_close_copies(link);
-    *init = (struct init){.link = link, .is_branch = true, .oom_score = -1, .kept_output = {-1, -1}, .file = -1};
+    *init = (struct init){.link = link, .is_helper = true, .oom_score = -1, .kept_output = {-1, -1}, .file = -1};
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
         reply_failure(init, 0, errno, "cannot keep track of the command's processes");
         _exit(1);
@@ -62,11 +62,11 @@ __attribute__((noreturn)) static void become_branch(struct init *init, int link)
     _exit(0);
 }
 
-void branch_start(struct init *init, struct frame *request)
+void exec_helper_start(struct init *init, struct frame *request)
 {
     int pair[2];
-    pid_t *slot = find_branch(init, 0);
-    bool is_allowed = !init->is_branch && (init->is_confined || !init->is_pid_1);
+    pid_t *slot = find_helper(init, 0);
+    bool is_allowed = !init->is_helper && (init->is_confined || !init->is_pid_1);
     errno = is_allowed ? EAGAIN : EPROTO;
     if (!is_allowed || !slot || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
         reply_failure(init, request->id, errno, "the sandbox has no room for another command");
@@ -76,7 +76,7 @@ void branch_start(struct init *init, struct frame *request)
     pid_t pid = fork();
     if (pid == 0) {
         close(pair[0]);
-        become_branch(init, pair[1]);
+        become_helper(init, pair[1]);
     }
     int cause = errno;
     commands_set_oom_score(init, "0");
@@ -87,15 +87,15 @@ void branch_start(struct init *init, struct frame *request)
         return;
     }
     *slot = pid;
-    init->has_branched = true;
+    init->has_helpers = true;
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_fd(&done, far);
     reply(init, &done);
 }
 
-void branch_notice(struct init *init, pid_t pid, int status)
+void exec_helper_notice(struct init *init, pid_t pid, int status)
 {
-    pid_t *slot = init->has_branched ? find_branch(init, pid) : NULL;
+    pid_t *slot = init->has_helpers ? find_helper(init, pid) : NULL;
     if (slot && !WIFSTOPPED(status))
         *slot = 0;
     /* A branch that its command has stopped would keep no time-out. */
@@ -103,7 +103,7 @@ void branch_notice(struct init *init, pid_t pid, int status)
         kill(pid, SIGCONT);
 }
 
-void branch_keep_output(struct init *init, const int far[3])
+void exec_helper_keep_output(struct init *init, const int far[3])
 {
     for (size_t i = 0; i < 2; i++) {
         struct stat status;
@@ -113,9 +113,9 @@ void branch_keep_output(struct init *init, const int far[3])
     }
 }
 
-void branch_release_output(struct init *init, struct frame *request)
+void exec_helper_release_output(struct init *init, struct frame *request)
 {
     uint64_t index = frame_number(request);
-    if (init->is_branch && index < COUNT_OF(init->kept_output))
+    if (init->is_helper && index < COUNT_OF(init->kept_output))
         close_fd(&init->kept_output[index]);
 }

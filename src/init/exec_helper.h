@@ -6,9 +6,9 @@
 
 #include "init/init.h"
 
-void branch_start(struct init *init, struct frame *request);
+void exec_helper_start(struct init *init, struct frame *request);
 /* For every child that has ended or stopped. */
-void branch_notice(struct init *init, pid_t pid, int status);
+void exec_helper_notice(struct init *init, pid_t pid, int status);
 /* Keeps the reading ends of a command's stdout and stderr, in place of the last command's. */
-void branch_keep_output(struct init *init, const int far[3]);
-void branch_release_output(struct init *init, struct frame *request);
+void exec_helper_keep_output(struct init *init, const int far[3]);
+void exec_helper_release_output(struct init *init, struct frame *request);

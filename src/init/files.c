@@ -20,7 +20,7 @@ static void answer(struct init *init, const struct frame *request, bool succeede
 static bool is_in_order(const struct init *init, const struct frame *request)
 {
     errno = EPROTO;
-    return init->is_branch && frame_is_whole(request);
+    return init->is_helper && frame_is_whole(request);
 }
 
 /* /proc would show a branch its own memory and program, which no command may see. */
@@ -127,7 +127,7 @@ void files_get(struct init *init, struct frame *request)
     ssize_t length = -1;
     if (chunk && is_in_order(init, request))
         length = init->folder ? read_names(init->folder, chunk) : read(init->file, chunk, LINK_FILE_LIMIT);
-    if (length <= 0 && init->is_branch) {
+    if (length <= 0 && init->is_helper) {
         int cause = errno;
         close_current(init);
         errno = cause;

@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 #define COMMAND_LIMIT 64
-#define BRANCH_LIMIT 1024
+#define HELPER_LIMIT 1024
 
 struct command {
     uint32_t id;
@@ -29,11 +29,11 @@ struct init {
     struct command commands[COMMAND_LIMIT];
     int signals;
     bool has_stream; /* a thread bridges the link */
-    bool has_branched;
-    pid_t branches[BRANCH_LIMIT]; /* 0: this slot is free */
+    bool has_helpers;
+    pid_t helpers[HELPER_LIMIT]; /* 0: this slot is free */
 
     /* Only in a branch. */
-    bool is_branch;
+    bool is_helper;
     int kept_output[2];
     int64_t reported_cpu_time;
     int file;

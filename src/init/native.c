@@ -17,11 +17,11 @@
 #include <sys/wait.h>
 
 /* These take as long to make as all the mounts, so the warden makes them meanwhile, and PID 1 joins them. */
-#define WARDENS_NAMESPACES (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define MONITOR_NAMESPACES (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 
-static bool make_wardens_namespaces(cordon_error **error)
+static bool make_monitor_namespaces(cordon_error **error)
 {
-    if (unshare(WARDENS_NAMESPACES) != 0)
+    if (unshare(MONITOR_NAMESPACES) != 0)
         return fail_errno(error, "cannot make namespaces");
     auto_close int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
@@ -56,12 +56,12 @@ static bool join_cgroups(const struct walls *walls, struct arena *arena, cordon_
     return unshare(CLONE_NEWCGROUP) == 0 || fail_errno(error, "cannot make a cgroup namespace");
 }
 
-static bool join_wardens_namespaces(int warden, int ready, cordon_error **error)
+static bool join_monitor_namespaces(int monitor, int ready, cordon_error **error)
 {
     char byte;
     if (read(ready, &byte, 1) != 1)
         return fail(error, ERROR_UNSUPPORTED, "the network namespace was not made");
-    return setns(warden, WARDENS_NAMESPACES) == 0 || fail_errno(error, "cannot enter the network namespace");
+    return setns(monitor, MONITOR_NAMESPACES) == 0 || fail_errno(error, "cannot enter the network namespace");
 }
 
 __attribute__((noreturn)) static void keep_watch(int link, int pidfd, const struct walls *walls)
@@ -93,12 +93,12 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
 
     int ready[2];
     int pidfd = -1;
-    auto_close int warden = (int)syscall(SYS_pidfd_open, getpid(), 0);
-    pid_t pid = warden >= 0 && chdir("/") == 0 && pipe2(ready, O_CLOEXEC) == 0 ? start_pid_1(&walls, &pidfd) : -1;
+    auto_close int monitor = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    pid_t pid = monitor >= 0 && chdir("/") == 0 && pipe2(ready, O_CLOEXEC) == 0 ? start_pid_1(&walls, &pidfd) : -1;
     if (pid < 0)
         return fail_errno(error, "cannot make namespaces");
     if (pid > 0) {
-        if (!make_wardens_namespaces(error) || (write(ready[1], "", 1) != 1 && !fail_errno(error, "cannot wake PID 1")))
+        if (!make_monitor_namespaces(error) || (write(ready[1], "", 1) != 1 && !fail_errno(error, "cannot wake PID 1")))
             reply_refusal(init, 0, *error);
         close(ready[1]);
         keep_watch(init->link, pidfd, &walls);
@@ -106,8 +106,8 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
 
     close(ready[1]);
     bool is_inside = join_cgroups(&walls, &arena, error) && root_enter(&walls, init->link, &arena, error) &&
-                     join_wardens_namespaces(warden, ready[0], error) && confine_become_pid_1(init, error) &&
-                     identity_assume(&walls, error) && identity_drop_capabilities(error);
+                     join_monitor_namespaces(monitor, ready[0], error) && confine_become_pid_1(init, error) &&
+                     identity_assume(&walls, error) && identity_drop_capfeatures(error);
     close(ready[0]);
     identity_close(&walls);
     return is_inside;

@@ -38,7 +38,7 @@ static uint64_t kibibytes_after(const char *text, const char *label)
     return line ? strtoull(line + strlen(label), NULL, 10) << 10 : 0;
 }
 
-static uint64_t count_memory(struct census *census, int proc, const char *pid, bool is_exact)
+static uint64_t count_memory(struct process_stats *stats, int proc, const char *pid, bool is_exact)
 {
     char text[TEXT_SIZE];
     uint64_t anonymous = 0;
@@ -46,7 +46,7 @@ static uint64_t count_memory(struct census *census, int proc, const char *pid, b
     if (!is_exact) {
         uint64_t page = (uint64_t)getpagesize();
         read_text(proc, pid, "statm", text);
-        census->resident += field(text, 1) * page;
+        stats->resident += field(text, 1) * page;
         anonymous = (field(text, 1) - field(text, 2)) * page;
     } else if (read_text(proc, pid, "smaps_rollup", text)) {
         anonymous = kibibytes_after(text, "\nPss_Anon:");
@@ -56,8 +56,8 @@ static uint64_t count_memory(struct census *census, int proc, const char *pid, b
         anonymous = kibibytes_after(text, "\nRssAnon:");
         shared = kibibytes_after(text, "\nRssShmem:");
     }
-    census->anonymous += anonymous;
-    census->shared += shared;
+    stats->anonymous += anonymous;
+    stats->shared += shared;
     return anonymous + shared;
 }
 
@@ -76,9 +76,9 @@ static const char *living_thread(int proc, const char *pid, char path[64])
     return pid;
 }
 
-struct census census_take(bool is_exact)
+struct process_stats process_stats_take(bool is_exact)
 {
-    struct census census = {0};
+    struct process_stats stats = {0};
     uint64_t ticks = 0;
     uint64_t most = 0;
     auto_dir DIR *proc = opendir("/proc");
@@ -93,18 +93,18 @@ struct census census_take(bool is_exact)
         const char *fields = name_end + 2;
         for (int i = pid == 1 ? FIELD_CHILDREN_TIME : FIELD_FIRST_TIME; i <= FIELD_LAST_TIME; i++)
             ticks += field(fields, i);
-        census.tasks += field(fields, FIELD_THREADS);
+        stats.tasks += field(fields, FIELD_THREADS);
         if (pid == 1)
             continue;
 
         char path[64];
         const char *holder = fields[0] == 'Z' ? living_thread(dirfd(proc), entry->d_name, path) : entry->d_name;
-        uint64_t memory = count_memory(&census, dirfd(proc), holder, is_exact);
+        uint64_t memory = count_memory(&stats, dirfd(proc), holder, is_exact);
         if (memory > most) {
             most = memory;
-            census.largest = pid;
+            stats.largest = pid;
         }
     }
-    census.cpu_time = (int64_t)ticks * (SECOND / sysconf(_SC_CLK_TCK));
-    return census;
+    stats.cpu_time = (int64_t)ticks * (SECOND / sysconf(_SC_CLK_TCK));
+    return stats;
 }

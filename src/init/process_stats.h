@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-struct census {
+struct process_stats {
     uint64_t tasks;     /* processes and threads, with cordon-init */
     int64_t cpu_time;   /* of the living, and of those that were waited for */
     uint64_t resident;  /* counts shared pages again for each process, and mapped files too */
@@ -15,4 +15,4 @@ struct census {
 };
 
 /* An exact census divides each page among those that share it, at about 10 ms a gigabyte. */
-struct census census_take(bool is_exact);
+struct process_stats process_stats_take(bool is_exact);

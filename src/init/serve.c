@@ -16,14 +16,22 @@
 #define FRAME_TIMEOUT (30 * SECOND)
 
 static void (*const handlers[])(struct init *, struct frame *) = {
-    [MESSAGE_SPAWN] = command_spawn,        [MESSAGE_SIGNAL] = command_signal,
-    [MESSAGE_KILL] = command_kill,          [MESSAGE_RESIZE] = command_resize,
-    [MESSAGE_LISTEN] = service_listen,      [MESSAGE_READ] = service_read,
-    [MESSAGE_WRITE] = service_write,        [MESSAGE_CONFINE] = confine_self,
-    [MESSAGE_SURVEY] = service_survey,      [MESSAGE_CONNECT] = service_connect,
-    [MESSAGE_BRANCH] = branch_start,        [MESSAGE_RELEASE] = branch_release_output,
-    [MESSAGE_FILE_OPEN] = files_open,       [MESSAGE_FILE_GET] = files_get,
-    [MESSAGE_FILE_PUT] = files_put,         [MESSAGE_FILE_MAKE] = files_make,
+    [MESSAGE_SPAWN] = command_spawn,
+    [MESSAGE_SIGNAL] = command_signal,
+    [MESSAGE_KILL] = command_kill,
+    [MESSAGE_RESIZE] = command_resize,
+    [MESSAGE_LISTEN] = service_listen,
+    [MESSAGE_READ] = service_read,
+    [MESSAGE_WRITE] = service_write,
+    [MESSAGE_CONFINE] = confine_self,
+    [MESSAGE_SURVEY] = service_survey,
+    [MESSAGE_CONNECT] = service_connect,
+    [MESSAGE_EXEC_HELPER] = exec_helper_start,
+    [MESSAGE_RELEASE] = exec_helper_release_output,
+    [MESSAGE_FILE_OPEN] = files_open,
+    [MESSAGE_FILE_GET] = files_get,
+    [MESSAGE_FILE_PUT] = files_put,
+    [MESSAGE_FILE_MAKE] = files_make,
     [MESSAGE_FILE_INSPECT] = files_inspect,
 };
 
@@ -69,7 +77,7 @@ static int watch_signals(const struct init *init)
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    if (!init->is_pid_1 && !init->is_branch) {
+    if (!init->is_pid_1 && !init->is_helper) {
         sigaddset(&signals, SIGTERM);
         sigaddset(&signals, SIGINT);
         sigaddset(&signals, SIGHUP);
@@ -111,6 +119,6 @@ void serve(struct init *init)
             break;
     }
     /* What a finished command left beneath a branch lasts as long as the sandbox. */
-    if (!init->is_branch || commands_are_running(init))
+    if (!init->is_helper || commands_are_running(init))
         tree_kill_all(init->is_pid_1);
 }

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 /* On loopback, only a server whose backlog is full makes a client wait. This covers one repeat of the attempt. */
-#define CONNECT_PATIENCE (1500 * MILLISECOND)
+#define CONNECT_TIMEOUT (1500 * MILLISECOND)
 
 union socket_address {
     struct sockaddr any;
@@ -40,7 +40,7 @@ static int connect_socket(const union socket_address *address, socklen_t size)
     auto_close int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int problem = 0;
     if (fd < 0 || (connect(fd, &address->any, size) != 0 && errno != EINPROGRESS) ||
-        !fd_wait(fd, POLLOUT, -1, deadline_in(CONNECT_PATIENCE)) ||
+        !fd_wait(fd, POLLOUT, -1, deadline_in(CONNECT_TIMEOUT)) ||
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof problem}) != 0)
         return -1;
     errno = problem;
@@ -85,7 +85,7 @@ void service_listen(struct init *init, struct frame *request)
 void service_survey(struct init *init, struct frame *request)
 {
     struct supervisor *supervisor = &init->supervisor;
-    if (init->is_pid_1 && (init->has_branched || commands_are_running(init)))
+    if (init->is_pid_1 && (init->has_helpers || commands_are_running(init)))
         supervisor_look(supervisor);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, (uint64_t)supervisor->cpu_time);

@@ -51,19 +51,19 @@ static uint64_t scratch_in_use(const struct supervisor *supervisor)
     return used;
 }
 
-static uint64_t check_memory(struct supervisor *supervisor, struct census census)
+static uint64_t check_memory(struct supervisor *supervisor, struct process_stats stats)
 {
     uint64_t scratch = scratch_in_use(supervisor);
-    if (supervisor->memory && census.resident + scratch > supervisor->memory)
-        census = census_take(true);
+    if (supervisor->memory && stats.resident + scratch > supervisor->memory)
+        stats = process_stats_take(true);
     /* Shared memory is mostly files in scratch space, which are counted already. */
-    uint64_t used = census.anonymous + (census.shared > scratch ? census.shared : scratch);
+    uint64_t used = stats.anonymous + (stats.shared > scratch ? stats.shared : scratch);
     if (used > supervisor->peak_memory)
         supervisor->peak_memory = used;
 
     /* It takes two looks in a row, because a vfork child shows its parent's memory again for a moment. */
     bool is_over = supervisor->memory && used > supervisor->memory;
-    bool is_killed = is_over && supervisor->was_over && census.largest > 1 && kill(census.largest, SIGKILL) == 0;
+    bool is_killed = is_over && supervisor->was_over && stats.largest > 1 && kill(stats.largest, SIGKILL) == 0;
     supervisor->memory_kills += is_killed;
     supervisor->was_over = is_over && !is_killed;
     return used;
@@ -82,16 +82,16 @@ static void pace(struct supervisor *supervisor, int64_t elapsed, int64_t used)
 void supervisor_look(struct supervisor *supervisor)
 {
     int64_t start = clock_now();
-    struct census census = census_take(false);
+    struct process_stats stats = process_stats_take(false);
     /* The reading falls when a process ends that nobody waits for. */
-    int64_t used = census.cpu_time > supervisor->last_cpu_reading ? census.cpu_time - supervisor->last_cpu_reading : 0;
-    supervisor->last_cpu_reading = census.cpu_time;
+    int64_t used = stats.cpu_time > supervisor->last_cpu_reading ? stats.cpu_time - supervisor->last_cpu_reading : 0;
+    supervisor->last_cpu_reading = stats.cpu_time;
     supervisor->cpu_time += used;
     if (supervisor->millicpus)
         pace(supervisor, start - supervisor->last_look, used);
-    if (supervisor->pids && census.tasks + 1 >= supervisor->pids)
+    if (supervisor->pids && stats.tasks + 1 >= supervisor->pids)
         supervisor->full_looks++;
-    uint64_t memory = check_memory(supervisor, census);
+    uint64_t memory = check_memory(supervisor, stats);
 
     /* Looking takes at most a fifth of the time, unless a kill is at hand. */
     int64_t rest = supervisor->was_over ? 0 : earlier(4 * (clock_now() - start), LONGEST_INTERVAL);

@@ -30,8 +30,8 @@ void tree_kill_all(bool is_pid_1)
         /* What `docker exec` leaves is beyond Landlock's scope, so only those that the list shows killed are awaited.
          */
         pid_t reaped;
-        int patience = access(CHILD_LIST, R_OK) == 0 ? WNOHANG : 0;
-        while ((reaped = waitpid(-1, NULL, __WALL | patience)) > 0)
+        int timeout = access(CHILD_LIST, R_OK) == 0 ? WNOHANG : 0;
+        while ((reaped = waitpid(-1, NULL, __WALL | timeout)) > 0)
             continue;
         if (reaped < 0)
             return;

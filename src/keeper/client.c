@@ -18,28 +18,28 @@ int client_call(const struct client *client, const struct frame *frame, cordon_e
     return connection >= 0 && keeper_send(connection, frame, error) ? take_fd(&connection) : -1;
 }
 
-static bool take_branch(cordon_sandbox *sandbox, struct link *branch, cordon_error **error)
+static bool take_helper(cordon_sandbox *sandbox, struct link *helper, cordon_error **error)
 {
     const struct client *client = (const struct client *)sandbox;
-    auto_frame struct frame frame = client_frame(client, KEEPER_BRANCH);
+    auto_frame struct frame frame = client_frame(client, KEEPER_EXEC_HELPER);
     auto_close int connection = client_call(client, &frame, error);
     auto_answer struct answer answer = answer_new();
-    if (connection < 0 || !keeper_await(connection, &answer, &(struct log){0}, deadline_in(2 * KEEPER_PATIENCE), error))
+    if (connection < 0 || !keeper_await(connection, &answer, &(struct log){0}, deadline_in(2 * KEEPER_TIMEOUT), error))
         return false;
-    *branch = (struct link){.fd = frame_take_fd(&answer.frame, 0, S_IFSOCK)};
-    if (branch->fd < 0)
+    *helper = (struct link){.fd = frame_take_fd(&answer.frame, 0, S_IFSOCK)};
+    if (helper->fd < 0)
         return fail(error, ERROR_PROTOCOL, "the sandbox's keeper sent no link");
-    branch->loan = take_fd(&connection);
+    helper->loan = take_fd(&connection);
     return true;
 }
 
-static void give_branch(cordon_sandbox *sandbox, struct link *branch, bool is_clean)
+static void give_helper(cordon_sandbox *sandbox, struct link *helper, bool is_clean)
 {
     (void)sandbox;
-    close_fd(&branch->fd);
+    close_fd(&helper->fd);
     if (is_clean)
-        keeper_tell(branch->loan, KEEPER_DONE);
-    close_fd(&branch->loan);
+        keeper_tell(helper->loan, KEEPER_DONE);
+    close_fd(&helper->loan);
 }
 
 static void detach(cordon_sandbox *sandbox)
@@ -75,8 +75,8 @@ static bool describe(struct client *client, const char *text, cordon_error **err
 
 cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
 {
-    static const struct sandbox_calls calls = {
-        .run = client_run, .take_branch = take_branch, .give_branch = give_branch, .close = detach};
+    static const struct handle_calls calls = {
+        .run = client_run, .take_helper = take_helper, .give_helper = give_helper, .close = detach};
     struct client *client = calloc(1, sizeof *client);
     if (!client) {
         error_set_no_memory(error);

@@ -136,7 +136,7 @@ static bool follow(struct call *call, cordon_error **error)
                                    {.fd = request->wake_fd, .events = POLLIN},
                                    input_awaited(&call->input)};
         if (request->is_cancelled && deadline == NO_DEADLINE)
-            deadline = deadline_in(KEEPER_PATIENCE);
+            deadline = deadline_in(KEEPER_TIMEOUT);
         int count = poll(watched, COUNT_OF(watched), deadline_timeout(deadline));
         if (count < 0 && errno != EINTR)
             return fail_errno(error, "cannot wait for the command");
@@ -148,7 +148,7 @@ static bool follow(struct call *call, cordon_error **error)
             input_step(&call->input);
         if (!watched[0].revents)
             continue;
-        if (!keeper_receive(call->connection, &call->answer, &log, deadline_in(KEEPER_PATIENCE), error))
+        if (!keeper_receive(call->connection, &call->answer, &log, deadline_in(KEEPER_TIMEOUT), error))
             return false;
         if (call->answer.frame.type == KEEPER_OUTPUT)
             deliver_output(call);

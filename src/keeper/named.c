@@ -36,7 +36,7 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     if (!has_started)
         return false;
     /* It exits at once, and leaves the keeper as nobody's child to reap. */
-    process_finish(&starter, deadline_in(KEEPER_PATIENCE));
+    process_finish(&starter, deadline_in(KEEPER_TIMEOUT));
 
     auto_frame struct frame frame = keeper_frame(KEEPER_START);
     config_pack(config, &frame);
@@ -53,7 +53,7 @@ bool cordon_sandbox_stop(const char *text, cordon_error **error)
         return false;
     keeper_tell(connection, KEEPER_STOP);
     auto_frame struct frame frame = {0};
-    int64_t deadline = deadline_in(2 * KEEPER_PATIENCE);
+    int64_t deadline = deadline_in(2 * KEEPER_TIMEOUT);
     while (frame_receive(connection, &frame, FRAME_LIMIT, deadline)) {
         if (frame.type == KEEPER_FAILED) {
             keeper_take_error(&frame, error);

@@ -30,14 +30,14 @@ bool keeper_send(int socket, const struct frame *frame, cordon_error **error)
     if (frame->payload.failed)
         return fail_with_hint(error, ERROR_INVALID, "pass large input through stdin or a file",
                               "the request takes more than 16 MiB");
-    return frame_send(socket, frame, deadline_in(KEEPER_PATIENCE)) || errno == EPIPE ||
+    return frame_send(socket, frame, deadline_in(KEEPER_TIMEOUT)) || errno == EPIPE ||
            fail_errno(error, "cannot write to the sandbox's keeper");
 }
 
 bool keeper_tell(int socket, enum keeper_message type)
 {
     auto_frame struct frame frame = keeper_frame(type);
-    return frame_send(socket, &frame, deadline_in(KEEPER_PATIENCE));
+    return frame_send(socket, &frame, deadline_in(KEEPER_TIMEOUT));
 }
 
 bool keeper_send_part(int socket, enum part part, const char *bytes, size_t length)
@@ -46,7 +46,7 @@ bool keeper_send_part(int socket, enum part part, const char *bytes, size_t leng
         auto_frame struct frame frame = keeper_frame(KEEPER_PART);
         frame_add_number(&frame, part);
         frame_add_bytes(&frame, bytes + start, length - start < PIECE_SIZE ? length - start : PIECE_SIZE);
-        if (!frame_send(socket, &frame, deadline_in(KEEPER_PATIENCE)))
+        if (!frame_send(socket, &frame, deadline_in(KEEPER_TIMEOUT)))
             return false;
     }
     return true;

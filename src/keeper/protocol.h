@@ -14,7 +14,7 @@
 #define KEEPER_PROGRAM "cordon-keeper"
 /* cordon-keeper NAME, with a socket to whoever started it. */
 #define KEEPER_STARTER_FD 3
-#define KEEPER_PATIENCE (30 * SECOND)
+#define KEEPER_TIMEOUT (30 * SECOND)
 #define KEEPER_PART_LIMIT ((size_t)1 << 30)
 
 enum keeper_message {
@@ -22,11 +22,11 @@ enum keeper_message {
     KEEPER_DONE,
     KEEPER_FAILED, /* an error */
 
-    /* From a client. RUN and BRANCH start with the id of the sandbox that is meant. */
-    KEEPER_START = 16, /* the configuration */
-    KEEPER_RUN,        /* see client_run.c; with stdin, and the descriptors for output -> parts, DONE: a result */
-    KEEPER_BRANCH,     /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
-    KEEPER_SIGNAL,     /* during RUN: the signal */
+    /* From a client. RUN and HELPER start with the id of the sandbox that is meant. */
+    KEEPER_START = 16,  /* the configuration */
+    KEEPER_RUN,         /* see client_run.c; with stdin, and the descriptors for output -> parts, DONE: a result */
+    KEEPER_EXEC_HELPER, /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
+    KEEPER_SIGNAL,      /* during RUN: the signal */
     KEEPER_CANCEL,
     KEEPER_RESIZE, /* rows << 16 | columns */
     KEEPER_MUTE,   /* the stream whose reader has gone */

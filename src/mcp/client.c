@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 /* Some older servers never answer a method that they do not know. */
-#define PROBE_PATIENCE (3 * SECOND)
+#define PROBE_TIMEOUT (3 * SECOND)
 
 /* It outlives its place in the client until the last call on it has returned. */
 struct mcp_connection {
@@ -105,12 +105,12 @@ static bool shake_hands(const struct mcp_client *client, struct mcp_connection *
     return exchange->outcome == MCP_ANSWERED;
 }
 
-static void release(const struct mcp_client *client, struct mcp_connection *connection, struct buffer *last_words)
+static void release(const struct mcp_client *client, struct mcp_connection *connection, struct buffer *stderr_tail)
 {
     if (!connection || --connection->holders > 0)
         return;
     if (connection->link)
-        client->transport->close(connection->link, connection->revision, last_words);
+        client->transport->close(connection->link, connection->revision, stderr_tail);
     free(connection);
 }
 
@@ -119,7 +119,7 @@ static bool agree(struct mcp_client *client, struct mcp_connection *connection, 
 {
     int64_t deadline = exchange->deadline;
     if (!client->needs_handshake) {
-        exchange->deadline = deadline_in(earlier(PROBE_PATIENCE, client->endpoint->start_timeout / 2));
+        exchange->deadline = deadline_in(earlier(PROBE_TIMEOUT, client->endpoint->start_timeout / 2));
         bool is_current = discover(client, connection, exchange);
         exchange->deadline = deadline;
         if (is_current)
@@ -133,9 +133,9 @@ static bool agree(struct mcp_client *client, struct mcp_connection *connection, 
     return connection->link && shake_hands(client, connection, exchange);
 }
 
-/* The exchange says why it failed, for a worker; error and last_words add what only the user may see. */
+/* The exchange says why it failed, for a worker; error and stderr_tail add what only the user may see. */
 static struct mcp_connection *connect_anew(struct mcp_client *client, struct mcp_exchange *exchange,
-                                           struct buffer *last_words, cordon_error **error)
+                                           struct buffer *stderr_tail, cordon_error **error)
 {
     struct mcp_connection *connection = calloc(1, sizeof *connection);
     mcp_exchange_fail(exchange, MCP_DEAD, "cannot be started");
@@ -147,7 +147,7 @@ static struct mcp_connection *connect_anew(struct mcp_client *client, struct mcp
         client->needs_handshake = !connection->revision->is_stateless;
         return connection;
     }
-    release(client, connection, last_words);
+    release(client, connection, stderr_tail);
     return NULL;
 }
 

@@ -44,8 +44,8 @@ struct mcp_transport {
     void *(*open)(const struct mcp_endpoint *endpoint, cordon_error **error);
     void (*exchange)(void *link, struct mcp_exchange *exchange);
     bool (*is_alive)(void *link);
-    /* last_words, unless NULL, gets the end of the server's stderr. */
-    void (*close)(void *link, const struct mcp_revision *revision, struct buffer *last_words);
+    /* stderr_tail, unless NULL, gets the end of the server's stderr. */
+    void (*close)(void *link, const struct mcp_revision *revision, struct buffer *stderr_tail);
 };
 
 extern const struct mcp_transport mcp_stdio_transport, mcp_http_transport;

@@ -303,9 +303,9 @@ static bool http_is_alive(void *link)
     return is_alive;
 }
 
-static void http_close(void *link, const struct mcp_revision *revision, struct buffer *last_words)
+static void http_close(void *link, const struct mcp_revision *revision, struct buffer *stderr_tail)
 {
-    (void)last_words;
+    (void)stderr_tail;
     struct remote *remote = link;
     if (remote->session[0] && revision && !remote->is_lost)
         http_exchange(remote, &(struct mcp_exchange){.deadline = deadline_in(COURTESY_TIME), .revision = revision});

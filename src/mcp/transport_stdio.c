@@ -11,8 +11,8 @@
 #include <sys/socket.h>
 
 #define UNSENT_LIMIT ((size_t)64 << 20)
-#define LAST_WORDS_LIMIT 400
-#define EXIT_PATIENCE (500 * MILLISECOND)
+#define STDERR_TAIL_LIMIT 400
+#define EXIT_TIMEOUT (500 * MILLISECOND)
 
 /*
  * Leaves a watcher in the server's process group, which ends the group once descriptor 3 closes. So a server that
@@ -42,7 +42,7 @@ struct child {
     int wake_fd;
     pthread_t reader;
     struct mcp_lines lines;
-    struct buffer last_words;
+    struct buffer stderr_tail;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -122,9 +122,9 @@ static bool receive(struct child *child, enum channel channel)
         mcp_lines_feed(&child->lines, bytes, (size_t)count, on_line, child);
         return true;
     }
-    buffer_append(&child->last_words, bytes, (size_t)count);
-    if (child->last_words.length > LAST_WORDS_LIMIT)
-        buffer_consume(&child->last_words, child->last_words.length - LAST_WORDS_LIMIT);
+    buffer_append(&child->stderr_tail, bytes, (size_t)count);
+    if (child->stderr_tail.length > STDERR_TAIL_LIMIT)
+        buffer_consume(&child->stderr_tail, child->stderr_tail.length - STDERR_TAIL_LIMIT);
     return true;
 }
 
@@ -194,9 +194,9 @@ static void end_process(struct child *child)
     if (child->process.pidfd < 0)
         return;
     shutdown(child->fds[INPUT], SHUT_WR);
-    if (!fd_wait(child->process.pidfd, POLLIN, -1, deadline_in(EXIT_PATIENCE))) {
+    if (!fd_wait(child->process.pidfd, POLLIN, -1, deadline_in(EXIT_TIMEOUT))) {
         kill(-child->process.pid, SIGTERM);
-        fd_wait(child->process.pidfd, POLLIN, -1, deadline_in(EXIT_PATIENCE));
+        fd_wait(child->process.pidfd, POLLIN, -1, deadline_in(EXIT_TIMEOUT));
     }
     kill(-child->process.pid, SIGKILL);
 }
@@ -208,12 +208,12 @@ static void child_free(struct child *child)
         close_fd(&child->fds[i]);
     close_fd(&child->wake_fd);
     buffer_free(&child->lines.partial);
-    buffer_free(&child->last_words);
+    buffer_free(&child->stderr_tail);
     buffer_free(&child->unsent);
     free(child);
 }
 
-static void stdio_close(void *link, const struct mcp_revision *revision, struct buffer *last_words)
+static void stdio_close(void *link, const struct mcp_revision *revision, struct buffer *stderr_tail)
 {
     (void)revision;
     struct child *child = link;
@@ -224,8 +224,8 @@ static void stdio_close(void *link, const struct mcp_revision *revision, struct 
     eventfd_write(child->wake_fd, 1);
     pthread_join(child->reader, NULL);
     receive(child, ERRORS);
-    if (last_words)
-        buffer_append_text(last_words, buffer_text(&child->last_words));
+    if (stderr_tail)
+        buffer_append_text(stderr_tail, buffer_text(&child->stderr_tail));
     child_free(child);
 }
 
@@ -264,7 +264,7 @@ static void *stdio_open(const struct mcp_endpoint *endpoint, cordon_error **erro
     *child = (struct child){.process = NO_PROCESS,
                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .lines = {.partial = BUFFER_UP_TO(MCP_ANSWER_LIMIT)},
-                            .last_words = BUFFER_UP_TO(1 << 17),
+                            .stderr_tail = BUFFER_UP_TO(1 << 17),
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
                             .unsent = BUFFER_UP_TO(UNSENT_LIMIT)};

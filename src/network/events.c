@@ -5,7 +5,7 @@
 #include "base/thread.h"
 #include "wire/proxy_messages.h"
 
-#define SEND_PATIENCE (10 * SECOND)
+#define SEND_TIMEOUT (10 * SECOND)
 /* What one run can add to the log. Denials past the first are counted; the second stops the run. */
 #define DENIAL_LINE_LIMIT 10000
 #define LINE_LIMIT 200000
@@ -24,8 +24,8 @@ bool network_events_subscribe(const struct network_events *events, int control, 
         return true;
     auto_frame struct frame frame = frame_new(PROXY_WATCH, 0);
     frame_add_number(&frame, events->audit != NULL);
-    frame_add_number(&frame, log->on_approval ? (uint64_t)log->approval_patience : 0);
-    return frame_send(control, &frame, deadline_in(SEND_PATIENCE)) ||
+    frame_add_number(&frame, log->on_approval ? (uint64_t)log->approval_timeout : 0);
+    return frame_send(control, &frame, deadline_in(SEND_TIMEOUT)) ||
            fail_errno(error, "cannot ask cordon-proxy for its events");
 }
 
@@ -71,7 +71,7 @@ static void *ask(void *argument)
      * The run's thread sends on this socket too, but the kernel queues a small frame in one piece.
      * An answer that does not arrive is a refusal, once the proxy has waited long enough.
      */
-    frame_send(events->control, &frame, deadline_in(SEND_PATIENCE));
+    frame_send(events->control, &frame, deadline_in(SEND_TIMEOUT));
     return NULL;
 }
 

@@ -8,50 +8,50 @@
 #include <netinet/in.h>
 #include <sys/epoll.h>
 
-#define HANDOVER_PATIENCE (10 * SECOND)
+#define HANDOVER_TIMEOUT (10 * SECOND)
 #define DNS_PORT 53
 #define SSH_PORT 22
 #define ADDRESSES_A_BLOCK 250
 
-static bool hold(struct entrances *entrances, int fd, uint16_t message, const char *authority, cordon_error **error)
+static bool hold(struct listeners *listeners, int fd, uint16_t message, const char *authority, cordon_error **error)
 {
-    list_add(entrances->arena, &entrances->held, {fd, message, authority});
-    if (entrances->held.count == 0 || entrances->held.items[entrances->held.count - 1].fd != fd)
+    list_add(listeners->arena, &listeners->held, {fd, message, authority});
+    if (listeners->held.count == 0 || listeners->held.items[listeners->held.count - 1].fd != fd)
         close(fd);
-    entrances->count += authority != NULL;
-    return arena_check(entrances->arena, error) &&
-           (epoll_ctl(entrances->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0 ||
+    listeners->count += authority != NULL;
+    return arena_check(listeners->arena, error) &&
+           (epoll_ctl(listeners->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0 ||
             fail_errno(error, "cannot watch a listener"));
 }
 
 /* Both are asked for before either is awaited, so the stub costs no round trip. */
-static bool open_proxy_and_stub(struct entrances *entrances, cordon_error **error)
+static bool open_proxy_and_stub(struct listeners *listeners, cordon_error **error)
 {
-    struct link *link = entrances->link;
-    uint32_t proxy_id = link_ask_listen(link, "127.0.0.1", entrances->policy->proxy_port, SOCK_STREAM, error);
+    struct link *link = listeners->link;
+    uint32_t proxy_id = link_ask_listen(link, "127.0.0.1", listeners->policy->proxy_port, SOCK_STREAM, error);
     uint32_t stub_id = proxy_id ? link_ask_listen(link, INSIDE_NAME_SERVER, DNS_PORT, SOCK_DGRAM, error) : 0;
     int proxy = stub_id ? link_await_socket(link, proxy_id, error) : -1;
-    if (proxy < 0 || !hold(entrances, proxy, PROXY_LISTENER, NULL, error))
+    if (proxy < 0 || !hold(listeners, proxy, PROXY_LISTENER, NULL, error))
         return false;
 
     auto_error cordon_error *cause = NULL;
     int stub = link_await_socket(link, stub_id, &cause);
     if (stub < 0)
-        log_warning(entrances->log, "no DNS stub, so only programs that use the proxy variables reach a host: %s",
+        log_warning(listeners->log, "no DNS stub, so only programs that use the proxy variables reach a host: %s",
                     cordon_error_message(cause));
-    return stub < 0 || hold(entrances, stub, PROXY_STUB, NULL, error);
+    return stub < 0 || hold(listeners, stub, PROXY_STUB, NULL, error);
 }
 
-static bool is_held(const struct entrances *entrances, const char *authority)
+static bool is_held(const struct listeners *listeners, const char *authority)
 {
-    list_each (each, &entrances->held)
-        if (each->message == PROXY_ENTRANCE && text_equal(each->authority, authority))
+    list_each (each, &listeners->held)
+        if (each->message == PROXY_DIRECT_LISTENER && text_equal(each->authority, authority))
             return true;
     return false;
 }
 
 /* The host's loopback service appears at the same address inside. The proxy judges each connection as any other. */
-static bool open_host_service(struct entrances *entrances, const struct rule *rule, uint16_t port, cordon_error **error)
+static bool open_host_service(struct listeners *listeners, const struct rule *rule, uint16_t port, cordon_error **error)
 {
     struct destination destination = {.port = port, .host = "localhost"};
     if (rule->kind == RULE_RANGE)
@@ -59,34 +59,34 @@ static bool open_host_service(struct entrances *entrances, const struct rule *ru
     const char *address = rule->kind == RULE_RANGE ? destination.host : "127.0.0.1";
     char authority[AUTHORITY_SIZE];
     destination_format(&destination, 0, authority);
-    if (is_held(entrances, authority) ||
-        (rule->kind == RULE_NAME && is_held(entrances, arena_format(entrances->arena, "%s:%u", address, port))))
+    if (is_held(listeners, authority) ||
+        (rule->kind == RULE_NAME && is_held(listeners, arena_format(listeners->arena, "%s:%u", address, port))))
         return true;
-    if (entrances->count >= PROXY_ENTRANCE_LIMIT / 2)
+    if (listeners->count >= PROXY_DIRECT_LISTENER_LIMIT / 2)
         return fail_with_hint(error, ERROR_INVALID, "allow fewer", "more than %d loopback ports are allowed",
-                              PROXY_ENTRANCE_LIMIT / 2);
+                              PROXY_DIRECT_LISTENER_LIMIT / 2);
 
     auto_error cordon_error *cause = NULL;
-    int fd = link_listen(entrances->link, address, port, SOCK_STREAM, &cause);
+    int fd = link_listen(listeners->link, address, port, SOCK_STREAM, &cause);
     if (fd < 0)
-        log_warning(entrances->log, "%s can be reached only through the proxy: %s", authority,
+        log_warning(listeners->log, "%s can be reached only through the proxy: %s", authority,
                     cordon_error_message(cause));
-    return fd < 0 || hold(entrances, fd, PROXY_ENTRANCE, arena_copy(entrances->arena, authority), error);
+    return fd < 0 || hold(listeners, fd, PROXY_DIRECT_LISTENER, arena_copy(listeners->arena, authority), error);
 }
 
-static bool open_host_services(struct entrances *entrances, enum rule_kind kind, cordon_error **error)
+static bool open_host_services(struct listeners *listeners, enum rule_kind kind, cordon_error **error)
 {
-    list_each (rule, &entrances->policy->allow) {
+    list_each (rule, &listeners->policy->allow) {
         if (rule->kind != kind || !rule_names_loopback(rule))
             continue;
-        if (!open_host_service(entrances, rule, rule->port ? rule->port : 80, error) ||
-            (!rule->port && !open_host_service(entrances, rule, 443, error)))
+        if (!open_host_service(listeners, rule, rule->port ? rule->port : 80, error) ||
+            (!rule->port && !open_host_service(listeners, rule, 443, error)))
             return false;
     }
     return true;
 }
 
-static bool publish(struct entrances *entrances, const struct published_port *port, cordon_error **error)
+static bool publish(struct listeners *listeners, const struct published_port *port, cordon_error **error)
 {
     struct sockaddr_in address = {
         .sin_family = AF_INET, .sin_port = htons(port->outside), .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -97,28 +97,28 @@ static bool publish(struct entrances *entrances, const struct published_port *po
         error_hint(error, "choose another port for the host, with --publish HOST_PORT:%u", port->inside);
         return false;
     }
-    return hold(entrances, take_fd(&fd), PROXY_PUBLISHED, arena_format(entrances->arena, "localhost:%u", port->inside),
+    return hold(listeners, take_fd(&fd), PROXY_PUBLISHED, arena_format(listeners->arena, "localhost:%u", port->inside),
                 error);
 }
 
-bool entrances_open(struct entrances *entrances, cordon_error **error)
+bool listeners_open(struct listeners *listeners, cordon_error **error)
 {
-    entrances->poller = epoll_create1(EPOLL_CLOEXEC);
-    if (entrances->poller < 0)
+    listeners->poller = epoll_create1(EPOLL_CLOEXEC);
+    if (listeners->poller < 0)
         return fail_errno(error, "cannot watch the sandbox's listeners");
     /* Addresses come before the name localhost, which alone would not pass the address check. */
-    if (!open_proxy_and_stub(entrances, error) || !open_host_services(entrances, RULE_RANGE, error) ||
-        !open_host_services(entrances, RULE_NAME, error))
+    if (!open_proxy_and_stub(listeners, error) || !open_host_services(listeners, RULE_RANGE, error) ||
+        !open_host_services(listeners, RULE_NAME, error))
         return false;
-    list_each (port, &entrances->policy->publish)
-        if (!publish(entrances, port, error))
+    list_each (port, &listeners->policy->publish)
+        if (!publish(listeners, port, error))
             return false;
     return true;
 }
 
 static bool tell(int control, const struct frame *frame, cordon_error **error)
 {
-    return frame_send(control, frame, deadline_in(HANDOVER_PATIENCE)) ||
+    return frame_send(control, frame, deadline_in(HANDOVER_TIMEOUT)) ||
            fail_errno(error, "cannot hand a socket to cordon-proxy");
 }
 
@@ -131,72 +131,72 @@ static bool give(int control, const struct held_socket *given, cordon_error **er
     return tell(control, &frame, error);
 }
 
-static void release_held(struct entrances *entrances)
+static void release_held(struct listeners *listeners)
 {
-    close_fd(&entrances->poller);
-    list_each (each, &entrances->held)
+    close_fd(&listeners->poller);
+    list_each (each, &listeners->held)
         close_fd(&each->fd);
-    entrances->held.count = 0;
+    listeners->held.count = 0;
 }
 
-bool entrances_hand_over(struct entrances *entrances, int control, cordon_error **error)
+bool listeners_hand_over(struct listeners *listeners, int control, cordon_error **error)
 {
     bool given = true;
-    list_each (each, &entrances->held)
+    list_each (each, &listeners->held)
         given = given && give(control, each, error);
-    release_held(entrances);
+    release_held(listeners);
     return given;
 }
 
 /* A port that is taken leaves the name's other ports of use. */
-static bool open_entrance(struct entrances *entrances, const char *address, const char *name, uint16_t port,
-                          bool is_allowed, int control, cordon_error **error)
+static bool open_direct_listener(struct listeners *listeners, const char *address, const char *name, uint16_t port,
+                                 bool is_allowed, int control, cordon_error **error)
 {
     char authority[AUTHORITY_SIZE];
     text_format(authority, sizeof authority, "%s:%u", name, port);
     auto_error cordon_error *cause = NULL;
-    auto_close int fd = link_listen(entrances->link, address, port, SOCK_STREAM, &cause);
+    auto_close int fd = link_listen(listeners->link, address, port, SOCK_STREAM, &cause);
     if (fd < 0 && is_allowed && strstr(cordon_error_message(cause), text_of_errno(EADDRINUSE)))
-        log_notice(entrances->log,
+        log_notice(listeners->log,
                    "a server inside listens on port %u of every address, so it gets the connections meant for %s; "
                    "bind it to 127.0.0.1",
                    port, name);
-    entrances->count += fd >= 0;
-    return fd < 0 || give(control, &(struct held_socket){fd, PROXY_ENTRANCE, authority}, error);
+    listeners->count += fd >= 0;
+    return fd < 0 || give(control, &(struct held_socket){fd, PROXY_DIRECT_LISTENER, authority}, error);
 }
 
-static bool has_room(struct entrances *entrances, size_t wanted)
+static bool has_room(struct listeners *listeners, size_t wanted)
 {
-    if (entrances->name_count < PROXY_NAME_LIMIT && entrances->count + wanted <= PROXY_ENTRANCE_LIMIT)
+    if (listeners->name_count < PROXY_NAME_LIMIT && listeners->count + wanted <= PROXY_DIRECT_LISTENER_LIMIT)
         return true;
-    if (!entrances->has_run_out)
-        log_notice(entrances->log, "the DNS stub is full after %u names; further hosts need the proxy variables",
-                   entrances->name_count);
-    entrances->has_run_out = true;
+    if (!listeners->has_run_out)
+        log_notice(listeners->log, "the DNS stub is full after %u names; further hosts need the proxy variables",
+                   listeners->name_count);
+    listeners->has_run_out = true;
     return false;
 }
 
-static bool serve_name(struct entrances *entrances, struct frame *request, int control, cordon_error **error)
+static bool serve_name(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
 {
     char address[ADDRESS_TEXT_SIZE] = "";
     const char *name = frame_text(request);
     struct name_ports ports = {0};
     for (uint64_t left = frame_number(request); left > 0 && ports.count < COUNT_OF(ports.items); left--)
         ports.items[ports.count++] = (uint16_t)frame_number(request);
-    if (!entrances->link || !frame_is_whole(request))
+    if (!listeners->link || !frame_is_whole(request))
         return true;
 
-    if (has_room(entrances, ports.count + 1)) {
-        unsigned index = entrances->name_count++;
+    if (has_room(listeners, ports.count + 1)) {
+        unsigned index = listeners->name_count++;
         text_format(address, sizeof address, "127.128.%u.%u", index / ADDRESSES_A_BLOCK, index % ADDRESSES_A_BLOCK + 1);
         bool has_ssh = false;
         for (size_t i = 0; i < ports.count; i++) {
             has_ssh |= ports.items[i] == SSH_PORT;
-            if (!open_entrance(entrances, address, name, ports.items[i], true, control, error))
+            if (!open_direct_listener(listeners, address, name, ports.items[i], true, control, error))
                 return false;
         }
         /* git often tries SSH on a host that is allowed for the web. This makes that a denial with a remedy. */
-        if (!has_ssh && !open_entrance(entrances, address, name, SSH_PORT, false, control, error))
+        if (!has_ssh && !open_direct_listener(listeners, address, name, SSH_PORT, false, control, error))
             return false;
     }
     auto_frame struct frame named = frame_new(PROXY_NAMED, 0);
@@ -205,29 +205,29 @@ static bool serve_name(struct entrances *entrances, struct frame *request, int c
     return tell(control, &named, error);
 }
 
-static bool serve_connection(struct entrances *entrances, struct frame *request, int control, cordon_error **error)
+static bool serve_connection(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
 {
     uint64_t port = frame_number(request);
-    if (!entrances->link || !frame_is_whole(request))
+    if (!listeners->link || !frame_is_whole(request))
         return true;
     auto_close int fd = -1;
-    list_each (published, &entrances->policy->publish)
+    list_each (published, &listeners->policy->publish)
         if (fd < 0 && published->inside == port)
-            fd = link_connect(entrances->link, published->inside, NULL);
+            fd = link_connect(listeners->link, published->inside, NULL);
     auto_frame struct frame connected = frame_new(PROXY_CONNECTED, request->id);
     if (fd >= 0)
         frame_add_fd(&connected, fd);
     return tell(control, &connected, error);
 }
 
-bool entrances_serve(struct entrances *entrances, struct frame *request, int control, cordon_error **error)
+bool listeners_serve(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
 {
-    return request->type == PROXY_WANTS_NAME ? serve_name(entrances, request, control, error)
-                                             : serve_connection(entrances, request, control, error);
+    return request->type == PROXY_WANTS_NAME ? serve_name(listeners, request, control, error)
+                                             : serve_connection(listeners, request, control, error);
 }
 
-void entrances_close(struct entrances *entrances)
+void listeners_close(struct listeners *listeners)
 {
-    release_held(entrances);
-    entrances->link = NULL;
+    release_held(listeners);
+    listeners->link = NULL;
 }

@@ -17,7 +17,7 @@ struct held_socket {
 
 struct held_sockets LIST_OF(struct held_socket);
 
-struct entrances {
+struct listeners {
     struct arena *arena;
     const struct network_policy *policy;
     const struct log *log;
@@ -28,11 +28,11 @@ struct entrances {
     bool has_run_out;
 };
 
-#define NO_ENTRANCES ((struct entrances){.poller = -1})
+#define NO_LISTENERS ((struct listeners){.poller = -1})
 
 /* Opens all that must be there before the command starts. The first four members are set. */
-bool entrances_open(struct entrances *entrances, cordon_error **error);
-bool entrances_hand_over(struct entrances *entrances, int control, cordon_error **error);
-/* Answers PROXY_WANTS_NAME or PROXY_WANTS_CONNECTION. After entrances_close, it only reads them. */
-bool entrances_serve(struct entrances *entrances, struct frame *request, int control, cordon_error **error);
-void entrances_close(struct entrances *entrances);
+bool listeners_open(struct listeners *listeners, cordon_error **error);
+bool listeners_hand_over(struct listeners *listeners, int control, cordon_error **error);
+/* Answers PROXY_WANTS_NAME or PROXY_WANTS_CONNECTION. After listeners_close, it only reads them. */
+bool listeners_serve(struct listeners *listeners, struct frame *request, int control, cordon_error **error);
+void listeners_close(struct listeners *listeners);

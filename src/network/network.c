@@ -15,7 +15,7 @@
 #include <inttypes.h>
 #include <sys/socket.h>
 
-#define PROXY_PATIENCE (10 * SECOND)
+#define PROXY_TIMEOUT (10 * SECOND)
 #define PROXY_FAREWELL (2 * SECOND)
 #define PROXY_FRAME_LIMIT ((size_t)16 << 10)
 #define NOTICE_LIMIT 20
@@ -35,7 +35,7 @@ struct network {
     const char *program;
     struct process process;
     int control; /* -1 until the proxy starts */
-    struct entrances entrances;
+    struct listeners listeners;
     const char *authority; /* the CA certificate; NULL until the proxy is ready */
     struct entries allowed, denied;
     int64_t omitted;
@@ -69,13 +69,13 @@ static bool start_proxy(struct network *network, cordon_error **error)
         return false;
     close_fd(&far_end);
     network->owes_events = network->events.audit != NULL;
-    return network_settings_send(network->control, network->plan, deadline_in(PROXY_PATIENCE), error) &&
+    return network_settings_send(network->control, network->plan, deadline_in(PROXY_TIMEOUT), error) &&
            network_events_subscribe(&network->events, network->control, error);
 }
 
 static bool hand_over_listeners(struct network *network, cordon_error **error)
 {
-    return entrances_hand_over(&network->entrances, network->control, error);
+    return listeners_hand_over(&network->listeners, network->control, error);
 }
 
 static void tally(struct network *network, struct entries *entries, struct frame *frame)
@@ -144,7 +144,7 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
         break;
     case PROXY_WANTS_NAME:
     case PROXY_WANTS_CONNECTION:
-        if (!entrances_serve(&network->entrances, &frame, network->control, error))
+        if (!listeners_serve(&network->listeners, &frame, network->control, error))
             return false;
         break;
     case PROXY_FAILED:
@@ -184,7 +184,7 @@ struct network *network_open(const struct plan *plan, const struct log *log, str
         return NULL;
     }
     *network =
-        (struct network){.plan = plan, .log = log, .process = NO_PROCESS, .control = -1, .entrances = NO_ENTRANCES};
+        (struct network){.plan = plan, .log = log, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
     network->events = (struct network_events){.audit = audit, .log = log, .secrets = &plan->policy->network.secrets};
     network->program = helper_find(&network->arena, "cordon-proxy", error);
     if (network->program && (!plan->intercepts || start_proxy(network, error)))
@@ -204,7 +204,7 @@ static bool write_trust(struct network *network, struct link *link, cordon_error
     if (!java_trust_add(buffer_text(&roots), &java_store))
         return fail_no_memory(error);
 
-    int64_t deadline = deadline_in(PROXY_PATIENCE);
+    int64_t deadline = deadline_in(PROXY_TIMEOUT);
     while (!network->authority)
         if (!receive(network, deadline, error))
             return false;
@@ -217,10 +217,10 @@ static bool write_trust(struct network *network, struct link *link, cordon_error
 
 bool network_attach(struct network *network, struct link *link, cordon_error **error)
 {
-    entrances_close(&network->entrances);
-    network->entrances =
-        (struct entrances){&network->arena, &network->plan->policy->network, network->log, link, .poller = -1};
-    if (!entrances_open(&network->entrances, error))
+    listeners_close(&network->listeners);
+    network->listeners =
+        (struct listeners){&network->arena, &network->plan->policy->network, network->log, link, .poller = -1};
+    if (!listeners_open(&network->listeners, error))
         return false;
     return !network->plan->intercepts || (write_trust(network, link, error) && hand_over_listeners(network, error));
 }
@@ -229,7 +229,7 @@ int network_fd(const struct network *network)
 {
     if (!network)
         return -1;
-    return network->control >= 0 ? network->control : network->entrances.poller;
+    return network->control >= 0 ? network->control : network->listeners.poller;
 }
 
 bool network_serve(struct network *network, cordon_error **error)
@@ -238,7 +238,7 @@ bool network_serve(struct network *network, cordon_error **error)
         return true;
     if (network->control < 0)
         return start_proxy(network, error) && hand_over_listeners(network, error);
-    return receive(network, deadline_in(PROXY_PATIENCE), error);
+    return receive(network, deadline_in(PROXY_TIMEOUT), error);
 }
 
 static void log_denials(const struct network *network)
@@ -278,7 +278,7 @@ bool network_catch_up(struct network *network, cordon_error **error)
 {
     if (!network || network->finished || network->control < 0)
         return true;
-    int64_t deadline = deadline_in(PROXY_PATIENCE);
+    int64_t deadline = deadline_in(PROXY_TIMEOUT);
     auto_frame struct frame frame = frame_new(PROXY_CATCH_UP, 0);
     if (!frame_send(network->control, &frame, deadline))
         return fail_errno(error, "cannot reach cordon-proxy");
@@ -300,7 +300,7 @@ struct network *network_share_open(struct network *whole, const struct log *log,
                               .log = log,
                               .process = NO_PROCESS,
                               .control = -1,
-                              .entrances = NO_ENTRANCES,
+                              .listeners = NO_LISTENERS,
                               .capped = whole->capped,
                               .whole = whole,
                               .next = whole->next};
@@ -328,7 +328,7 @@ void network_finish(struct network *network)
     if (!network || network->finished)
         return;
     network->finished = true;
-    entrances_close(&network->entrances);
+    listeners_close(&network->listeners);
     if (network->control < 0)
         return;
 
@@ -391,7 +391,7 @@ void network_free(struct network *network)
 {
     if (!network)
         return;
-    entrances_close(&network->entrances);
+    listeners_close(&network->listeners);
     network_events_settle(&network->events);
     error_clear(&network->unrecorded);
     close_fd(&network->control);

@@ -39,13 +39,13 @@ static void promise_timeout(struct planner *planner)
 
 static bool plan_limits(struct planner *planner)
 {
-    const struct abilities *abilities = &planner->facts->abilities;
+    const struct features *features = &planner->facts->features;
     struct limits *limits = &planner->plan->limits;
     *limits = planner->policy->limits;
-    if (abilities->cpu_count && limits->millicpus > abilities->cpu_count * UINT64_C(1000))
-        limits->millicpus = abilities->cpu_count * UINT64_C(1000);
+    if (features->cpu_count && limits->millicpus > features->cpu_count * UINT64_C(1000))
+        limits->millicpus = features->cpu_count * UINT64_C(1000);
     /* Every process has the default weight already. */
-    if (limits->cpu_shares == DEFAULT_CPU_SHARES && abilities->cpu_shares == LEVEL_UNSUPPORTED)
+    if (limits->cpu_shares == DEFAULT_CPU_SHARES && features->cpu_shares == LEVEL_UNSUPPORTED)
         limits->cpu_shares = 0;
 
     const struct {
@@ -53,11 +53,11 @@ static bool plan_limits(struct planner *planner)
         bool is_set;
         enum level level;
     } rows[] = {
-        {"memory", "--memory", "memory", limits->memory != 0, abilities->memory},
-        {"cpus", "--cpus", "cpu", limits->millicpus != 0, abilities->cpus},
-        {"cpu_shares", "--cpu-shares", "cpu", limits->cpu_shares != 0, abilities->cpu_shares},
-        {"cpu_time", "--cpu-time", "cpu", limits->cpu_time != 0, abilities->cpu_time},
-        {"pids", "--pids", "pids", limits->pids != 0, abilities->pids},
+        {"memory", "--memory", "memory", limits->memory != 0, features->memory},
+        {"cpus", "--cpus", "cpu", limits->millicpus != 0, features->cpus},
+        {"cpu_shares", "--cpu-shares", "cpu", limits->cpu_shares != 0, features->cpu_shares},
+        {"cpu_time", "--cpu-time", "cpu", limits->cpu_time != 0, features->cpu_time},
+        {"pids", "--pids", "pids", limits->pids != 0, features->pids},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (!rows[i].is_set)
@@ -72,9 +72,9 @@ static bool plan_limits(struct planner *planner)
             return false;
     }
     planner->plan->supervised = (struct limits){
-        .memory = abilities->memory == LEVEL_SUPERVISED ? limits->memory : 0,
-        .millicpus = abilities->cpus == LEVEL_SUPERVISED ? limits->millicpus : 0,
-        .pids = abilities->pids == LEVEL_SUPERVISED ? limits->pids : 0,
+        .memory = features->memory == LEVEL_SUPERVISED ? limits->memory : 0,
+        .millicpus = features->cpus == LEVEL_SUPERVISED ? limits->millicpus : 0,
+        .pids = features->pids == LEVEL_SUPERVISED ? limits->pids : 0,
     };
     if (limits->tmp_size)
         promise(planner, "tmp_size", LEVEL_ENFORCED, "tmpfs size");
@@ -100,8 +100,8 @@ static bool promise_network(struct planner *planner)
 
 static void promise_paths(struct planner *planner)
 {
-    const char *watched = planner->facts->abilities.is_remote ? "mounts, and a check of what is brought back"
-                                                              : "mounts, watched with inotify";
+    const char *watched = planner->facts->features.is_remote ? "mounts, and a check of what is brought back"
+                                                             : "mounts, watched with inotify";
     if (planner->paths_are_watched)
         promise(planner, "protected_paths", LEVEL_SUPERVISED, watched);
     if (planner->git_is_opened)
@@ -114,7 +114,7 @@ static void promise_paths(struct planner *planner)
 
 bool plan_guarantees(struct planner *planner)
 {
-    int landlock = planner->facts->abilities.landlock;
+    int landlock = planner->facts->features.landlock;
     bool allows_namespaces = planner->policy->allow_namespaces;
     planner->plan->confinement = (landlock >= LANDLOCK_USABLE_VERSION ? CONFINE_LANDLOCK : 0U) |
                                  (landlock >= LANDLOCK_SOCKET_VERSION ? CONFINE_SOCKETS : 0U) |

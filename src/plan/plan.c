@@ -80,7 +80,7 @@ static bool plan_sandbox(struct planner *planner)
 bool plan_make(struct arena *arena, const struct policy *policy, const struct facts *facts, struct plan *plan,
                cordon_error **error)
 {
-    *plan = (struct plan){policy, facts->abilities.walls, facts->identity.uid, .gid = facts->identity.gid};
+    *plan = (struct plan){policy, facts->features.walls, facts->identity.uid, .gid = facts->identity.gid};
     struct planner planner = {arena, policy, facts, plan, .error = error};
     bool planned = plan->walls == WALLS_NONE ? plan_host(&planner) : plan_sandbox(&planner);
     return planned && arena_check(arena, error);

@@ -147,7 +147,7 @@ void cordon_config_set_approval_callback(cordon_config *config, cordon_approval_
 {
     config->log.on_approval = callback;
     config->log.approval_context = context;
-    config->log.approval_patience = wait_ms ? earlier(wait_ms * MILLISECOND, 1800 * SECOND) : 60 * SECOND;
+    config->log.approval_timeout = wait_ms ? earlier(wait_ms * MILLISECOND, 1800 * SECOND) : 60 * SECOND;
 }
 
 void cordon_config_set_progress(cordon_config *config, cordon_progress_callback *callback, void *context)

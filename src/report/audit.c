@@ -10,7 +10,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#define LOCK_PATIENCE (5 * SECOND)
+#define LOCK_TIMEOUT (5 * SECOND)
 #define LINE_LIMIT ((size_t)64 << 10)
 
 struct audit {
@@ -114,7 +114,7 @@ struct audit_event audit_begin(const struct audit *audit, const char *kind)
 
 static bool lock(int fd)
 {
-    for (int64_t deadline = deadline_in(LOCK_PATIENCE); flock(fd, LOCK_EX | LOCK_NB) != 0;) {
+    for (int64_t deadline = deadline_in(LOCK_TIMEOUT); flock(fd, LOCK_EX | LOCK_NB) != 0;) {
         if (errno != EWOULDBLOCK || clock_now() >= deadline)
             return false;
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);

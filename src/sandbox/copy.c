@@ -9,12 +9,12 @@
 bool copy_begin(struct copy *copy, cordon_sandbox *sandbox, cordon_error **error)
 {
     *copy = (struct copy){.chunk = BUFFER_UP_TO(2 * LINK_FILE_LIMIT)};
-    return sandbox->calls->take_branch(sandbox, &copy->branch, error);
+    return sandbox->calls->take_helper(sandbox, &copy->helper, error);
 }
 
 bool copy_end(struct copy *copy, cordon_sandbox *sandbox, bool succeeded, cordon_error **error)
 {
-    sandbox->calls->give_branch(sandbox, &copy->branch, false);
+    sandbox->calls->give_helper(sandbox, &copy->helper, false);
     buffer_free(&copy->chunk);
     bool is_whole = succeeded && !copy->skipped;
     error_move(error, &copy->skipped);

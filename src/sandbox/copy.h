@@ -7,7 +7,7 @@
 #define COPY_DEPTH_LIMIT 128
 
 struct copy {
-    struct link branch;
+    struct link helper;
     struct buffer chunk;
     cordon_error *skipped; /* names the first thing that was no file, folder or link */
 };

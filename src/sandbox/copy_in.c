@@ -14,7 +14,7 @@ struct source {
 
 static bool fail_inside(const char *path, cordon_error **error)
 {
-    sandbox_name_failure(error, "write", path);
+    handle_name_failure(error, "write", path);
     return false;
 }
 
@@ -22,11 +22,11 @@ static bool fail_inside(const char *path, cordon_error **error)
 static bool is_there_already(struct copy *copy, int fd, uint64_t size, const char *path, char *own)
 {
     uint64_t other_size = 0;
-    if (!link_file_open(&copy->branch, path, OPEN_TO_READ, 0, &other_size, NULL) || other_size != size)
+    if (!link_file_open(&copy->helper, path, OPEN_TO_READ, 0, &other_size, NULL) || other_size != size)
         return false;
     const struct buffer *chunk = &copy->chunk;
     for (uint64_t at = 0; at < size; at += chunk->length)
-        if (!link_file_get(&copy->branch, &copy->chunk, NULL) || chunk->length == 0 ||
+        if (!link_file_get(&copy->helper, &copy->chunk, NULL) || chunk->length == 0 ||
             chunk->length > LINK_FILE_LIMIT || pread(fd, own, chunk->length, (off_t)at) != (ssize_t)chunk->length ||
             memcmp(own, chunk->bytes, chunk->length) != 0)
             return false;
@@ -44,15 +44,15 @@ static bool send_file(struct copy *copy, struct source from, const char *path, c
         return fail_errno(error, "cannot read %s", from.shown);
     if (is_there_already(copy, fd, (uint64_t)status.st_size, path, bytes))
         return true;
-    if (!link_file_open(&copy->branch, path, OPEN_TO_WRITE, status.st_mode & ACCESSPERMS, NULL, error))
+    if (!link_file_open(&copy->helper, path, OPEN_TO_WRITE, status.st_mode & ACCESSPERMS, NULL, error))
         return fail_inside(path, error);
     for (ssize_t length; (length = read(fd, bytes, LINK_FILE_LIMIT)) != 0;) {
         if (length < 0)
             return fail_errno(error, "cannot read %s", from.shown);
-        if (!link_file_put(&copy->branch, bytes, (size_t)length, error))
+        if (!link_file_put(&copy->helper, bytes, (size_t)length, error))
             return fail_inside(path, error);
     }
-    return link_file_finish(&copy->branch, error) || fail_inside(path, error);
+    return link_file_finish(&copy->helper, error) || fail_inside(path, error);
 }
 
 static bool send_link(struct copy *copy, struct source from, const char *path, cordon_error **error)
@@ -60,7 +60,7 @@ static bool send_link(struct copy *copy, struct source from, const char *path, c
     char target[PATH_MAX] = "";
     if (readlinkat(from.folder, from.name, target, sizeof target - 1) <= 0)
         return fail_errno(error, "cannot read %s", from.shown);
-    return link_file_make(&copy->branch, path, target, 0, error) || fail_inside(path, error);
+    return link_file_make(&copy->helper, path, target, 0, error) || fail_inside(path, error);
 }
 
 static bool send_any(struct copy *copy, struct source from, const char *path, unsigned depth, cordon_error **error);
@@ -82,7 +82,7 @@ static bool send_folder(struct copy *copy, struct source from, const char *path,
             strings_add(&listing, &names, entry->d_name);
     if (errno != 0)
         return fail_errno(error, "cannot read %s", from.shown);
-    if (!link_file_make(&copy->branch, path, "", mode | S_IRWXU, error))
+    if (!link_file_make(&copy->helper, path, "", mode | S_IRWXU, error))
         return fail_inside(path, error);
     list_each (name, &names) {
         auto_arena struct arena arena = {0};
@@ -115,7 +115,7 @@ static bool send_any(struct copy *copy, struct source from, const char *path, un
 bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, const char *path, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const char *whole = sandbox_path(sandbox, &arena, path, error);
+    const char *whole = handle_path(sandbox, &arena, path, error);
     if (!whole || !host_path || !host_path[0])
         return fail(error, ERROR_INVALID, "the path on the host is empty");
     const char *folder_path = NULL;
@@ -126,7 +126,7 @@ bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, cons
         return false;
     mode_t mode = 0;
     if (text_ends_with(whole, "/") ||
-        (link_file_inspect(&copy.branch, whole, true, &mode, &copy.chunk, NULL) && S_ISDIR(mode)))
+        (link_file_inspect(&copy.helper, whole, true, &mode, &copy.chunk, NULL) && S_ISDIR(mode)))
         whole = text_equal(name, ".") ? whole : arena_format(&arena, "%s/%s", whole, name);
     struct source from = {folder, name, host_path};
     return copy_end(&copy, sandbox, arena_check(&arena, error) && send_any(&copy, from, whole, 0, error), error);

@@ -18,7 +18,7 @@ struct target {
 
 static bool fail_inside(const char *path, cordon_error **error)
 {
-    sandbox_name_failure(error, "read", path);
+    handle_name_failure(error, "read", path);
     return false;
 }
 
@@ -26,10 +26,10 @@ static bool fail_inside(const char *path, cordon_error **error)
 static bool receive_content(struct copy *copy, const char *path, int fd, const char *shown, cordon_error **error)
 {
     uint64_t left = 0;
-    if (!link_file_open(&copy->branch, path, OPEN_TO_READ, 0, &left, error))
+    if (!link_file_open(&copy->helper, path, OPEN_TO_READ, 0, &left, error))
         return fail_inside(path, error);
     while (left > 0) {
-        if (!link_file_get(&copy->branch, &copy->chunk, error))
+        if (!link_file_get(&copy->helper, &copy->chunk, error))
             return fail_inside(path, error);
         size_t length = copy->chunk.length < left ? copy->chunk.length : left;
         if (!fd_write_all(fd, copy->chunk.bytes, length))
@@ -61,10 +61,10 @@ static bool receive_leaf(struct copy *copy, const char *path, mode_t mode, struc
 
 static bool receive_names(struct copy *copy, const char *path, struct buffer *names, cordon_error **error)
 {
-    if (!link_file_open(&copy->branch, path, OPEN_TO_LIST, 0, NULL, error))
+    if (!link_file_open(&copy->helper, path, OPEN_TO_LIST, 0, NULL, error))
         return fail_inside(path, error);
     do {
-        if (!link_file_get(&copy->branch, &copy->chunk, error))
+        if (!link_file_get(&copy->helper, &copy->chunk, error))
             return fail_inside(path, error);
         if (!buffer_append(names, buffer_text(&copy->chunk), copy->chunk.length))
             return fail(error, ERROR_NO_MEMORY, "the names in %s take more than 64 MiB", path);
@@ -105,7 +105,7 @@ static bool receive(struct copy *copy, const char *path, struct target to, unsig
     mode_t mode = 0;
     if (depth > COPY_DEPTH_LIMIT)
         return fail(error, ERROR_INVALID, "folders nest more than %d deep at %s", COPY_DEPTH_LIMIT, path);
-    if (!link_file_inspect(&copy->branch, path, depth == 0, &mode, &copy->chunk, error))
+    if (!link_file_inspect(&copy->helper, path, depth == 0, &mode, &copy->chunk, error))
         return fail_inside(path, error);
     struct stat status;
     if (!S_ISLNK(mode) && fstatat(to.folder, to.name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode))
@@ -122,7 +122,7 @@ static bool receive(struct copy *copy, const char *path, struct target to, unsig
 bool cordon_sandbox_copy_out(cordon_sandbox *sandbox, const char *path, const char *host_path, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const char *whole = sandbox_path(sandbox, &arena, path, error);
+    const char *whole = handle_path(sandbox, &arena, path, error);
     if (!whole || !host_path || !host_path[0])
         return fail(error, ERROR_INVALID, "the path on the host is empty");
     const char *folder_path = NULL;

@@ -27,7 +27,7 @@ void cordon_sandbox_close(cordon_sandbox *sandbox)
 }
 
 /* ".." is left for the kernel inside, since a link may come before it. */
-const char *sandbox_path(const cordon_sandbox *sandbox, struct arena *arena, const char *path, cordon_error **error)
+const char *handle_path(const cordon_sandbox *sandbox, struct arena *arena, const char *path, cordon_error **error)
 {
     if (!path || !path[0]) {
         error_set(error, ERROR_INVALID, "the path is empty");
@@ -37,7 +37,7 @@ const char *sandbox_path(const cordon_sandbox *sandbox, struct arena *arena, con
     return arena_check(arena, error) ? whole : NULL;
 }
 
-void sandbox_name_failure(cordon_error **error, const char *verb, const char *path)
+void handle_name_failure(cordon_error **error, const char *verb, const char *path)
 {
     if (error && *error && (*error)->number == EINVAL)
         error_hint(error, "only regular files can be read and written; use a command for a FIFO, socket or device");
@@ -48,15 +48,15 @@ bool cordon_sandbox_write_file(cordon_sandbox *sandbox, const char *path, const 
                                cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    struct link branch;
-    const char *whole = sandbox_path(sandbox, &arena, path, error);
-    if (!whole || !sandbox->calls->take_branch(sandbox, &branch, error))
+    struct link helper;
+    const char *whole = handle_path(sandbox, &arena, path, error);
+    if (!whole || !sandbox->calls->take_helper(sandbox, &helper, error))
         return false;
-    bool is_written = link_file_open(&branch, whole, OPEN_TO_WRITE, 0666, NULL, error) &&
-                      link_file_put(&branch, bytes, length, error) && link_file_finish(&branch, error);
-    sandbox->calls->give_branch(sandbox, &branch, is_written);
+    bool is_written = link_file_open(&helper, whole, OPEN_TO_WRITE, 0666, NULL, error) &&
+                      link_file_put(&helper, bytes, length, error) && link_file_finish(&helper, error);
+    sandbox->calls->give_helper(sandbox, &helper, is_written);
     if (!is_written)
-        sandbox_name_failure(error, "write", path);
+        handle_name_failure(error, "write", path);
     return is_written;
 }
 
@@ -66,16 +66,16 @@ static bool fail_too_large(size_t limit, cordon_error **error)
     return fail_errno(error, "it holds more than %zu bytes", limit);
 }
 
-static bool read_whole(struct link *branch, const char *path, struct buffer *content, cordon_error **error)
+static bool read_whole(struct link *helper, const char *path, struct buffer *content, cordon_error **error)
 {
     uint64_t size = 0;
-    if (!link_file_open(branch, path, OPEN_TO_READ, 0, &size, error))
+    if (!link_file_open(helper, path, OPEN_TO_READ, 0, &size, error))
         return false;
     if (size > content->limit)
         return fail_too_large(content->limit, error);
     auto_buffer struct buffer chunk = BUFFER_UP_TO(2 * LINK_FILE_LIMIT);
     do {
-        if (!link_file_get(branch, &chunk, error))
+        if (!link_file_get(helper, &chunk, error))
             return false;
         if (chunk.length > content->limit - content->length)
             return fail_too_large(content->limit, error);
@@ -89,15 +89,15 @@ char *cordon_sandbox_read_file(cordon_sandbox *sandbox, const char *path, size_t
                                cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    struct link branch;
-    const char *whole = sandbox_path(sandbox, &arena, path, error);
-    if (!whole || !sandbox->calls->take_branch(sandbox, &branch, error))
+    struct link helper;
+    const char *whole = handle_path(sandbox, &arena, path, error);
+    if (!whole || !sandbox->calls->take_helper(sandbox, &helper, error))
         return NULL;
     auto_buffer struct buffer content = BUFFER_UP_TO(limit && limit < SIZE_MAX / 4 ? limit : SIZE_MAX / 4);
-    bool is_read = read_whole(&branch, whole, &content, error);
-    sandbox->calls->give_branch(sandbox, &branch, is_read);
+    bool is_read = read_whole(&helper, whole, &content, error);
+    sandbox->calls->give_helper(sandbox, &helper, is_read);
     if (!is_read) {
-        sandbox_name_failure(error, "read", path);
+        handle_name_failure(error, "read", path);
         return NULL;
     }
     if (length)

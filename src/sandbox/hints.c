@@ -31,20 +31,20 @@ static const char *quoted(struct arena *arena, const char *path)
     return arena_format(arena, "%s%s'", text, path);
 }
 
-static bool is_visible(const struct box *box, const char *path)
+static bool is_visible(const struct sandbox *sandbox, const char *path)
 {
-    const struct mount *cover = mount_covering(&box->plan.mounts, path);
+    const struct mount *cover = mount_covering(&sandbox->plan.mounts, path);
     /* What is hidden on purpose counts too: no --read would show it. */
-    return path_within(path, box->policy.workspace) || mount_shows_host(cover) ||
+    return path_within(path, sandbox->policy.workspace) || mount_shows_host(cover) ||
            (cover && cover->kind == MOUNT_HIDDEN);
 }
 
-static bool may_propose(struct box *box, const char *path)
+static bool may_propose(struct sandbox *sandbox, const char *path)
 {
-    list_each (own, &box->facts->own)
+    list_each (own, &sandbox->facts->own)
         if (path_within(path, own->path) || path_within(own->path, path))
             return false;
-    return !folder_is_too_wide(&box->arena, path, place_home(&box->arena));
+    return !folder_is_too_wide(&sandbox->arena, path, place_home(&sandbox->arena));
 }
 
 static bool is_program(const char *path)
@@ -53,13 +53,14 @@ static bool is_program(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-static const char *find_on_host(struct box *box, const char *program)
+static const char *find_on_host(struct sandbox *sandbox, const char *program)
 {
     struct strings folders = {0};
-    const char *path = variables_get(&box->facts->environment, "PATH");
-    strings_split(&box->arena, &folders, strchr(program, '/') || !path ? "." : path, ":");
+    const char *path = variables_get(&sandbox->facts->environment, "PATH");
+    strings_split(&sandbox->arena, &folders, strchr(program, '/') || !path ? "." : path, ":");
     list_each (folder, &folders) {
-        const char *file = path_join(&box->arena, path_join(&box->arena, box->policy.directory, *folder), program);
+        const char *file =
+            path_join(&sandbox->arena, path_join(&sandbox->arena, sandbox->policy.directory, *folder), program);
         if (is_program(file))
             return file;
     }
@@ -78,32 +79,33 @@ static const char *interpreter_of(struct arena *arena, const char *script)
 }
 
 /* The first file on the way to a program that is not there inside, or NULL. */
-static const char *first_unseen(struct box *box, const char *program)
+static const char *first_unseen(struct sandbox *sandbox, const char *program)
 {
     if (!program || !is_program(program))
         return NULL;
-    if (!is_visible(box, program))
+    if (!is_visible(sandbox, program))
         return program;
-    const char *file = path_resolve(&box->arena, program);
-    return file && !is_visible(box, file) ? file : NULL;
+    const char *file = path_resolve(&sandbox->arena, program);
+    return file && !is_visible(sandbox, file) ? file : NULL;
 }
 
 bool hint_missing_program(const struct run *run, const char *program)
 {
-    struct box *box = run->box;
-    struct arena *arena = &box->arena;
-    const char *found = box->plan.walls == WALLS_NONE || box->policy.image ? NULL : find_on_host(box, program);
-    const char *unseen = first_unseen(box, found);
+    struct sandbox *sandbox = run->sandbox;
+    struct arena *arena = &sandbox->arena;
+    const char *found =
+        sandbox->plan.walls == WALLS_NONE || sandbox->policy.image ? NULL : find_on_host(sandbox, program);
+    const char *unseen = first_unseen(sandbox, found);
     if (found && !unseen)
-        unseen = first_unseen(box, interpreter_of(arena, found));
-    if (!unseen || !may_propose(box, unseen))
+        unseen = first_unseen(sandbox, interpreter_of(arena, found));
+    if (!unseen || !may_propose(sandbox, unseen))
         return false;
     /* A program in PREFIX/bin seldom runs without the rest of PREFIX. */
     const char *folder = path_parent(arena, unseen);
     const char *prefix = path_parent(arena, folder);
-    const char *grant = text_equal(path_name(folder), "bin") && may_propose(box, prefix) ? prefix : folder;
-    log_notice(&box->log, "%s: not found in the sandbox, which does not show %s; --read %s shows it", program, unseen,
-               quoted(arena, may_propose(box, grant) ? grant : unseen));
+    const char *grant = text_equal(path_name(folder), "bin") && may_propose(sandbox, prefix) ? prefix : folder;
+    log_notice(&sandbox->log, "%s: not found in the sandbox, which does not show %s; --read %s shows it", program,
+               unseen, quoted(arena, may_propose(sandbox, grant) ? grant : unseen));
     return true;
 }
 
@@ -131,73 +133,75 @@ static const char *word_before(struct arena *arena, const char *line, const char
 }
 
 /* The path that a message is about, as it would be inside, or NULL. A move or a copy names its target last. */
-static const char *path_in(struct box *box, const char *line, const char *phrase)
+static const char *path_in(struct sandbox *sandbox, const char *line, const char *phrase)
 {
     static const char *const quotes[][2] = {{"'", "'"}, {"\"", "\""}, {"`", "`"}, {"\u2018", "\u2019"}};
     const char *name = NULL;
     for (size_t i = 0; !name && i < COUNT_OF(quotes); i++) {
-        const char *opening = arena_format(&box->arena, " %s", quotes[i][0]);
+        const char *opening = arena_format(&sandbox->arena, " %s", quotes[i][0]);
         for (const char *start, *end = line;
              opening[0] && (start = strstr(end, opening)) && (end = strstr(start + strlen(opening), quotes[i][1]));)
-            name = arena_copy_bytes(&box->arena, start + strlen(opening), (size_t)(end - start) - strlen(opening));
+            name = arena_copy_bytes(&sandbox->arena, start + strlen(opening), (size_t)(end - start) - strlen(opening));
     }
     if (!name)
-        name = word_before(&box->arena, line, phrase);
-    return name && name[0] ? path_join(&box->arena, box->plan.directory, name) : NULL;
+        name = word_before(&sandbox->arena, line, phrase);
+    return name && name[0] ? path_join(&sandbox->arena, sandbox->plan.directory, name) : NULL;
 }
 
-static void hint_outside_write(struct box *box, const char *path, bool is_shown)
+static void hint_outside_write(struct sandbox *sandbox, const char *path, bool is_shown)
 {
-    struct arena *arena = &box->arena;
+    struct arena *arena = &sandbox->arena;
     const char *home = place_home(arena);
     const char *in_home = home ? path_below(path, home) : NULL;
     struct location place = locate(arena, "/", path);
-    if (!may_propose(box, place.path) || (!is_shown && ((in_home && in_home[0] == '.') || place.links.count)))
+    if (!may_propose(sandbox, place.path) || (!is_shown && ((in_home && in_home[0] == '.') || place.links.count)))
         return;
     if (location_exists(&place))
-        log_notice(&box->log, "%s cannot be written in the sandbox; --write %s allows it", path, quoted(arena, path));
-    else if (may_propose(box, place.folder) && !path_within(box->policy.workspace, place.folder))
-        log_notice(&box->log, "%s cannot be written in the sandbox; --write %s allows it", path,
+        log_notice(&sandbox->log, "%s cannot be written in the sandbox; --write %s allows it", path,
+                   quoted(arena, path));
+    else if (may_propose(sandbox, place.folder) && !path_within(sandbox->policy.workspace, place.folder))
+        log_notice(&sandbox->log, "%s cannot be written in the sandbox; --write %s allows it", path,
                    quoted(arena, place.folder));
     else
-        log_notice(&box->log, "%s lies outside the workspace; make it first, and --write %s allows writing it", path,
-                   quoted(arena, path));
+        log_notice(&sandbox->log, "%s lies outside the workspace; make it first, and --write %s allows writing it",
+                   path, quoted(arena, path));
 }
 
-static void hint_read_only(struct box *box, const char *path)
+static void hint_read_only(struct sandbox *sandbox, const char *path)
 {
-    const struct mount *cover = path ? mount_covering(&box->plan.mounts, path) : NULL;
-    if (!path || path_within(path, box->plan.workspace)) {
-        if (box->policy.access == WORKSPACE_READ_ONLY && !(cover && cover->writable))
-            log_notice(&box->log, "the workspace is read-only; cordon build, or --policy workspace-write, "
-                                  "lets the command write there");
+    const struct mount *cover = path ? mount_covering(&sandbox->plan.mounts, path) : NULL;
+    if (!path || path_within(path, sandbox->plan.workspace)) {
+        if (sandbox->policy.access == WORKSPACE_READ_ONLY && !(cover && cover->writable))
+            log_notice(&sandbox->log, "the workspace is read-only; cordon build, or --policy workspace-write, "
+                                      "lets the command write there");
         else if (cover && text_equal(cover->reason, "--protect"))
-            log_notice(&box->log, "%s is read-only because of --protect", path);
+            log_notice(&sandbox->log, "%s is read-only because of --protect", path);
         return;
     }
     if (!cover || cover->kind == MOUNT_EMPTY) {
-        if (!box->policy.image || cover)
-            hint_outside_write(box, path, false);
+        if (!sandbox->policy.image || cover)
+            hint_outside_write(sandbox, path, false);
     } else if (mount_shows_host(cover) && !cover->writable) {
         /* What a restriction made read-only, no --write opens. */
         if (cover->is_system || text_equal(cover->reason, "--read") || text_equal(cover->reason, TOOLCHAIN_REASON))
-            hint_outside_write(box, path, true);
+            hint_outside_write(sandbox, path, true);
     }
 }
 
-static void hint_no_space(struct box *box, const char *path)
+static void hint_no_space(struct sandbox *sandbox, const char *path)
 {
-    const struct mount *cover = path ? mount_covering(&box->plan.mounts, path) : NULL;
+    const struct mount *cover = path ? mount_covering(&sandbox->plan.mounts, path) : NULL;
     struct statvfs disk;
-    bool is_disk_full = box->policy.access != WORKSPACE_READ_ONLY && statvfs(box->policy.workspace, &disk) == 0 &&
+    bool is_disk_full = sandbox->policy.access != WORKSPACE_READ_ONLY &&
+                        statvfs(sandbox->policy.workspace, &disk) == 0 &&
                         (uint64_t)disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES;
-    if (!box->policy.limits.tmp_size || (path && text_equal(path, "/dev/full")))
+    if (!sandbox->policy.limits.tmp_size || (path && text_equal(path, "/dev/full")))
         return;
     char size[32];
     if (!is_disk_full || (cover && cover->kind == MOUNT_SCRATCH))
-        log_notice(&box->log,
+        log_notice(&sandbox->log,
                    "/tmp, /var/tmp, /dev/shm and HOME hold %s each; if one of them is full, raise --tmp-size",
-                   units_format_size(size, box->policy.limits.tmp_size));
+                   units_format_size(size, sandbox->policy.limits.tmp_size));
 }
 
 /* The end of stderr as one text. */
@@ -220,17 +224,17 @@ void hint_from_output(const struct run *run)
     static const char *const not_found[] = {"command not found", "not found", "No such file or directory"};
     static const char read_only[] = "Read-only file system";
     static const char no_space[] = "No space left on device";
-    struct box *box = run->box;
-    if (run->outcome != OUTCOME_EXITED || run->exit_code == 0 || box->plan.walls == WALLS_NONE)
+    struct sandbox *sandbox = run->sandbox;
+    if (run->outcome != OUTCOME_EXITED || run->exit_code == 0 || sandbox->plan.walls == WALLS_NONE)
         return;
-    struct arena *arena = &box->arena;
+    struct arena *arena = &sandbox->arena;
     const char *errors = kept_errors(arena, &run->outputs[1].capture);
     const char *line = last_line_with(arena, errors, read_only);
     if (line)
-        hint_read_only(box, path_in(box, line, read_only));
+        hint_read_only(sandbox, path_in(sandbox, line, read_only));
     line = last_line_with(arena, errors, no_space);
     if (line)
-        hint_no_space(box, path_in(box, line, no_space));
+        hint_no_space(sandbox, path_in(sandbox, line, no_space));
 
     /* make passes a shell's status on in words. */
     bool lacks_program = run->exit_code == EXIT_NOT_FOUND || strstr(errors, "Error 127");

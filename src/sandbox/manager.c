@@ -10,7 +10,7 @@ struct cordon_manager {
     pthread_mutex_t lock;
     pthread_cond_t run_ended;
     cordon_request *running;
-    struct departures departures;
+    struct reaper reaper;
 };
 
 const char *cordon_version(void)
@@ -28,7 +28,7 @@ cordon_manager *cordon_manager_new(const cordon_config *config, cordon_error **e
         error_set_no_memory(error);
         return NULL;
     }
-    manager->departures = NO_DEPARTURES;
+    manager->reaper = NO_REAPER;
     pthread_mutex_init(&manager->lock, NULL);
     pthread_cond_init(&manager->run_ended, NULL);
     return manager;
@@ -39,12 +39,12 @@ static const struct call_choices no_workspace = {.workspace = "/usr", .directory
 
 static bool check_backend(cordon_manager *manager, bool may_retry, cordon_error **error)
 {
-    __attribute__((cleanup(box_free))) struct box box = {0};
-    if (!box_prepare(&box, manager->config, &no_workspace, error))
+    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    if (!sandbox_prepare(&sandbox, manager->config, &no_workspace, error))
         return false;
     if (!may_retry)
-        box.policy.retries = 0;
-    return box_probe(&box, error);
+        sandbox.policy.retries = 0;
+    return sandbox_probe(&sandbox, error);
 }
 
 bool cordon_manager_is_available(cordon_manager *manager)
@@ -84,7 +84,7 @@ void cordon_manager_shutdown(cordon_manager *manager)
     }
     manager->is_initialized = false;
     pthread_mutex_unlock(&manager->lock);
-    departures_finish(&manager->departures);
+    reaper_finish(&manager->reaper);
 }
 
 void cordon_manager_free(cordon_manager *manager)
@@ -107,7 +107,7 @@ cordon_result *cordon_run(cordon_manager *manager, cordon_request *request, cord
 
     struct process departing = NO_PROCESS;
     cordon_result *result = run_once(manager->config, request, &departing, error);
-    departures_add(&manager->departures, &departing);
+    reaper_add(&manager->reaper, &departing);
 
     pthread_mutex_lock(&manager->lock);
     cordon_request **entry = &manager->running;
@@ -156,8 +156,9 @@ cordon_result *cordon_execute_with_policy(cordon_manager *manager, const char *s
 bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
 {
     size_t count = 0;
-    __attribute__((cleanup(box_free))) struct box box = {0};
-    bool collected = box_resolve(&box, manager->config, &no_workspace, error) && box_collect(&box, &count, error);
+    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    bool collected =
+        sandbox_resolve(&sandbox, manager->config, &no_workspace, error) && sandbox_collect(&sandbox, &count, error);
     if (removed)
         *removed = count;
     return collected;

@@ -4,36 +4,36 @@
 
 #include <poll.h>
 
-#define DEPARTURE_TIMEOUT (10 * SECOND)
+#define REAPER_TIMEOUT (10 * SECOND)
 
-static void reap(struct departures *departures, bool may_wait)
+static void reap(struct reaper *reaper, bool may_wait)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < departures->count; i++) {
-        struct process *process = &departures->processes[i];
+    for (size_t i = 0; i < reaper->count; i++) {
+        struct process *process = &reaper->processes[i];
         if (may_wait || poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) == 1)
-            process_finish(process, deadline_in(DEPARTURE_TIMEOUT));
+            process_finish(process, deadline_in(REAPER_TIMEOUT));
         else
-            departures->processes[kept++] = *process;
+            reaper->processes[kept++] = *process;
     }
-    departures->count = kept;
+    reaper->count = kept;
 }
 
-void departures_add(struct departures *departures, struct process *process)
+void reaper_add(struct reaper *reaper, struct process *process)
 {
-    pthread_mutex_lock(&departures->lock);
-    reap(departures, false);
-    if (process->pidfd >= 0 && departures->count < DEPARTURE_LIMIT) {
-        departures->processes[departures->count++] = *process;
+    pthread_mutex_lock(&reaper->lock);
+    reap(reaper, false);
+    if (process->pidfd >= 0 && reaper->count < REAPER_LIMIT) {
+        reaper->processes[reaper->count++] = *process;
         *process = NO_PROCESS;
     }
-    pthread_mutex_unlock(&departures->lock);
-    process_finish(process, deadline_in(DEPARTURE_TIMEOUT));
+    pthread_mutex_unlock(&reaper->lock);
+    process_finish(process, deadline_in(REAPER_TIMEOUT));
 }
 
-void departures_finish(struct departures *departures)
+void reaper_finish(struct reaper *reaper)
 {
-    pthread_mutex_lock(&departures->lock);
-    reap(departures, true);
-    pthread_mutex_unlock(&departures->lock);
+    pthread_mutex_lock(&reaper->lock);
+    reap(reaper, true);
+    pthread_mutex_unlock(&reaper->lock);
 }

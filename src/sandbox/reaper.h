@@ -8,16 +8,16 @@
 
 #include <pthread.h>
 
-#define DEPARTURE_LIMIT 16
+#define REAPER_LIMIT 16
 
-struct departures {
+struct reaper {
     pthread_mutex_t lock;
-    struct process processes[DEPARTURE_LIMIT];
+    struct process processes[REAPER_LIMIT];
     size_t count;
 };
 
-#define NO_DEPARTURES ((struct departures){.lock = PTHREAD_MUTEX_INITIALIZER})
+#define NO_REAPER ((struct reaper){.lock = PTHREAD_MUTEX_INITIALIZER})
 
 /* Takes over the process, and reaps those that have ended. With no room left, it waits for this one. */
-void departures_add(struct departures *departures, struct process *process);
-void departures_finish(struct departures *departures);
+void reaper_add(struct reaper *reaper, struct process *process);
+void reaper_finish(struct reaper *reaper);

@@ -64,15 +64,15 @@ static void report_output(bool *failed, json_object *report, const cordon_result
 /* Every report has every key, so that a reader needs no special case for a run that never began. */
 static char *report_new(const cordon_result *result, const struct run *run)
 {
-    const struct box *box = run->box;
-    const struct backend *backend = box->sandbox.backend;
+    const struct sandbox *sandbox = run->sandbox;
+    const struct backend *backend = sandbox->instance.backend;
     auto_json json_object *report = json_object_new_object();
     bool failed = false;
     json_put_number(&failed, report, "version", REPORT_VERSION);
-    json_put_text(&failed, report, "id", backend ? box->sandbox.id : NULL);
+    json_put_text(&failed, report, "id", backend ? sandbox->instance.id : NULL);
     json_put_text(&failed, report, "backend", backend ? backend->name : NULL);
-    json_put_text(&failed, report, "policy", box->policy.name);
-    json_put_number(&failed, report, "attempts", box->attempts);
+    json_put_text(&failed, report, "policy", sandbox->policy.name);
+    json_put_number(&failed, report, "attempts", sandbox->attempts);
     json_put_text(&failed, report, "outcome", outcome_names[result->outcome]);
     json_put_number(&failed, report, "exit_code", result->exit_code);
     if (result->signal)
@@ -85,11 +85,11 @@ static char *report_new(const cordon_result *result, const struct run *run)
     json_object *usage = json_put_object(&failed, report, "usage");
     json_put_milliseconds(&failed, usage, "cpu_ms", run->usage.cpu_time);
     json_put_number(&failed, usage, "peak_memory_bytes", (int64_t)run->usage.peak_memory);
-    report_guarantees(&failed, report, run->command.id ? &box->plan.guarantees : &(struct guarantees){0});
-    network_report(box->network, &failed, json_put_object(&failed, report, "network"));
-    planted_report(&box->planted, &failed, report);
-    wasm_report(box->wasm, &failed, report);
-    json_put_strings(&failed, report, "notices", &box->notices);
+    report_guarantees(&failed, report, run->command.id ? &sandbox->plan.guarantees : &(struct guarantees){0});
+    network_report(sandbox->network, &failed, json_put_object(&failed, report, "network"));
+    planted_report(&sandbox->planted, &failed, report);
+    wasm_report(sandbox->wasm, &failed, report);
+    json_put_strings(&failed, report, "notices", &sandbox->notices);
     report_error(&failed, report, result->error);
 
     const char *text = failed ? NULL : json_text(report);
@@ -182,7 +182,7 @@ char *cordon_error_report(const cordon_error *error)
 {
     cordon_result result = {
         .outcome = outcome_of_error(error), .exit_code = EXIT_REFUSED, .error = (cordon_error *)error};
-    return report_new(&result, &(struct run){.box = &(struct box){.attempts = error->attempts}});
+    return report_new(&result, &(struct run){.sandbox = &(struct sandbox){.attempts = error->attempts}});
 }
 
 static const char *bytes_of(const struct buffer *buffer, size_t *length)

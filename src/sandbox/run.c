@@ -38,7 +38,7 @@ static void stop(struct run *run, enum outcome reason)
     run->was_stopped = true;
     run->outcome = reason;
     run->deadline = deadline_in(KILL_GRACE);
-    link_kill(&run->box->sandbox.link, run->command.id);
+    link_kill(&run->sandbox->instance.link, run->command.id);
 }
 
 static void forward_signals(struct run *run)
@@ -46,16 +46,16 @@ static void forward_signals(struct run *run)
     uint64_t signals = request_take_signals(run->request);
     for (int number = 1; signals; number++, signals >>= 1)
         if (signals & 1)
-            link_signal(&run->box->sandbox.link, run->command.id, number);
+            link_signal(&run->sandbox->instance.link, run->command.id, number);
     if (atomic_exchange(&run->request->is_resized, false))
-        link_resize(&run->box->sandbox.link, run->command.id, run->request->terminal_size);
+        link_resize(&run->sandbox->instance.link, run->command.id, run->request->terminal_size);
     if (run->request->is_cancelled)
         stop(run, OUTCOME_CANCELLED);
 }
 
 static bool receive_exit(struct run *run)
 {
-    if (!link_wait(&run->box->sandbox.link, &run->exit, &run->error))
+    if (!link_wait(&run->sandbox->instance.link, &run->exit, &run->error))
         return false;
     run->has_exited = run->exit.id == run->command.id;
     return run->has_exited || fail(&run->error, ERROR_PROTOCOL, "the sandbox reported on an unknown command");
@@ -64,9 +64,9 @@ static bool receive_exit(struct run *run)
 /* The limit cannot be passed sooner than all CPUs together can use up what is left. */
 static void check_cpu_time(struct run *run)
 {
-    struct box *box = run->box;
-    box->sandbox.backend->measure(&box->sandbox, &run->usage);
-    int64_t left = box->plan.limits.cpu_time - run->usage.cpu_time;
+    struct sandbox *sandbox = run->sandbox;
+    sandbox->instance.backend->measure(&sandbox->instance, &run->usage);
+    int64_t left = sandbox->plan.limits.cpu_time - run->usage.cpu_time;
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     run->next_cpu_check = left <= 0 ? NO_DEADLINE : deadline_in(CPU_CHECK_INTERVAL + left / (cpus > 0 ? cpus : 1));
     if (left <= 0)
@@ -77,8 +77,8 @@ static void step_output(struct run *run, size_t index)
 {
     struct output *output = &run->outputs[index];
     output_step(output);
-    if (run->is_on_branch && output->pipe < 0 && !output->has_ended)
-        link_release_output(&run->box->sandbox.link, index);
+    if (run->is_on_helper && output->pipe < 0 && !output->has_ended)
+        link_release_output(&run->sandbox->instance.link, index);
 }
 
 /* What a background process writes after the command has ended is not the command's, and must not hold it up. */
@@ -103,18 +103,18 @@ static bool is_due(const struct run *run, size_t index)
 /* Handles what is ready. False once there is nothing more to wait for. */
 static bool step(struct run *run)
 {
-    struct box *box = run->box;
+    struct sandbox *sandbox = run->sandbox;
     if (clock_now() >= run->next_cpu_check)
         check_cpu_time(run);
-    if (box->sandbox.link.exit_count > 0) {
+    if (sandbox->instance.link.exit_count > 0) {
         receive_exit(run);
         return false;
     }
     struct pollfd watched[WATCHED_COUNT] = {
-        [WATCHED_LINK] = {.fd = box->sandbox.link.fd, .events = POLLIN},
+        [WATCHED_LINK] = {.fd = sandbox->instance.link.fd, .events = POLLIN},
         [WATCHED_REQUEST] = {.fd = run->request->wake_fd, .events = POLLIN},
-        [WATCHED_NETWORK] = {.fd = network_fd(box->network), .events = POLLIN},
-        [WATCHED_GUARD] = {.fd = guard_fd(box->guard), .events = POLLIN},
+        [WATCHED_NETWORK] = {.fd = network_fd(sandbox->network), .events = POLLIN},
+        [WATCHED_GUARD] = {.fd = guard_fd(sandbox->guard), .events = POLLIN},
         [WATCHED_STDIN] = input_awaited(&run->input),
         [WATCHED_STDOUT] = output_awaited(&run->outputs[0]),
         [WATCHED_STDERR] = output_awaited(&run->outputs[1]),
@@ -122,9 +122,9 @@ static bool step(struct run *run)
     if (poll(watched, WATCHED_COUNT, deadline_timeout(earlier(run->deadline, run->next_cpu_check))) < 0)
         return errno == EINTR || fail_errno(&run->error, "cannot wait for the command");
 
-    if (watched[WATCHED_GUARD].revents && !guard_serve(box->guard, &run->error))
+    if (watched[WATCHED_GUARD].revents && !guard_serve(sandbox->guard, &run->error))
         return false;
-    if (watched[WATCHED_NETWORK].revents && !network_serve(box->network, &run->error))
+    if (watched[WATCHED_NETWORK].revents && !network_serve(sandbox->network, &run->error))
         return false;
     if (watched[WATCHED_REQUEST].revents)
         forward_signals(run);
@@ -177,7 +177,7 @@ static void note_abandoned_output(struct run *run)
 
 static bool open_streams(struct run *run)
 {
-    uint64_t both = run->box->plan.limits.max_output;
+    uint64_t both = run->sandbox->plan.limits.max_output;
     size_t each = both == 0 || both / 2 > CAPTURE_LIMIT ? CAPTURE_LIMIT : both / 2;
     const int *stdio = run->command.stdio;
     bool opened = input_open(&run->input, stdio[0], run->request, &run->error);
@@ -188,10 +188,10 @@ static bool open_streams(struct run *run)
 
 static void run_command(struct run *run)
 {
-    struct box *box = run->box;
-    const struct plan *plan = &box->plan;
+    struct sandbox *sandbox = run->sandbox;
+    const struct plan *plan = &sandbox->plan;
     if (plan->walls == WALLS_NONE)
-        log_warning(&box->log, "running %s on the host, with no sandbox", run->request->argv.items[0]);
+        log_warning(&sandbox->log, "running %s on the host, with no sandbox", run->request->argv.items[0]);
 
     struct spawn spawn = {.argv = &run->request->argv,
                           .env = &plan->env,
@@ -199,10 +199,10 @@ static void run_command(struct run *run)
                           .timeout = plan->limits.timeout,
                           .terminal_size = run->request->terminal_size,
                           .flags = (run->request->has_terminal ? SPAWN_TERMINAL : 0) |
-                                   (run->is_on_branch ? 0 : SPAWN_SOLE) |
+                                   (run->is_on_helper ? 0 : SPAWN_SOLE) |
                                    (plan->inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0)};
-    if ((!box->wasm || wasm_shape_spawn(box, &spawn, &run->error)) &&
-        link_spawn(&box->sandbox.link, &spawn, &run->command, &run->error) && open_streams(run)) {
+    if ((!sandbox->wasm || wasm_shape_spawn(sandbox, &spawn, &run->error)) &&
+        link_spawn(&sandbox->instance.link, &spawn, &run->command, &run->error) && open_streams(run)) {
         run->deadline = spawn.timeout ? deadline_in(spawn.timeout + KILL_GRACE) : NO_DEADLINE;
         run->next_cpu_check = plan->limits.cpu_time ? clock_now() : NO_DEADLINE;
         if (run->request->on_start)
@@ -214,12 +214,12 @@ static void run_command(struct run *run)
     }
     mark_drain_ends(run);
     if (!run->has_exited)
-        link_kill(&box->sandbox.link, run->command.id);
+        link_kill(&sandbox->instance.link, run->command.id);
     else
         drain(run, false);
-    if (run->has_exited && box->wasm)
+    if (run->has_exited && sandbox->wasm)
         wasm_fetch_verdict(run);
-    box->sandbox.backend->measure(&box->sandbox, &run->usage);
+    sandbox->instance.backend->measure(&sandbox->instance, &run->usage);
 }
 
 /* A reader that has gone must not raise SIGPIPE in the host program, whose handlers the library leaves alone. */
@@ -233,18 +233,18 @@ static void run_shielded(struct run *run, struct process *departing)
 
     run_command(run);
     /* A stage can be read or mounted again only once its overlay is gone. */
-    if (run->has_exited && !run->box->stage)
-        run->box->sandbox.departing = departing;
-    if (!run->is_on_branch) {
-        box_close(run->box);
+    if (run->has_exited && !run->sandbox->stage)
+        run->sandbox->instance.departing = departing;
+    if (!run->is_on_helper) {
+        sandbox_close(run->sandbox);
         /* Any other outcome hides an error, so the box then warns of it. */
         if (run->has_exited && !run->was_stopped && !run->exit.timed_out && !run->usage.memory_kills)
-            error_move(&run->error, &run->box->not_brought_back);
+            error_move(&run->error, &run->sandbox->not_brought_back);
     }
     drain(run, true);
     note_abandoned_output(run);
-    if (!run->is_on_branch)
-        network_finish(run->box->network);
+    if (!run->is_on_helper)
+        network_finish(run->sandbox->network);
 
     if (sigismember(&before, SIGPIPE))
         return;
@@ -258,10 +258,10 @@ static bool is_given_up(const cordon_request *request)
     return request->is_cancelled || request->pending_signals != 0;
 }
 
-struct run run_new(struct box *box, cordon_request *request)
+struct run run_new(struct sandbox *sandbox, cordon_request *request)
 {
     return (struct run){
-        .box = box,
+        .sandbox = sandbox,
         .request = request,
         .started_at = clock_now(),
         .input = {.pipe = -1},
@@ -269,9 +269,9 @@ struct run run_new(struct box *box, cordon_request *request)
     };
 }
 
-void run_in_standing_box(struct run *run)
+void run_in_standing_sandbox(struct run *run)
 {
-    run->is_on_branch = true;
+    run->is_on_helper = true;
     if (!is_given_up(run->request)) {
         run_shielded(run, NULL);
         return;
@@ -294,7 +294,7 @@ static cordon_result *refuse(struct run *run, cordon_error **cause, cordon_error
 {
     auto_error cordon_error *unrecorded = NULL;
     if (*cause && !run_record_end(run, *cause, &unrecorded) && !text_equal(unrecorded->message, (*cause)->message))
-        log_warning(&run->box->log, "%s", unrecorded->message);
+        log_warning(&run->sandbox->log, "%s", unrecorded->message);
     error_move(error, cause);
     return NULL;
 }
@@ -309,7 +309,7 @@ void run_fail_unrecorded(struct run *run, cordon_error **unrecorded)
 static void record_verdict(struct run *run)
 {
     auto_error cordon_error *unrecorded = NULL;
-    if (!network_is_recorded(run->box->network, &unrecorded)) {
+    if (!network_is_recorded(run->sandbox->network, &unrecorded)) {
         error_clear(&run->error);
         run_fail_unrecorded(run, &unrecorded);
     }
@@ -320,23 +320,24 @@ static void record_verdict(struct run *run)
 cordon_result *run_once(const cordon_config *config, cordon_request *request, struct process *departing,
                         cordon_error **error)
 {
-    __attribute__((cleanup(box_free))) struct box box = {0};
-    __attribute__((cleanup(run_free))) struct run run = run_new(&box, request);
+    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    __attribute__((cleanup(run_free))) struct run run = run_new(&sandbox, request);
     auto_error cordon_error *cause = NULL;
-    bool is_prepared = request_check(request, &cause) && box_prepare(&box, config, &request->choices, &cause) &&
-                       (!request->is_wasm || wasm_prepare(&box, config, request->argv.items[0], request->fuel, &cause));
-    if (!audit_open(&box.audit, box.policy.audit, config_log(config), &cause) || !is_prepared)
+    bool is_prepared =
+        request_check(request, &cause) && sandbox_prepare(&sandbox, config, &request->choices, &cause) &&
+        (!request->is_wasm || wasm_prepare(&sandbox, config, request->argv.items[0], request->fuel, &cause));
+    if (!audit_open(&sandbox.audit, sandbox.policy.audit, config_log(config), &cause) || !is_prepared)
         return refuse(&run, &cause, error);
 
-    box.is_one_shot = true;
+    sandbox.is_one_shot = true;
     if (request->has_timeout)
-        box.policy.limits.timeout = request->timeout;
+        sandbox.policy.limits.timeout = request->timeout;
 
     /* Until the command starts there is nobody to pass a signal to, so it cancels the run. */
-    bool is_open = !is_given_up(request) && box_open(&box, request->wake_fd, &cause);
+    bool is_open = !is_given_up(request) && sandbox_open(&sandbox, request->wake_fd, &cause);
     if (is_given_up(request)) {
         request_take_signals(request);
-        box_close(&box);
+        sandbox_close(&sandbox);
         run.was_stopped = true;
         run.outcome = OUTCOME_CANCELLED;
     } else if (is_open && run_record_start(&run, &cause)) {
@@ -346,7 +347,7 @@ cordon_result *run_once(const cordon_config *config, cordon_request *request, st
     }
     verdict_reach(&run);
     bool has_succeeded = run.outcome == OUTCOME_EXITED && run.exit_code == 0;
-    if (box.policy.atomic && !stage_conclude(box.stage, has_succeeded, &cause))
+    if (sandbox.policy.atomic && !stage_conclude(sandbox.stage, has_succeeded, &cause))
         run_fail_unrecorded(&run, &cause);
     record_verdict(&run);
     return result_new(&run, error);

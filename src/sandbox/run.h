@@ -19,11 +19,11 @@ enum outcome {
 };
 
 struct run {
-    struct box *box;
+    struct sandbox *sandbox;
     cordon_request *request;
     int64_t started_at;
     bool start_is_recorded;
-    bool is_on_branch; /* of a sandbox that outlasts it */
+    bool is_on_helper; /* of a sandbox that outlasts it */
     struct command command;
     struct input input;
     struct output outputs[2];
@@ -46,9 +46,9 @@ struct run {
 cordon_result *run_once(const cordon_config *config, cordon_request *request, struct process *departing,
                         cordon_error **error);
 
-struct run run_new(struct box *box, cordon_request *request);
+struct run run_new(struct sandbox *sandbox, cordon_request *request);
 /* The box is a view, whose link leads to a branch. */
-void run_in_standing_box(struct run *run);
+void run_in_standing_sandbox(struct run *run);
 /* A run with a gap in its record has failed, however its command ended. */
 void run_fail_unrecorded(struct run *run, cordon_error **unrecorded);
 void run_free(struct run *run);

@@ -11,183 +11,188 @@
 
 static void record_line(void *context, cordon_log_level level, const char *message)
 {
-    struct box *box = context;
-    if (level != CORDON_LOG_DEBUG && box->notices.count < NOTICE_LIMIT)
-        strings_add(&box->arena, &box->notices, message);
-    if (box->caller_log->callback)
-        box->caller_log->callback(box->caller_log->context, level, message);
+    struct sandbox *sandbox = context;
+    if (level != CORDON_LOG_DEBUG && sandbox->notices.count < NOTICE_LIMIT)
+        strings_add(&sandbox->arena, &sandbox->notices, message);
+    if (sandbox->caller_log->callback)
+        sandbox->caller_log->callback(sandbox->caller_log->context, level, message);
 }
 
-bool box_resolve(struct box *box, const cordon_config *config, const struct call_choices *call, cordon_error **error)
+bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
+                     cordon_error **error)
 {
-    *box = (struct box){.caller_log = config_log(config), .log = *config_log(config), .sandbox.link = NO_LINK};
-    box->log.callback = record_line;
-    box->log.context = box;
-    return config_resolve(config, call, &box->arena, &box->policy, error);
+    *sandbox = (struct sandbox){.caller_log = config_log(config), .log = *config_log(config), .instance.link = NO_LINK};
+    sandbox->log.callback = record_line;
+    sandbox->log.context = sandbox;
+    return config_resolve(config, call, &sandbox->arena, &sandbox->policy, error);
 }
 
-void box_view(struct box *view, const struct box *box)
+void sandbox_view(struct sandbox *view, const struct sandbox *sandbox)
 {
-    *view = (struct box){.caller_log = box->caller_log,
-                         .log = *box->caller_log,
-                         .policy = box->policy,
-                         .facts = box->facts,
-                         .plan = box->plan,
-                         .sandbox.link = NO_LINK,
-                         .audit = box->audit,
-                         .planted.is_partial = box->plan.walls != WALLS_NONE,
-                         .attempts = box->attempts};
+    *view = (struct sandbox){.caller_log = sandbox->caller_log,
+                             .log = *sandbox->caller_log,
+                             .policy = sandbox->policy,
+                             .facts = sandbox->facts,
+                             .plan = sandbox->plan,
+                             .instance.link = NO_LINK,
+                             .audit = sandbox->audit,
+                             .planted.is_partial = sandbox->plan.walls != WALLS_NONE,
+                             .attempts = sandbox->attempts};
     view->log.callback = record_line;
     view->log.context = view;
-    memcpy(view->sandbox.id, box->sandbox.id, sizeof view->sandbox.id);
+    memcpy(view->instance.id, sandbox->instance.id, sizeof view->instance.id);
 }
 
-bool box_prepare(struct box *box, const cordon_config *config, const struct call_choices *call, cordon_error **error)
+bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
+                     cordon_error **error)
 {
-    if (!box_resolve(box, config, call, error))
+    if (!sandbox_resolve(sandbox, config, call, error))
         return false;
-    if (!box->policy.enabled)
+    if (!sandbox->policy.enabled)
         return fail_with_hint(error, ERROR_DISABLED, "set SANDBOX_ENABLED=true, or unset it",
                               "sandbox is disabled, so nothing runs");
-    if (box->policy.full_access && !box->policy.allow_full_access)
+    if (sandbox->policy.full_access && !sandbox->policy.allow_full_access)
         return fail_with_hint(error, ERROR_DENIED,
                               "if you mean it, set SANDBOX_ALLOW_FULL_ACCESS=true or pass --allow-full-access",
                               "full-access runs the command on the host with no sandbox, and needs a second opt-in");
     return true;
 }
 
-static bool start_attempt(struct box *box, const struct backend *backend, int cancel_fd, cordon_error **error)
+static bool start_attempt(struct sandbox *sandbox, const struct backend *backend, int cancel_fd, cordon_error **error)
 {
-    box->sandbox = (struct sandbox){.backend = backend,
-                                    .policy = &box->policy,
-                                    .log = &box->log,
-                                    .arena = &box->arena,
-                                    .cancel_fd = cancel_fd,
-                                    .needs_stream = box->needs_stream,
-                                    .link = NO_LINK};
-    box->is_standing = true;
-    return text_random(box->sandbox.id, sizeof box->sandbox.id) || fail_errno(error, "cannot make an id");
+    sandbox->instance = (struct instance){.backend = backend,
+                                          .policy = &sandbox->policy,
+                                          .log = &sandbox->log,
+                                          .arena = &sandbox->arena,
+                                          .cancel_fd = cancel_fd,
+                                          .needs_stream = sandbox->needs_stream,
+                                          .link = NO_LINK};
+    sandbox->is_standing = true;
+    return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
 }
 
 /* Whether namespaces can be had shows only by making them, so the native backend builds an empty sandbox. */
-static bool try_probe(struct box *box, cordon_error **error)
+static bool try_probe(struct sandbox *sandbox, cordon_error **error)
 {
-    struct abilities abilities = {0};
-    if (!box->sandbox.backend->probe(&box->sandbox, &abilities, error))
+    struct features features = {0};
+    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
         return false;
-    box->plan = (struct plan){&box->policy, abilities.walls, geteuid(), .gid = getegid()};
-    return abilities.walls != WALLS_NATIVE || box->sandbox.backend->open(&box->sandbox, &box->plan, error);
+    sandbox->plan = (struct plan){&sandbox->policy, features.walls, geteuid(), .gid = getegid()};
+    return features.walls != WALLS_NATIVE || sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error);
 }
 
-static bool make_plan(struct box *box, cordon_error **error)
+static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 {
-    return plan_make(&box->arena, &box->policy, box->facts, &box->plan, error) &&
-           stage_shape_plan(box->stage, &box->plan, box->facts, error) && (!box->wasm || wasm_shape_plan(box, error));
+    return plan_make(&sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->plan, error) &&
+           stage_shape_plan(sandbox->stage, &sandbox->plan, sandbox->facts, error) &&
+           (!sandbox->wasm || wasm_shape_plan(sandbox, error));
 }
 
-static bool try_plan(struct box *box, cordon_error **error)
+static bool try_plan(struct sandbox *sandbox, cordon_error **error)
 {
-    struct abilities abilities = {0};
-    if (!box->sandbox.backend->probe(&box->sandbox, &abilities, error) ||
-        !(box->facts = facts_gather(&box->arena, &box->policy, &abilities, error)))
+    struct features features = {0};
+    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error) ||
+        !(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error)))
         return false;
-    cache_hold(&box->cache, &box->arena, &box->policy, box->facts, &box->log);
-    return make_plan(box, error);
+    cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
+    return make_plan(sandbox, error);
 }
 
-static bool try_foresee(struct box *box, cordon_error **error)
+static bool try_foresee(struct sandbox *sandbox, cordon_error **error)
 {
-    return try_plan(box, error) &&
-           (box->plan.walls != WALLS_NATIVE || box->sandbox.backend->open(&box->sandbox, &box->plan, error));
+    return try_plan(sandbox, error) && (sandbox->plan.walls != WALLS_NATIVE ||
+                                        sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error));
 }
 
-static bool confine(struct box *box, cordon_error **error)
+static bool confine(struct sandbox *sandbox, cordon_error **error)
 {
-    struct link *link = &box->sandbox.link;
-    if (box->plan.walls == WALLS_NONE)
+    struct link *link = &sandbox->instance.link;
+    if (sandbox->plan.walls == WALLS_NONE)
         return true;
     /* An engine's filter or runtime may withhold Landlock. The plan then promises only what is there. */
-    if (link->landlock != box->facts->abilities.landlock) {
-        box->facts->abilities.landlock = link->landlock;
-        if (!make_plan(box, error))
+    if (link->landlock != sandbox->facts->features.landlock) {
+        sandbox->facts->features.landlock = link->landlock;
+        if (!make_plan(sandbox, error))
             return false;
     }
-    return link_confine(link, &box->plan, &box->sandbox.more_scratch, error);
+    return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error);
 }
 
 /* Tidying up after others is no reason to fail this run. */
-static void reap_if_due(struct box *box)
+static void reap_if_due(struct sandbox *sandbox)
 {
-    struct sandbox *sandbox = &box->sandbox;
+    struct instance *instance = &sandbox->instance;
     auto_error cordon_error *error = NULL;
     size_t removed = 0;
-    if (sandbox->backend->collect && !sandbox->backend->collect(sandbox, true, &removed, &error))
-        log_debug(&box->log, "could not remove what earlier runs left: %s", cordon_error_message(error));
+    if (instance->backend->collect && !instance->backend->collect(instance, true, &removed, &error))
+        log_debug(&sandbox->log, "could not remove what earlier runs left: %s", cordon_error_message(error));
 }
 
-static bool try_open(struct box *box, cordon_error **error)
+static bool try_open(struct sandbox *sandbox, cordon_error **error)
 {
-    if (!try_plan(box, error))
+    if (!try_plan(sandbox, error))
         return false;
-    reap_if_due(box);
-    if (!box->facts->abilities.is_remote && !guard_open(&box->guard, &box->plan, &box->log, error))
+    reap_if_due(sandbox);
+    if (!sandbox->facts->features.is_remote && !guard_open(&sandbox->guard, &sandbox->plan, &sandbox->log, error))
         return false;
-    if (box->plan.has_proxy && !(box->network = network_open(&box->plan, &box->log, box->audit, error)))
+    if (sandbox->plan.has_proxy &&
+        !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit, error)))
         return false;
-    return box->sandbox.backend->open(&box->sandbox, &box->plan, error) && confine(box, error) &&
-           (!box->network || network_attach(box->network, &box->sandbox.link, error));
+    return sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error) && confine(sandbox, error) &&
+           (!sandbox->network || network_attach(sandbox->network, &sandbox->instance.link, error));
 }
 
-static bool try_open_staged(struct box *box, cordon_error **error)
+static bool try_open_staged(struct sandbox *sandbox, cordon_error **error)
 {
-    const struct backend *backend = box->sandbox.backend;
-    int cancel_fd = box->sandbox.cancel_fd;
-    if (try_open(box, error))
+    const struct backend *backend = sandbox->instance.backend;
+    int cancel_fd = sandbox->instance.cancel_fd;
+    if (try_open(sandbox, error))
         return true;
-    if (!box->stage)
+    if (!sandbox->stage)
         return false;
-    box_close(box);
-    network_free(take(box->network));
-    return stage_fall_back(box->stage, error) && start_attempt(box, backend, cancel_fd, error) && try_open(box, error);
+    sandbox_close(sandbox);
+    network_free(take(sandbox->network));
+    return stage_fall_back(sandbox->stage, error) && start_attempt(sandbox, backend, cancel_fd, error) &&
+           try_open(sandbox, error);
 }
 
-typedef bool attempt_function(struct box *box, cordon_error **error);
+typedef bool attempt_function(struct sandbox *sandbox, cordon_error **error);
 
-static bool try_backend(struct box *box, const struct backend *backend, attempt_function *attempt, int cancel_fd,
-                        cordon_error **error)
+static bool try_backend(struct sandbox *sandbox, const struct backend *backend, attempt_function *attempt,
+                        int cancel_fd, cordon_error **error)
 {
     auto_error cordon_error *cause = NULL;
-    if (start_attempt(box, backend, cancel_fd, &cause) && attempt(box, &cause))
+    if (start_attempt(sandbox, backend, cancel_fd, &cause) && attempt(sandbox, &cause))
         return true;
-    box_close(box);
-    network_free(take(box->network));
-    if (cause && box->sandbox.needs_stream && !box->needs_stream) {
-        log_debug(&box->log, "%s; trying the stream link", cause->message);
-        box->needs_stream = true;
-        return try_backend(box, backend, attempt, cancel_fd, error);
+    sandbox_close(sandbox);
+    network_free(take(sandbox->network));
+    if (cause && sandbox->instance.needs_stream && !sandbox->needs_stream) {
+        log_debug(&sandbox->log, "%s; trying the stream link", cause->message);
+        sandbox->needs_stream = true;
+        return try_backend(sandbox, backend, attempt, cancel_fd, error);
     }
     error_move(error, &cause);
     return false;
 }
 
 /* auto: Docker for an image; otherwise native; otherwise Docker. Never the host. */
-static bool try_chosen(struct box *box, attempt_function *attempt, int cancel_fd, cordon_error **error)
+static bool try_chosen(struct sandbox *sandbox, attempt_function *attempt, int cancel_fd, cordon_error **error)
 {
-    const struct policy *policy = &box->policy;
+    const struct policy *policy = &sandbox->policy;
     if (policy->full_access)
-        return try_backend(box, &host_backend, attempt, cancel_fd, error);
+        return try_backend(sandbox, &host_backend, attempt, cancel_fd, error);
     if (policy->backend == BACKEND_NATIVE)
-        return try_backend(box, &native_backend, attempt, cancel_fd, error);
+        return try_backend(sandbox, &native_backend, attempt, cancel_fd, error);
     if (policy->backend == BACKEND_DOCKER || policy->image || policy->runtime)
-        return try_backend(box, &docker_backend, attempt, cancel_fd, error);
+        return try_backend(sandbox, &docker_backend, attempt, cancel_fd, error);
 
     auto_error cordon_error *native_cause = NULL;
     auto_error cordon_error *docker_cause = NULL;
-    if (try_backend(box, &native_backend, attempt, cancel_fd, &native_cause))
+    if (try_backend(sandbox, &native_backend, attempt, cancel_fd, &native_cause))
         return true;
     if (native_cause && native_cause->code == ERROR_UNSUPPORTED) {
-        log_debug(&box->log, "native: %s; trying Docker", native_cause->message);
-        if (try_backend(box, &docker_backend, attempt, cancel_fd, &docker_cause))
+        log_debug(&sandbox->log, "native: %s; trying Docker", native_cause->message);
+        if (try_backend(sandbox, &docker_backend, attempt, cancel_fd, &docker_cause))
             return true;
     }
     if (docker_cause && !text_equal(docker_cause->message, native_cause->message)) {
@@ -200,90 +205,90 @@ static bool try_chosen(struct box *box, attempt_function *attempt, int cancel_fd
     return false;
 }
 
-static bool with_retries(struct box *box, attempt_function *attempt, int cancel_fd, cordon_error **error)
+static bool with_retries(struct sandbox *sandbox, attempt_function *attempt, int cancel_fd, cordon_error **error)
 {
     for (int64_t delay = FIRST_RETRY_DELAY;; delay = earlier(delay * 2, LONGEST_RETRY_DELAY)) {
         auto_error cordon_error *cause = NULL;
-        box->attempts++;
-        if (try_chosen(box, attempt, cancel_fd, &cause))
+        sandbox->attempts++;
+        if (try_chosen(sandbox, attempt, cancel_fd, &cause))
             return true;
         error_set(&cause, ERROR_SYSTEM, "the sandbox could not be built");
-        if (!cause->retryable || box->attempts > box->policy.retries) {
-            error_set_attempts(&cause, box->attempts);
+        if (!cause->retryable || sandbox->attempts > sandbox->policy.retries) {
+            error_set_attempts(&cause, sandbox->attempts);
             error_move(error, &cause);
             return false;
         }
-        log_debug(&box->log, "%s; trying again in %d s", cause->message, (int)(delay / SECOND));
+        log_debug(&sandbox->log, "%s; trying again in %d s", cause->message, (int)(delay / SECOND));
         if (!fd_wait(-1, 0, cancel_fd, deadline_in(delay)) && errno == ECANCELED)
             return fail(error, ERROR_CANCELLED, "cancelled before the command started");
     }
 }
 
-bool box_probe(struct box *box, cordon_error **error)
+bool sandbox_probe(struct sandbox *sandbox, cordon_error **error)
 {
-    return with_retries(box, try_probe, -1, error);
+    return with_retries(sandbox, try_probe, -1, error);
 }
 
-bool box_plan(struct box *box, cordon_error **error)
+bool sandbox_plan(struct sandbox *sandbox, cordon_error **error)
 {
-    return with_retries(box, try_foresee, -1, error);
+    return with_retries(sandbox, try_foresee, -1, error);
 }
 
-bool box_open(struct box *box, int cancel_fd, cordon_error **error)
+bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error)
 {
-    bool uses_proxy = !box->policy.full_access && box->policy.network.enabled;
-    if (box->policy.atomic && !box->is_one_shot)
+    bool uses_proxy = !sandbox->policy.full_access && sandbox->policy.network.enabled;
+    if (sandbox->policy.atomic && !sandbox->is_one_shot)
         return fail_with_hint(error, ERROR_INVALID, "use --stage NAME, and apply it afterwards",
                               "--atomic follows the status of one command, which a long-lived sandbox does not have");
-    if ((uses_proxy && !network_check(&box->policy, error)) ||
-        !stage_hold(&box->stage, &box->policy, &box->log, error) ||
-        !with_retries(box, try_open_staged, cancel_fd, error))
+    if ((uses_proxy && !network_check(&sandbox->policy, error)) ||
+        !stage_hold(&sandbox->stage, &sandbox->policy, &sandbox->log, error) ||
+        !with_retries(sandbox, try_open_staged, cancel_fd, error))
         return false;
-    box->sandbox.cancel_fd = -1;
-    box->has_opened = true;
-    if (!box->stage)
-        planted_begin(&box->planted);
-    list_each (warning, &box->plan.warnings)
-        log_warning(&box->log, "%s", *warning);
-    log_debug(&box->log, "sandbox %s stands: backend %s, policy %s, workspace %s", box->sandbox.id,
-              box->sandbox.backend->name, box->policy.name, box->policy.workspace);
+    sandbox->instance.cancel_fd = -1;
+    sandbox->has_opened = true;
+    if (!sandbox->stage)
+        planted_begin(&sandbox->planted);
+    list_each (warning, &sandbox->plan.warnings)
+        log_warning(&sandbox->log, "%s", *warning);
+    log_debug(&sandbox->log, "sandbox %s stands: backend %s, policy %s, workspace %s", sandbox->instance.id,
+              sandbox->instance.backend->name, sandbox->policy.name, sandbox->policy.workspace);
     return true;
 }
 
-void box_close(struct box *box)
+void sandbox_close(struct sandbox *sandbox)
 {
     /* Clean-up is never cancelled. */
-    box->sandbox.cancel_fd = -1;
-    if (box->is_standing && box->has_opened && box->sandbox.backend->bring_back)
-        box->sandbox.backend->bring_back(&box->sandbox, &box->not_brought_back);
-    if (box->is_standing)
-        box->sandbox.backend->close(&box->sandbox);
-    box->is_standing = false;
-    guard_close(take(box->guard));
-    cache_release(&box->cache);
-    planted_search(&box->planted, &box->arena, &box->plan, box->facts, &box->log);
+    sandbox->instance.cancel_fd = -1;
+    if (sandbox->is_standing && sandbox->has_opened && sandbox->instance.backend->bring_back)
+        sandbox->instance.backend->bring_back(&sandbox->instance, &sandbox->not_brought_back);
+    if (sandbox->is_standing)
+        sandbox->instance.backend->close(&sandbox->instance);
+    sandbox->is_standing = false;
+    guard_close(take(sandbox->guard));
+    cache_release(&sandbox->cache);
+    planted_search(&sandbox->planted, &sandbox->arena, &sandbox->plan, sandbox->facts, &sandbox->log);
 }
 
-bool box_collect(struct box *box, size_t *removed, cordon_error **error)
+bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error)
 {
     static const struct backend *const backends[] = {&native_backend, &docker_backend};
     bool collected = true;
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
-        collected &=
-            start_attempt(box, backends[i], -1, error) && backends[i]->collect(&box->sandbox, false, removed, error);
-        box_close(box);
+        collected &= start_attempt(sandbox, backends[i], -1, error) &&
+                     backends[i]->collect(&sandbox->instance, false, removed, error);
+        sandbox_close(sandbox);
     }
     return collected;
 }
 
-void box_free(struct box *box)
+void sandbox_free(struct sandbox *sandbox)
 {
-    box_close(box);
-    network_free(take(box->network));
-    stage_release(take(box->stage));
-    if (box->not_brought_back)
-        log_warning(&box->log, "%s; %s", box->not_brought_back->message, box->not_brought_back->hint);
-    error_clear(&box->not_brought_back);
-    audit_close(take(box->audit));
-    arena_free(&box->arena);
+    sandbox_close(sandbox);
+    network_free(take(sandbox->network));
+    stage_release(take(sandbox->stage));
+    if (sandbox->not_brought_back)
+        log_warning(&sandbox->log, "%s; %s", sandbox->not_brought_back->message, sandbox->not_brought_back->hint);
+    error_clear(&sandbox->not_brought_back);
+    audit_close(take(sandbox->audit));
+    arena_free(&sandbox->arena);
 }

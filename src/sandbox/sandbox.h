@@ -11,7 +11,7 @@
 
 #define NOTICE_LIMIT 200
 
-struct box {
+struct sandbox {
     struct arena arena;
     const struct log *caller_log;
     struct log log;         /* passes each line on, and keeps warnings and notices for the report */
@@ -19,7 +19,7 @@ struct box {
     struct policy policy;
     struct facts *facts;
     struct plan plan;
-    struct sandbox sandbox;
+    struct instance instance;
     bool is_standing;    /* the backend has yet to close it */
     struct audit *audit; /* NULL unless events are recorded */
     struct network *network;
@@ -32,23 +32,25 @@ struct box {
     unsigned attempts;
     bool needs_stream;              /* the engine looked local, and is not */
     bool has_opened;                /* so a command may have changed files */
-    cordon_error *not_brought_back; /* set by box_close */
+    cordon_error *not_brought_back; /* set by sandbox_close */
 };
 
-/* Resolves the policy. box must not move; box_free follows in any case. */
-bool box_resolve(struct box *box, const cordon_config *config, const struct call_choices *call, cordon_error **error);
+/* Resolves the policy. box must not move; sandbox_free follows in any case. */
+bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
+                     cordon_error **error);
 /* The same, and refuses a policy under which nothing may run. */
-bool box_prepare(struct box *box, const cordon_config *config, const struct call_choices *call, cordon_error **error);
+bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
+                     cordon_error **error);
 /* For one command in a box that stands: the same plan, but no link, guard or network. Free only its arena. */
-void box_view(struct box *view, const struct box *box);
+void sandbox_view(struct sandbox *view, const struct sandbox *sandbox);
 /* Chooses a backend, with retries, and checks that it answers. */
-bool box_probe(struct box *box, cordon_error **error);
-/* Makes the plan that box_open would follow. It starts no container, proxy or command. */
-bool box_plan(struct box *box, cordon_error **error);
+bool sandbox_probe(struct sandbox *sandbox, cordon_error **error);
+/* Makes the plan that sandbox_open would follow. It starts no container, proxy or command. */
+bool sandbox_plan(struct sandbox *sandbox, cordon_error **error);
 /* Plans and builds, with retries. No command has started, so each attempt is safe. */
-bool box_open(struct box *box, int cancel_fd, cordon_error **error);
+bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error);
 /* Takes the walls down; no process of the sandbox remains. What the report needs stays. */
-void box_close(struct box *box);
+void sandbox_close(struct sandbox *sandbox);
 /* Removes what dead runs left, on every backend. */
-bool box_collect(struct box *box, size_t *removed, cordon_error **error);
-void box_free(struct box *box);
+bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error);
+void sandbox_free(struct sandbox *sandbox);

@@ -19,32 +19,32 @@ static void share_line(void *context, cordon_log_level level, const char *line)
         hear(&standing->unheard, line);
     for (struct turn *turn = standing->turns; turn && level != CORDON_LOG_DEBUG; turn = turn->next)
         hear(&turn->heard, line);
-    const struct log *log = standing->box.caller_log;
+    const struct log *log = standing->sandbox.caller_log;
     if (log->callback)
         log->callback(log->context, level, line);
 }
 
 void standing_measure(struct standing *standing)
 {
-    struct sandbox *sandbox = &standing->box.sandbox;
-    if (standing->box.is_standing)
-        sandbox->backend->measure(sandbox, &standing->usage);
+    struct instance *instance = &standing->sandbox.instance;
+    if (standing->sandbox.is_standing)
+        instance->backend->measure(instance, &standing->usage);
     standing->measured_at = clock_now();
 }
 
 static void take_down(struct standing *standing)
 {
     while (standing->idle_count > 0)
-        close_fd(&standing->idle_branches[--standing->idle_count]);
-    box_close(&standing->box);
-    network_finish(standing->box.network);
+        close_fd(&standing->idle_helpers[--standing->idle_count]);
+    sandbox_close(&standing->sandbox);
+    network_finish(standing->sandbox.network);
 }
 
 static void die(struct standing *standing, cordon_error **cause)
 {
     auto_error cordon_error *unrecorded = NULL;
     take_down(standing);
-    if (!network_is_recorded(standing->box.network, &unrecorded))
+    if (!network_is_recorded(standing->sandbox.network, &unrecorded))
         error_move(cause, &unrecorded);
     error_set(cause, ERROR_PROTOCOL, "its first process was killed");
     error_prefix(cause, "the sandbox has ended");
@@ -53,9 +53,9 @@ static void die(struct standing *standing, cordon_error **cause)
     eventfd_write(standing->stop_fd, 1);
 }
 
-bool standing_check(struct standing *standing, int64_t patience, cordon_error **error)
+bool standing_check(struct standing *standing, int64_t timeout, cordon_error **error)
 {
-    if (!standing->death && fd_wait(standing->box.sandbox.link.fd, POLLRDHUP, -1, deadline_in(patience))) {
+    if (!standing->death && fd_wait(standing->sandbox.instance.link.fd, POLLRDHUP, -1, deadline_in(timeout))) {
         auto_error cordon_error *cause = NULL;
         uint64_t kills = standing->usage.memory_kills;
         standing_measure(standing);
@@ -71,14 +71,14 @@ bool standing_check(struct standing *standing, int64_t patience, cordon_error **
 void standing_hear_network(struct standing *standing)
 {
     auto_error cordon_error *cause = NULL;
-    if (!standing->death && !network_catch_up(standing->box.network, &cause))
+    if (!standing->death && !network_catch_up(standing->sandbox.network, &cause))
         die(standing, &cause);
 }
 
 void standing_choose_audit_id(struct standing *standing)
 {
     const struct turn *first = standing->turns;
-    audit_set_run(standing->box.audit, first && !first->next ? first->audit_id : standing->audit_id);
+    audit_set_run(standing->sandbox.audit, first && !first->next ? first->audit_id : standing->audit_id);
 }
 
 static bool is_readable(int fd)
@@ -89,20 +89,20 @@ static bool is_readable(int fd)
 static void *keep_serving(void *context)
 {
     struct standing *standing = context;
-    struct box *box = &standing->box;
+    struct sandbox *sandbox = &standing->sandbox;
     pthread_mutex_lock(&standing->lock);
     while (standing_check(standing, 0, NULL) && !is_readable(standing->stop_fd)) {
         /* A command's thread may have read what was waiting since the poll below. */
         auto_error cordon_error *cause = NULL;
-        if ((is_readable(guard_fd(box->guard)) && !guard_serve(box->guard, &cause)) ||
-            (is_readable(network_fd(box->network)) && !network_serve(box->network, &cause))) {
+        if ((is_readable(guard_fd(sandbox->guard)) && !guard_serve(sandbox->guard, &cause)) ||
+            (is_readable(network_fd(sandbox->network)) && !network_serve(sandbox->network, &cause))) {
             die(standing, &cause);
             break;
         }
         struct pollfd watched[] = {{.fd = standing->stop_fd, .events = POLLIN},
-                                   {.fd = box->sandbox.link.fd, .events = POLLRDHUP},
-                                   {.fd = guard_fd(box->guard), .events = POLLIN},
-                                   {.fd = network_fd(box->network), .events = POLLIN}};
+                                   {.fd = sandbox->instance.link.fd, .events = POLLRDHUP},
+                                   {.fd = guard_fd(sandbox->guard), .events = POLLIN},
+                                   {.fd = network_fd(sandbox->network), .events = POLLIN}};
         pthread_mutex_unlock(&standing->lock);
         poll(watched, COUNT_OF(watched), -1);
         pthread_mutex_lock(&standing->lock);
@@ -111,69 +111,70 @@ static void *keep_serving(void *context)
     return NULL;
 }
 
-static bool find_branch(struct standing *standing, struct link *branch, cordon_error **error)
+static bool find_helper(struct standing *standing, struct link *helper, cordon_error **error)
 {
     /* An idle branch says nothing unless some command has killed it. */
     while (standing->idle_count > 0) {
-        branch->fd = standing->idle_branches[--standing->idle_count];
-        if (!is_readable(branch->fd))
+        helper->fd = standing->idle_helpers[--standing->idle_count];
+        if (!is_readable(helper->fd))
             return true;
-        link_close(branch);
+        link_close(helper);
     }
     auto_error cordon_error *cause = NULL;
-    if (standing_check(standing, 0, error) && link_branch(&standing->box.sandbox.link, branch, &cause))
+    if (standing_check(standing, 0, error) && link_start_helper(&standing->sandbox.instance.link, helper, &cause))
         return true;
-    link_close(branch);
+    link_close(helper);
     if (cause && standing_check(standing, cause->code == ERROR_PROTOCOL ? 100 * MILLISECOND : 0, error))
         error_move(error, &cause);
     return false;
 }
 
-bool standing_take_branch(struct standing *standing, struct link *branch, cordon_error **error)
+bool standing_take_helper(struct standing *standing, struct link *helper, cordon_error **error)
 {
-    *branch = NO_LINK;
+    *helper = NO_LINK;
     if (standing->is_closing)
         return fail(error, ERROR_CANCELLED, "the sandbox is being closed");
-    if (!find_branch(standing, branch, error))
+    if (!find_helper(standing, helper, error))
         return false;
     standing->calls++;
     return true;
 }
 
-void standing_give_branch(struct standing *standing, struct link *branch, bool is_clean)
+void standing_give_helper(struct standing *standing, struct link *helper, bool is_clean)
 {
-    if (is_clean && branch->fd >= 0 && !standing->death && standing->idle_count < IDLE_BRANCH_LIMIT)
-        standing->idle_branches[standing->idle_count++] = take_fd(&branch->fd);
-    link_close(branch);
+    if (is_clean && helper->fd >= 0 && !standing->death && standing->idle_count < IDLE_HELPER_LIMIT)
+        standing->idle_helpers[standing->idle_count++] = take_fd(&helper->fd);
+    link_close(helper);
     standing->calls--;
     pthread_cond_broadcast(&standing->call_ended);
 }
 
-static bool take_branch(cordon_sandbox *sandbox, struct link *branch, cordon_error **error)
+static bool take_helper(cordon_sandbox *sandbox, struct link *helper, cordon_error **error)
 {
     struct standing *standing = (struct standing *)sandbox;
     pthread_mutex_lock(&standing->lock);
-    bool is_taken = standing_take_branch(standing, branch, error);
+    bool is_taken = standing_take_helper(standing, helper, error);
     pthread_mutex_unlock(&standing->lock);
     return is_taken;
 }
 
-static void give_branch(cordon_sandbox *sandbox, struct link *branch, bool is_clean)
+static void give_helper(cordon_sandbox *sandbox, struct link *helper, bool is_clean)
 {
     struct standing *standing = (struct standing *)sandbox;
     pthread_mutex_lock(&standing->lock);
-    standing_give_branch(standing, branch, is_clean);
+    standing_give_helper(standing, helper, is_clean);
     pthread_mutex_unlock(&standing->lock);
 }
 
 /* One that has ended has brought back all that it could. */
-static bool update_stage(cordon_sandbox *sandbox, cordon_error **error)
+static bool update_stage(cordon_sandbox *handle, cordon_error **error)
 {
-    struct standing *standing = (struct standing *)sandbox;
-    struct box *box = &standing->box;
+    struct standing *standing = (struct standing *)handle;
+    struct sandbox *sandbox = &standing->sandbox;
     pthread_mutex_lock(&standing->lock);
-    const struct backend *backend = box->sandbox.backend;
-    bool ok = !box->stage || !box->is_standing || !backend->update_stage || backend->update_stage(&box->sandbox, error);
+    const struct backend *backend = sandbox->instance.backend;
+    bool ok = !sandbox->stage || !sandbox->is_standing || !backend->update_stage ||
+              backend->update_stage(&sandbox->instance, error);
     pthread_mutex_unlock(&standing->lock);
     return ok;
 }
@@ -195,9 +196,9 @@ static void close_standing(cordon_sandbox *sandbox)
 
     auto_error cordon_error *unrecorded = NULL;
     take_down(standing);
-    if (!standing->death && !network_is_recorded(standing->box.network, &unrecorded))
-        log_warning(&standing->box.log, "%s", unrecorded->message);
-    box_free(&standing->box);
+    if (!standing->death && !network_is_recorded(standing->sandbox.network, &unrecorded))
+        log_warning(&standing->sandbox.log, "%s", unrecorded->message);
+    sandbox_free(&standing->sandbox);
     arena_free(&standing->unheard.arena);
     error_clear(&standing->death);
     close_fd(&standing->stop_fd);
@@ -218,26 +219,27 @@ static bool start_thread(struct standing *standing, cordon_error **error)
 
 static bool build(struct standing *standing, cordon_error **error)
 {
-    struct box *box = &standing->box;
-    if (!box_prepare(box, standing->config, &(struct call_choices){0}, error) ||
-        !audit_open(&box->audit, box->policy.audit, config_log(standing->config), error) || !box_open(box, -1, error))
+    struct sandbox *sandbox = &standing->sandbox;
+    if (!sandbox_prepare(sandbox, standing->config, &(struct call_choices){0}, error) ||
+        !audit_open(&sandbox->audit, sandbox->policy.audit, config_log(standing->config), error) ||
+        !sandbox_open(sandbox, -1, error))
         return false;
-    audit_get_run(box->audit, standing->audit_id);
-    list_each (line, &box->notices)
+    audit_get_run(sandbox->audit, standing->audit_id);
+    list_each (line, &sandbox->notices)
         hear(&standing->unheard, *line);
-    box->log.callback = share_line;
-    box->log.context = standing;
-    standing->handle.directory = box->plan.directory;
+    sandbox->log.callback = share_line;
+    sandbox->log.context = standing;
+    standing->handle.directory = sandbox->plan.directory;
     return start_thread(standing, error);
 }
 
 cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error)
 {
-    static const struct sandbox_calls calls = {.run = turn_run,
-                                               .take_branch = take_branch,
-                                               .give_branch = give_branch,
-                                               .update_stage = update_stage,
-                                               .close = close_standing};
+    static const struct handle_calls calls = {.run = turn_run,
+                                              .take_helper = take_helper,
+                                              .give_helper = give_helper,
+                                              .update_stage = update_stage,
+                                              .close = close_standing};
     struct standing *standing = calloc(1, sizeof *standing);
     if (standing)
         standing->config = config ? cordon_config_copy(config) : cordon_config_new();

@@ -9,7 +9,7 @@
 
 #include <pthread.h>
 
-#define IDLE_BRANCH_LIMIT 4
+#define IDLE_HELPER_LIMIT 4
 
 struct heard {
     struct arena arena;
@@ -20,7 +20,7 @@ struct heard {
 struct turn {
     struct standing *standing;
     cordon_request *request;
-    struct box box;         /* the sandbox's, with an arena, log, link and share of the network of its own */
+    struct sandbox sandbox; /* the sandbox's, with an arena, log, link and share of the network of its own */
     struct backend backend; /* the sandbox's name, and a measure that counts from the command's start */
     const struct run *run;
     struct usage before;
@@ -40,12 +40,12 @@ struct standing {
 
     pthread_mutex_t lock; /* over all below */
     pthread_cond_t call_ended;
-    struct box box;
+    struct sandbox sandbox;
     struct turn *turns;
     size_t calls; /* branches that are lent */
     bool is_closing;
     cordon_error *death; /* why it no longer stands */
-    int idle_branches[IDLE_BRANCH_LIMIT];
+    int idle_helpers[IDLE_HELPER_LIMIT];
     size_t idle_count;
     bool has_background; /* some command has left a process running */
     struct usage usage;
@@ -58,10 +58,10 @@ cordon_result *turn_run(cordon_sandbox *sandbox, cordon_request *request, cordon
 
 /* These need the lock. */
 
-bool standing_take_branch(struct standing *standing, struct link *branch, cordon_error **error);
-void standing_give_branch(struct standing *standing, struct link *branch, bool is_clean);
+bool standing_take_helper(struct standing *standing, struct link *helper, cordon_error **error);
+void standing_give_helper(struct standing *standing, struct link *helper, bool is_clean);
 /* False, with the cause, once the sandbox has ended. A link that is about to close gets patience to do so. */
-bool standing_check(struct standing *standing, int64_t patience, cordon_error **error);
+bool standing_check(struct standing *standing, int64_t timeout, cordon_error **error);
 void standing_measure(struct standing *standing);
 /* Takes in all that the proxy has seen so far. */
 void standing_hear_network(struct standing *standing);

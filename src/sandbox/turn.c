@@ -12,7 +12,7 @@
 
 /* Reading the sandbox's counters costs a good part of a short command, which cannot have moved them much. */
 #define BRIEF (20 * MILLISECOND)
-#define DEATH_PATIENCE (200 * MILLISECOND)
+#define DEATH_TIMEOUT (200 * MILLISECOND)
 
 static uint64_t growth(uint64_t before, uint64_t now)
 {
@@ -27,9 +27,9 @@ static bool died_of_sigkill(const struct run *run)
 }
 
 /* The counters are the whole sandbox's. In company, a memory kill is this command's only if its end shows one. */
-static void measure_turn(struct sandbox *sandbox, struct usage *usage)
+static void measure_turn(struct instance *instance, struct usage *usage)
 {
-    struct turn *turn = sandbox->state;
+    struct turn *turn = instance->state;
     struct standing *standing = turn->standing;
     const struct run *run = turn->run;
     *usage = (struct usage){0};
@@ -38,7 +38,7 @@ static void measure_turn(struct sandbox *sandbox, struct usage *usage)
     pthread_mutex_lock(&standing->lock);
     standing_measure(standing);
     const struct usage *now = &standing->usage;
-    if (!run->has_exited && turn->box.plan.limits.cpu_time)
+    if (!run->has_exited && turn->sandbox.plan.limits.cpu_time)
         usage->cpu_time = now->cpu_time - turn->before.cpu_time;
     if (!turn->had_company || died_of_sigkill(run))
         usage->memory_kills = growth(turn->before.memory_kills, now->memory_kills);
@@ -48,12 +48,12 @@ static void measure_turn(struct sandbox *sandbox, struct usage *usage)
 
 static bool make_view(struct turn *turn, cordon_error **error)
 {
-    const struct box *shared = &turn->standing->box;
+    const struct sandbox *shared = &turn->standing->sandbox;
     const struct call_choices *choices = &turn->request->choices;
-    struct box *view = &turn->box;
-    turn->backend = (struct backend){.name = shared->sandbox.backend->name, .measure = measure_turn};
-    view->sandbox.backend = &turn->backend;
-    view->sandbox.state = turn;
+    struct sandbox *view = &turn->sandbox;
+    turn->backend = (struct backend){.name = shared->instance.backend->name, .measure = measure_turn};
+    view->instance.backend = &turn->backend;
+    view->instance.state = turn;
     if (choices->directory)
         view->plan.directory = path_join(&view->arena, shared->plan.directory, choices->directory);
     if (turn->request->has_timeout)
@@ -65,7 +65,7 @@ static bool make_view(struct turn *turn, cordon_error **error)
 
 static bool record(struct turn *turn, struct run *run, const cordon_error *refusal, bool is_end, cordon_error **error)
 {
-    audit_set_run(turn->box.audit, turn->audit_id);
+    audit_set_run(turn->sandbox.audit, turn->audit_id);
     bool is_recorded = is_end ? run_record_end(run, refusal, error) : run_record_start(run, error);
     standing_choose_audit_id(turn->standing);
     return is_recorded;
@@ -90,9 +90,9 @@ static void leave(struct turn *turn)
         entry = &(*entry)->next;
     *entry = turn->next;
     standing_choose_audit_id(turn->standing);
-    network_share_close(turn->box.network);
+    network_share_close(turn->sandbox.network);
     list_each (line, &turn->heard.lines)
-        strings_add(&turn->box.arena, &turn->box.notices, *line);
+        strings_add(&turn->sandbox.arena, &turn->sandbox.notices, *line);
     arena_free(&turn->heard.arena);
 }
 
@@ -103,7 +103,7 @@ static bool begin(struct turn *turn, struct run *run, cordon_error **error)
     bool is_stirring = standing->turns || standing->has_background;
     if (is_stirring)
         standing_hear_network(standing);
-    if (standing->box.plan.limits.cpu_time || (is_stirring && clock_now() - standing->measured_at > BRIEF))
+    if (standing->sandbox.plan.limits.cpu_time || (is_stirring && clock_now() - standing->measured_at > BRIEF))
         standing_measure(standing);
     turn->before = standing->usage;
     join(turn);
@@ -117,7 +117,7 @@ static void explain_loss(struct turn *turn, struct run *run)
     bool is_lost = !run->has_exited && run->error && run->error->code == ERROR_PROTOCOL;
     if (!is_lost)
         return;
-    if (standing_check(turn->standing, DEATH_PATIENCE, &cause))
+    if (standing_check(turn->standing, DEATH_TIMEOUT, &cause))
         error_set(&cause, ERROR_PROTOCOL, "the process that watched the command was killed; the sandbox still stands");
     error_clear(&run->error);
     error_move(&run->error, &cause);
@@ -148,16 +148,16 @@ static void conclude(struct turn *turn, struct run *run)
 
     if (run->has_exited)
         run->usage.cpu_time = 0;
-    network_share_log(turn->box.network);
+    network_share_log(turn->sandbox.network);
     verdict_reach(run);
     if (run->outcome == OUTCOME_OUT_OF_MEMORY && run->exit.left_processes)
-        link_kill(&turn->box.sandbox.link, run->command.id);
+        link_kill(&turn->sandbox.instance.link, run->command.id);
 }
 
 static cordon_result *carry_out(struct turn *turn, struct run *run, cordon_error **error)
 {
     struct standing *standing = turn->standing;
-    run_in_standing_box(run);
+    run_in_standing_sandbox(run);
     /* Only a refusal comes without a command and leaves the link sound: a bad directory, or no room for pipes. */
     auto_error cordon_error *refusal = NULL;
     if (run->command.stdio[1] < 0 && run->error && run->error->code != ERROR_PROTOCOL) {
@@ -184,15 +184,15 @@ cordon_result *turn_run(cordon_sandbox *sandbox, cordon_request *request, cordon
 {
     struct standing *standing = (struct standing *)sandbox;
     struct turn turn = {.standing = standing, .request = request};
-    struct run run = run_new(&turn.box, request);
+    struct run run = run_new(&turn.sandbox, request);
     turn.run = &run;
-    if (!check_request(request, error) || (standing->box.audit && !audit_make_id(turn.audit_id, error)))
+    if (!check_request(request, error) || (standing->sandbox.audit && !audit_make_id(turn.audit_id, error)))
         return NULL;
 
     pthread_mutex_lock(&standing->lock);
-    box_view(&turn.box, &standing->box);
-    struct link *branch = &turn.box.sandbox.link;
-    if (!standing_take_branch(standing, branch, error)) {
+    sandbox_view(&turn.sandbox, &standing->sandbox);
+    struct link *helper = &turn.sandbox.instance.link;
+    if (!standing_take_helper(standing, helper, error)) {
         pthread_mutex_unlock(&standing->lock);
         return NULL;
     }
@@ -204,8 +204,8 @@ cordon_result *turn_run(cordon_sandbox *sandbox, cordon_request *request, cordon
     cordon_result *result = has_begun ? carry_out(&turn, &run, error) : NULL;
     bool is_clean = run.has_exited && !run.exit.left_processes;
     run_free(&run);
-    network_free(turn.box.network);
-    arena_free(&turn.box.arena);
-    sandbox->calls->give_branch(sandbox, branch, is_clean);
+    network_free(turn.sandbox.network);
+    arena_free(&turn.sandbox.arena);
+    sandbox->calls->give_helper(sandbox, helper, is_clean);
     return result;
 }

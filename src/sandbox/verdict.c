@@ -53,8 +53,8 @@ static int exit_code_of(const struct run *run)
 
 static void name_limits(const struct run *run)
 {
-    const struct log *log = &run->box->log;
-    const struct limits *limits = &run->box->plan.limits;
+    const struct log *log = &run->sandbox->log;
+    const struct limits *limits = &run->sandbox->plan.limits;
     char amount[32];
     if (run->outcome == OUTCOME_TIMEOUT)
         log_notice(log, "the command ran out of time after %s; raise --timeout",
@@ -79,10 +79,10 @@ static void name_exec_failure(const struct run *run)
     if (run->command.exec_errno == ENOENT && hint_missing_program(run, program))
         return;
     if (run->command.exec_errno == ENOENT)
-        log_notice(&run->box->log, "%s: not found%s", program,
+        log_notice(&run->sandbox->log, "%s: not found%s", program,
                    strchr(program, ' ') ? "; for a shell line, use -c LINE" : "");
     else if (run->command.exec_errno != 0)
-        log_notice(&run->box->log, "cannot execute %s: %s", program, text_of_errno(run->command.exec_errno));
+        log_notice(&run->sandbox->log, "cannot execute %s: %s", program, text_of_errno(run->command.exec_errno));
 }
 
 void verdict_reach(struct run *run)
@@ -92,17 +92,17 @@ void verdict_reach(struct run *run)
         error_set(&run->error, ERROR_PROTOCOL, "the sandbox ended unexpectedly");
     else
         error_clear(&run->error);
-    if (run->box->wasm)
+    if (run->sandbox->wasm)
         wasm_judge(run);
     run->signal = run->has_exited && WIFSIGNALED(run->exit.status) ? WTERMSIG(run->exit.status) : 0;
     run->exit_code = exit_code_of(run);
     if (run->usage.cpu_time < run->exit.cpu_time)
         run->usage.cpu_time = run->exit.cpu_time;
-    bool is_sampled = run->usage.peak_memory == 0 || run->box->plan.supervised.memory;
+    bool is_sampled = run->usage.peak_memory == 0 || run->sandbox->plan.supervised.memory;
     if (is_sampled && run->usage.peak_memory < run->exit.peak_memory)
         run->usage.peak_memory = run->exit.peak_memory;
     name_limits(run);
-    if (run->box->wasm)
+    if (run->sandbox->wasm)
         return;
     name_exec_failure(run);
     hint_from_output(run);

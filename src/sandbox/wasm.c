@@ -51,17 +51,17 @@ static bool check_policy(const struct policy *policy, const cordon_config *confi
 }
 
 /* One in the workspace is read from inside, so that hidden paths, links and a stage count as for any other file. */
-static bool place_module(struct box *box, struct wasm *wasm, cordon_error **error)
+static bool place_module(struct sandbox *sandbox, struct wasm *wasm, cordon_error **error)
 {
-    const struct policy *policy = &box->policy;
-    const char *path = path_join(&box->arena, policy->directory, wasm->name);
-    const char *real = path_resolve(&box->arena, path);
+    const struct policy *policy = &sandbox->policy;
+    const char *path = path_join(&sandbox->arena, policy->directory, wasm->name);
+    const char *real = path_resolve(&sandbox->arena, path);
     int cause = errno;
     const char *below = path_below(path, policy->workspace);
     if (!below && real)
         below = path_below(real, policy->workspace);
     if (below && policy->view == WORKSPACE_WHOLE && (real || policy->stage)) {
-        wasm->module = path_join(&box->arena, policy->mount_at ? policy->mount_at : policy->workspace, below);
+        wasm->module = path_join(&sandbox->arena, policy->mount_at ? policy->mount_at : policy->workspace, below);
         return true;
     }
     struct stat status;
@@ -79,67 +79,68 @@ static bool place_module(struct box *box, struct wasm *wasm, cordon_error **erro
     return true;
 }
 
-bool wasm_prepare(struct box *box, const cordon_config *config, const char *name, uint64_t fuel, cordon_error **error)
+bool wasm_prepare(struct sandbox *sandbox, const cordon_config *config, const char *name, uint64_t fuel,
+                  cordon_error **error)
 {
-    struct policy *policy = &box->policy;
-    struct wasm *wasm = arena_alloc(&box->arena, sizeof *wasm);
+    struct policy *policy = &sandbox->policy;
+    struct wasm *wasm = arena_alloc(&sandbox->arena, sizeof *wasm);
     if (!wasm)
         return fail_no_memory(error);
     if (fuel > INT64_MAX)
         return fail(error, ERROR_INVALID, "the most fuel that can be given is %" PRId64, INT64_MAX);
     *wasm = (struct wasm){name, .fuel = fuel};
-    if (!check_policy(policy, config, error) || (name && !place_module(box, wasm, error)) ||
-        !(wasm->helper = helper_find(&box->arena, "cordon-wasm", error)) ||
-        !wasm_library_find(&box->arena, policy, wasm->helper, &wasm->library, error))
+    if (!check_policy(policy, config, error) || (name && !place_module(sandbox, wasm, error)) ||
+        !(wasm->helper = helper_find(&sandbox->arena, "cordon-wasm", error)) ||
+        !wasm_library_find(&sandbox->arena, policy, wasm->helper, &wasm->library, error))
         return false;
     policy->network.enabled = false;
     policy->has_packages = false;
     policy->mirrors = (struct mirrors){0};
     policy->no_cache = true;
-    box->wasm = wasm;
-    return arena_check(&box->arena, error);
+    sandbox->wasm = wasm;
+    return arena_check(&sandbox->arena, error);
 }
 
 /* WASI has one right for a whole tree, so a folder is writable if any part is. The mounts then tell the parts apart. */
-static bool preopen(struct box *box, const char *name, const char *folder, cordon_error **error)
+static bool preopen(struct sandbox *sandbox, const char *name, const char *folder, cordon_error **error)
 {
     if (path_within(INSIDE_WASM, folder) || path_within(folder, INSIDE_WASM) || path_within(folder, "/proc"))
         return fail_with_hint(error, ERROR_DENIED, "choose another folder",
                               "a module cannot be given %s, through which it could reach its own runtime", folder);
-    const struct mount *cover = mount_covering(&box->plan.mounts, folder);
+    const struct mount *cover = mount_covering(&sandbox->plan.mounts, folder);
     if (!cover || cover->kind == MOUNT_HIDDEN)
         return true;
     bool writable = cover->writable;
-    list_each (mount, &box->plan.mounts)
+    list_each (mount, &sandbox->plan.mounts)
         writable |= mount->writable && path_within(mount->target, folder);
-    list_each (earlier_one, &box->wasm->preopens)
+    list_each (earlier_one, &sandbox->wasm->preopens)
         if (text_equal(earlier_one->path, name))
             return true;
-    list_add(&box->arena, &box->wasm->preopens, (struct preopen){name, writable});
+    list_add(&sandbox->arena, &sandbox->wasm->preopens, (struct preopen){name, writable});
     return true;
 }
 
-static bool is_preopened(const struct box *box, const char *path)
+static bool is_preopened(const struct sandbox *sandbox, const char *path)
 {
-    list_each (folder, &box->wasm->preopens)
-        if (path_within(path, text_equal(folder->path, ".") ? box->plan.directory : folder->path))
+    list_each (folder, &sandbox->wasm->preopens)
+        if (path_within(path, text_equal(folder->path, ".") ? sandbox->plan.directory : folder->path))
             return true;
     return false;
 }
 
 /* Folders first; then each single file must lie in one of them. */
-static bool preopen_grants(struct box *box, bool takes_folders, cordon_error **error)
+static bool preopen_grants(struct sandbox *sandbox, bool takes_folders, cordon_error **error)
 {
-    const struct planner planner = {&box->arena, &box->policy, .plan = &box->plan};
-    const struct locations *lists[] = {&box->facts->write, &box->facts->read};
+    const struct planner planner = {&sandbox->arena, &sandbox->policy, .plan = &sandbox->plan};
+    const struct locations *lists[] = {&sandbox->facts->write, &sandbox->facts->read};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_each (grant, lists[i]) {
             const char *path = inside_path(&planner, grant->path);
             const char *name = inside_path(&planner, grant->name);
             if (takes_folders && grant->kind == LOCATION_FOLDER &&
-                (!preopen(box, path, path, error) || !preopen(box, name, name, error)))
+                (!preopen(sandbox, path, path, error) || !preopen(sandbox, name, name, error)))
                 return false;
-            if (!takes_folders && grant->kind == LOCATION_FILE && !is_preopened(box, path))
+            if (!takes_folders && grant->kind == LOCATION_FILE && !is_preopened(sandbox, path))
                 return fail_with_hint(error, ERROR_UNSUPPORTED, "name its folder, or pass the file on stdin",
                                       "a WebAssembly module cannot be given the single file %s: WASI opens folders",
                                       grant->name);
@@ -147,42 +148,43 @@ static bool preopen_grants(struct box *box, bool takes_folders, cordon_error **e
     return true;
 }
 
-static void show_file(struct box *box, const char *target, const char *source, const char *reason)
+static void show_file(struct sandbox *sandbox, const char *target, const char *source, const char *reason)
 {
-    list_add(&box->arena, &box->plan.mounts, (struct mount){MOUNT_BIND, target, source, .reason = reason});
+    list_add(&sandbox->arena, &sandbox->plan.mounts, (struct mount){MOUNT_BIND, target, source, .reason = reason});
 }
 
-bool wasm_shape_plan(struct box *box, cordon_error **error)
+bool wasm_shape_plan(struct sandbox *sandbox, cordon_error **error)
 {
-    struct wasm *wasm = box->wasm;
-    struct plan *plan = &box->plan;
-    if (box->facts->abilities.is_remote)
+    struct wasm *wasm = sandbox->wasm;
+    struct plan *plan = &sandbox->plan;
+    if (sandbox->facts->features.is_remote)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "pass --backend native, or use a local engine",
                               "a WebAssembly module cannot run on a remote engine");
     wasm->preopens = (struct preopens){0};
-    if (!preopen(box, ".", plan->directory, error) ||
-        (box->policy.view == WORKSPACE_WHOLE && !preopen(box, plan->workspace, plan->workspace, error)) ||
-        !preopen_grants(box, true, error) || !preopen(box, "/tmp", "/tmp", error) ||
-        !preopen(box, INSIDE_HOME, INSIDE_HOME, error) || !preopen_grants(box, false, error))
+    if (!preopen(sandbox, ".", plan->directory, error) ||
+        (sandbox->policy.view == WORKSPACE_WHOLE && !preopen(sandbox, plan->workspace, plan->workspace, error)) ||
+        !preopen_grants(sandbox, true, error) || !preopen(sandbox, "/tmp", "/tmp", error) ||
+        !preopen(sandbox, INSIDE_HOME, INSIDE_HOME, error) || !preopen_grants(sandbox, false, error))
         return false;
 
-    show_file(box, INSIDE_WASM_HELPER, wasm->helper, "cordon-wasm");
-    show_file(box, INSIDE_WASM_LIBRARY, wasm->library.path, "Wasmtime");
+    show_file(sandbox, INSIDE_WASM_HELPER, wasm->helper, "cordon-wasm");
+    show_file(sandbox, INSIDE_WASM_LIBRARY, wasm->library.path, "Wasmtime");
     if (wasm->source)
-        show_file(box, INSIDE_WASM_MODULE, wasm->source, "the module");
-    list_add(&box->arena, &plan->mounts,
+        show_file(sandbox, INSIDE_WASM_MODULE, wasm->source, "the module");
+    list_add(&sandbox->arena, &plan->mounts,
              (struct mount){MOUNT_SCRATCH, INSIDE_WASM_PRIVATE, .is_folder = true, .writable = true,
                             .size = PRIVATE_SIZE, .reason = "cordon-wasm's verdict"});
     if (wasm->fuel)
-        list_add(&box->arena, &plan->guarantees, (struct guarantee){"fuel", LEVEL_SUPERVISED, "counted by Wasmtime"});
-    return arena_check(&box->arena, error);
+        list_add(&sandbox->arena, &plan->guarantees,
+                 (struct guarantee){"fuel", LEVEL_SUPERVISED, "counted by Wasmtime"});
+    return arena_check(&sandbox->arena, error);
 }
 
-bool wasm_shape_spawn(struct box *box, struct spawn *spawn, cordon_error **error)
+bool wasm_shape_spawn(struct sandbox *sandbox, struct spawn *spawn, cordon_error **error)
 {
-    struct wasm *wasm = box->wasm;
-    struct arena *arena = &box->arena;
-    const struct limits *limits = &box->plan.limits;
+    struct wasm *wasm = sandbox->wasm;
+    struct arena *arena = &sandbox->arena;
+    const struct limits *limits = &sandbox->plan.limits;
     bool is_parallel = !limits->pids || limits->pids >= (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) + SPARE_THREADS;
     const char *orders[WASM_ARGUMENT_FOLDERS] = {
         (INSIDE_WASM_HELPER),

@@ -5,7 +5,7 @@
 #include "wasm/library.h"
 #include "wire/wasm_messages.h"
 
-struct box;
+struct sandbox;
 struct run;
 struct spawn;
 
@@ -28,11 +28,12 @@ struct wasm {
     struct wasm_verdict verdict;
 };
 
-/* After box_prepare: refuses what a module cannot be given, and sets box->wasm. name is NULL for a plan alone. */
-bool wasm_prepare(struct box *box, const cordon_config *config, const char *name, uint64_t fuel, cordon_error **error);
-bool wasm_shape_plan(struct box *box, cordon_error **error);
+/* After sandbox_prepare: refuses what a module cannot be given, and sets box->wasm. name is NULL for a plan alone. */
+bool wasm_prepare(struct sandbox *sandbox, const cordon_config *config, const char *name, uint64_t fuel,
+                  cordon_error **error);
+bool wasm_shape_plan(struct sandbox *sandbox, cordon_error **error);
 /* Puts cordon-wasm in the place of the command. */
-bool wasm_shape_spawn(struct box *box, struct spawn *spawn, cordon_error **error);
+bool wasm_shape_spawn(struct sandbox *sandbox, struct spawn *spawn, cordon_error **error);
 
 /* While the sandbox still stands. */
 void wasm_fetch_verdict(struct run *run);

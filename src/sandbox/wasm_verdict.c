@@ -29,29 +29,30 @@ void wasm_fetch_verdict(struct run *run)
 {
     struct wasm_verdict verdict;
     auto_buffer struct buffer bytes = BUFFER_UP_TO(sizeof verdict);
-    if (!link_read_file(&run->box->sandbox.link, INSIDE_WASM_VERDICT, &bytes, NULL) || bytes.length != sizeof verdict)
+    if (!link_read_file(&run->sandbox->instance.link, INSIDE_WASM_VERDICT, &bytes, NULL) ||
+        bytes.length != sizeof verdict)
         return;
     memcpy(&verdict, bytes.bytes, sizeof verdict);
     verdict.message[sizeof verdict.message - 1] = '\0';
     if (verdict.ending < WASM_ENDING_COUNT)
-        run->box->wasm->verdict = verdict;
+        run->sandbox->wasm->verdict = verdict;
 }
 
 void wasm_judge(struct run *run)
 {
-    const struct wasm *wasm = run->box->wasm;
+    const struct wasm *wasm = run->sandbox->wasm;
     const struct wasm_verdict *verdict = &wasm->verdict;
     if (run->outcome != OUTCOME_EXITED || (verdict->ending == WASM_EXITED && run->exit.status == 0))
         return;
     char amount[UNITS_TEXT_SIZE];
-    uint64_t limit = run->box->plan.limits.memory;
+    uint64_t limit = run->sandbox->plan.limits.memory;
     if (verdict->ending == WASM_OUT_OF_FUEL) {
         run->outcome = OUTCOME_OUT_OF_FUEL;
-        log_notice(&run->box->log, "the module used up its %" PRIu64 " units of fuel; raise --fuel", wasm->fuel);
+        log_notice(&run->sandbox->log, "the module used up its %" PRIu64 " units of fuel; raise --fuel", wasm->fuel);
     } else if (verdict->was_refused_memory) {
         run->outcome = OUTCOME_OUT_OF_MEMORY;
         if (limit)
-            log_notice(&run->box->log, "the module ran out of memory at %s; raise --memory",
+            log_notice(&run->sandbox->log, "the module ran out of memory at %s; raise --memory",
                        units_format_size(amount, limit));
     } else if (verdict->ending != WASM_EXITED) {
         /* Names of imports and functions are the module's own words. */

@@ -75,8 +75,8 @@ static bool prepare_data(int entry, uid_t uid, gid_t gid)
 void cache_hold(struct cache *cache, struct arena *arena, const struct policy *policy, struct facts *facts,
                 const struct log *log)
 {
-    if (policy->no_cache || policy->access != WORKSPACE_READ_WRITE || facts->abilities.walls == WALLS_NONE ||
-        facts->abilities.is_remote)
+    if (policy->no_cache || policy->access != WORKSPACE_READ_WRITE || facts->features.walls == WALLS_NONE ||
+        facts->features.is_remote)
         return;
     auto_error cordon_error *error = NULL;
     const char *folder = place_make_state(arena, FOLDER, &error);

@@ -17,7 +17,7 @@
 #define FIRST_FOLDERS 64
 #define PAUSE (100 * MILLISECOND)
 
-struct census {
+struct file_index {
     int workspace;
     int64_t since;
     pthread_t thread;
@@ -30,53 +30,53 @@ struct census {
 };
 
 /* Takes fd over. hash is that of the folder's path and a slash. */
-static void count_folder(struct census *census, int fd, uint64_t hash, unsigned depth)
+static void count_folder(struct file_index *file_index, int fd, uint64_t hash, unsigned depth)
 {
     auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir) {
         close_fd(&fd);
         return;
     }
-    if (census->folders++ == FIRST_FOLDERS) {
+    if (file_index->folders++ == FIRST_FOLDERS) {
         int64_t end = deadline_in(PAUSE);
-        sem_clockwait(&census->wake, CLOCK_MONOTONIC, &(struct timespec){end / SECOND, end % SECOND});
+        sem_clockwait(&file_index->wake, CLOCK_MONOTONIC, &(struct timespec){end / SECOND, end % SECOND});
     }
     auto_arena struct arena arena = {0};
     struct strings folders = {0};
     const struct dirent *found;
-    for (errno = 0; !census->is_stopped && (found = readdir(dir)); errno = 0) {
+    for (errno = 0; !file_index->is_stopped && (found = readdir(dir)); errno = 0) {
         if (text_equal(found->d_name, ".") || text_equal(found->d_name, ".."))
             continue;
         uint64_t named = hash_add(hash, found->d_name, strlen(found->d_name));
-        if (!buffer_append(&census->hashes, &named, sizeof named))
+        if (!buffer_append(&file_index->hashes, &named, sizeof named))
             return;
         if (depth < DEPTH_LIMIT && (found->d_type == DT_DIR || found->d_type == DT_UNKNOWN))
             strings_add(&arena, &folders, found->d_name);
     }
     struct stat status;
-    if (!census->is_stopped && !errno && fstat(fd, &status) == 0 && entry_of(&status).changed <= census->since)
-        buffer_append(&census->hashes, &hash, sizeof hash);
+    if (!file_index->is_stopped && !errno && fstat(fd, &status) == 0 && entry_of(&status).changed <= file_index->since)
+        buffer_append(&file_index->hashes, &hash, sizeof hash);
     list_each (name, &folders)
-        if (!census->is_stopped && !census->hashes.failed)
-            count_folder(census, entry_open(fd, *name, O_RDONLY | O_DIRECTORY),
+        if (!file_index->is_stopped && !file_index->hashes.failed)
+            count_folder(file_index, entry_open(fd, *name, O_RDONLY | O_DIRECTORY),
                          hash_add(hash_add(hash, *name, strlen(*name)), "/", 1), depth + 1);
 }
 
 static void *count(void *context)
 {
-    struct census *census = context;
-    count_folder(census, entry_open(census->workspace, "", O_RDONLY | O_DIRECTORY), HASH_START, 0);
+    struct file_index *file_index = context;
+    count_folder(file_index, entry_open(file_index->workspace, "", O_RDONLY | O_DIRECTORY), HASH_START, 0);
     return NULL;
 }
 
-struct census *census_start(int workspace, int64_t since)
+struct file_index *file_index_start(int workspace, int64_t since)
 {
-    auto_free struct census *census = malloc(sizeof *census);
-    if (!census)
+    auto_free struct file_index *file_index = malloc(sizeof *file_index);
+    if (!file_index)
         return NULL;
-    *census = (struct census){workspace, since, .hashes = BUFFER_UP_TO(NAME_LIMIT * sizeof(uint64_t))};
-    sem_init(&census->wake, 0, 0);
-    return thread_start(&census->thread, count, census) ? take(census) : NULL;
+    *file_index = (struct file_index){workspace, since, .hashes = BUFFER_UP_TO(NAME_LIMIT * sizeof(uint64_t))};
+    sem_init(&file_index->wake, 0, 0);
+    return thread_start(&file_index->thread, count, file_index) ? take(file_index) : NULL;
 }
 
 static int by_bytes(const void *a, const void *b)
@@ -84,32 +84,32 @@ static int by_bytes(const void *a, const void *b)
     return memcmp(a, b, sizeof(uint64_t));
 }
 
-void census_stop(struct census *census)
+void file_index_stop(struct file_index *file_index)
 {
-    if (!census || atomic_exchange(&census->is_stopped, true))
+    if (!file_index || atomic_exchange(&file_index->is_stopped, true))
         return;
-    sem_post(&census->wake);
-    pthread_join(census->thread, NULL);
-    sem_destroy(&census->wake);
+    sem_post(&file_index->wake);
+    pthread_join(file_index->thread, NULL);
+    sem_destroy(&file_index->wake);
 }
 
-static bool holds(const struct census *census, const char *path, size_t length)
+static bool holds(const struct file_index *file_index, const char *path, size_t length)
 {
     uint64_t hash = hash_add(HASH_START, path, length);
-    return census->hashes.length &&
-           bsearch(&hash, census->hashes.bytes, census->hashes.length / sizeof hash, sizeof hash, by_bytes);
+    return file_index->hashes.length &&
+           bsearch(&hash, file_index->hashes.bytes, file_index->hashes.length / sizeof hash, sizeof hash, by_bytes);
 }
 
-enum presence census_ask(struct census *census, const char *path)
+enum presence file_index_lookup(struct file_index *file_index, const char *path)
 {
-    if (census && !census->is_sorted && census->hashes.length) {
-        qsort(census->hashes.bytes, census->hashes.length / sizeof(uint64_t), sizeof(uint64_t), by_bytes);
-        census->is_sorted = true;
+    if (file_index && !file_index->is_sorted && file_index->hashes.length) {
+        qsort(file_index->hashes.bytes, file_index->hashes.length / sizeof(uint64_t), sizeof(uint64_t), by_bytes);
+        file_index->is_sorted = true;
     }
-    for (size_t start = 0; census;) {
+    for (size_t start = 0; file_index;) {
         size_t end = start + strcspn(path + start, "/");
-        if (!holds(census, path, end))
-            return holds(census, path, start) ? PRESENCE_ABSENT : PRESENCE_UNKNOWN;
+        if (!holds(file_index, path, end))
+            return holds(file_index, path, start) ? PRESENCE_ABSENT : PRESENCE_UNKNOWN;
         if (!path[end])
             return PRESENCE_PRESENT;
         start = end + 1;
@@ -117,10 +117,10 @@ enum presence census_ask(struct census *census, const char *path)
     return PRESENCE_UNKNOWN;
 }
 
-void census_free(struct census *census)
+void file_index_free(struct file_index *file_index)
 {
-    census_stop(census);
-    if (census)
-        buffer_free(&census->hashes);
-    free(census);
+    file_index_stop(file_index);
+    if (file_index)
+        buffer_free(&file_index->hashes);
+    free(file_index);
 }

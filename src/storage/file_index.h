@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-struct census;
+struct file_index;
 
 enum presence {
     PRESENCE_UNKNOWN,
@@ -15,9 +15,9 @@ enum presence {
 };
 
 /* NULL if it cannot start, which the rest accept. workspace must stay open. */
-struct census *census_start(int workspace, int64_t since);
+struct file_index *file_index_start(int workspace, int64_t since);
 /* Stops the count where it is. */
-void census_stop(struct census *census);
-/* After census_stop. */
-enum presence census_ask(struct census *census, const char *path);
-void census_free(struct census *census);
+void file_index_stop(struct file_index *file_index);
+/* After file_index_stop. */
+enum presence file_index_lookup(struct file_index *file_index, const char *path);
+void file_index_free(struct file_index *file_index);

@@ -75,13 +75,13 @@ bool review_apply(const struct store *store, const struct strings *paths, struct
 /* What a run would protect today, which may be more than the stage's runs did. */
 static bool find_protections(struct arena *arena, struct policy policy, struct strings *protected, cordon_error **error)
 {
-    struct abilities abilities = {.walls = WALLS_NATIVE, .has_stand_in_for_root = true};
+    struct features features = {.walls = WALLS_NATIVE, .has_stand_in_for_root = true};
     policy.access = WORKSPACE_READ_WRITE;
     policy.limits = (struct limits){0};
     policy.network = (struct network_policy){.secrets = policy.network.secrets};
     policy.strict = policy.full_access = false;
     struct plan plan;
-    const struct facts *facts = facts_gather(arena, &policy, &abilities, error);
+    const struct facts *facts = facts_gather(arena, &policy, &features, error);
     if (!facts || !plan_make(arena, &policy, facts, &plan, error))
         return false;
     apply_find_protected(arena, &plan, protected);

@@ -63,7 +63,7 @@ static bool was_changed_meanwhile(struct scan *scan, const char *path, const str
 {
     if (S_ISREG(now->mode) && !(S_ISREG(staged->mode) && is_copied_up(scan, path)))
         scan->may_have_renamed = true;
-    enum presence presence = census_ask(scan->store->census, path);
+    enum presence presence = file_index_lookup(scan->store->file_index, path);
     if (!now->mode && presence != PRESENCE_UNKNOWN)
         return presence == PRESENCE_PRESENT;
     if (presence == PRESENCE_ABSENT && !S_ISDIR(now->mode))
@@ -207,7 +207,7 @@ static bool run_scan(struct scan *scan)
     if (layer < 0 || !entry_read(store->workspace, "", &top))
         return fail_errno(scan->error, "cannot open %s/" STAGE_LAYER, store->path);
     scan->layer = layer;
-    census_stop(store->census);
+    file_index_stop(store->file_index);
     if (!rows_read(scan->arena, store->folder, STAGE_RECORD, &scan->known, scan->error))
         return false;
     rows_sort(&scan->known);

@@ -12,7 +12,7 @@
 
 #define MOUNTS_LIMIT ((size_t)16 << 20)
 #define ENGINE_WORK_LIMIT 1024
-#define TICK_PATIENCE (50 * MILLISECOND)
+#define TICK_TIMEOUT (50 * MILLISECOND)
 
 struct stage {
     struct arena arena;
@@ -33,7 +33,7 @@ static int64_t time_on(clockid_t clock)
 /* Files are stamped by a coarse clock. Once it has passed a moment, every later edit is stamped later. */
 static void await_tick(int64_t moment)
 {
-    for (int64_t end = deadline_in(TICK_PATIENCE); time_on(CLOCK_REALTIME_COARSE) <= moment && clock_now() < end;)
+    for (int64_t end = deadline_in(TICK_TIMEOUT); time_on(CLOCK_REALTIME_COARSE) <= moment && clock_now() < end;)
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND / 5}, NULL);
 }
 
@@ -74,9 +74,9 @@ static bool begin(struct stage *stage, cordon_error **error)
     stage->store.since = time_on(CLOCK_REALTIME);
     if (!store_save(&stage->store, error))
         return false;
-    census_free(take(stage->store.census));
+    file_index_free(take(stage->store.file_index));
     if (!stage->store.is_copy)
-        stage->store.census = census_start(stage->store.workspace, stage->store.since);
+        stage->store.file_index = file_index_start(stage->store.workspace, stage->store.since);
     await_tick(stage->store.since);
     return stage->has_begun = true;
 }

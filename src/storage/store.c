@@ -101,7 +101,7 @@ bool store_remove(const struct store *store, cordon_error **error)
 
 void store_close(struct store *store)
 {
-    census_free(take(store->census));
+    file_index_free(take(store->file_index));
     close_fd(&store->folder);
     close_fd(&store->workspace);
 }

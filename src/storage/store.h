@@ -13,9 +13,9 @@ struct store {
     const char *name, *workspace_path;
     const char *path;
     int folder, workspace;
-    bool is_copy;          /* the layer is a whole copy, not an overlay's upper folder */
-    int64_t since;         /* when the latest run began, on the clock of file times */
-    struct census *census; /* of that run, while this process holds it; else NULL */
+    bool is_copy;                  /* the layer is a whole copy, not an overlay's upper folder */
+    int64_t since;                 /* when the latest run began, on the clock of file times */
+    struct file_index *file_index; /* of that run, while this process holds it; else NULL */
 };
 
 #define NO_STORE ((struct store){.folder = -1, .workspace = -1})

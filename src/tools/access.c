@@ -38,7 +38,7 @@ static bool mode_allows(const struct walk *walk, const struct mount *mount, cons
         return access(source, wanted) == 0;
     if (stat(source, &status) != 0)
         return false;
-    bool is_stranger = mount->is_system && walk->facts->abilities.has_stand_in_for_root;
+    bool is_stranger = mount->is_system && walk->facts->features.has_stand_in_for_root;
     bool is_owner = status.st_uid == (geteuid() ? geteuid() : plan->uid) && !(is_stranger && status.st_uid == 0);
     bool is_member = status.st_gid == (geteuid() ? getegid() : plan->gid) && !(is_stranger && status.st_gid == 0);
     return ((int)(status.st_mode >> (is_owner ? 6 : is_member ? 3 : 0)) & wanted) == wanted;
@@ -182,7 +182,7 @@ static bool would_allow(const struct policy *policy, const struct facts *facts, 
 {
     auto_arena struct arena arena = {0};
     struct plan plan;
-    const struct facts *other = facts_gather(&arena, policy, &facts->abilities, NULL);
+    const struct facts *other = facts_gather(&arena, policy, &facts->features, NULL);
     if (!other || !plan_make(&arena, policy, other, &plan, NULL))
         return false;
     struct access answer = judge(&arena, &plan, other, path);

@@ -13,8 +13,8 @@
 
 #include <sys/stat.h>
 
-#define TRIAL_PATIENCE (10 * SECOND)
-#define auto_box __attribute__((cleanup(box_free)))
+#define TRIAL_TIMEOUT (10 * SECOND)
+#define auto_sandbox __attribute__((cleanup(sandbox_free)))
 
 /* Read-only, there on every machine, and with no policy file of its own. */
 static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
@@ -69,10 +69,11 @@ static bool run_line(const char *backend, const char *const *options, const char
 }
 
 /* Builds a whole sandbox and takes it down. Its plan stays, and says what was applied. */
-static bool build_once(struct box *box, const cordon_config *config, cordon_error **error)
+static bool build_once(struct sandbox *sandbox, const cordon_config *config, cordon_error **error)
 {
-    bool has_stood = config && box_prepare(box, config, &no_workspace, error) && box_open(box, -1, error);
-    box_close(box);
+    bool has_stood =
+        config && sandbox_prepare(sandbox, config, &no_workspace, error) && sandbox_open(sandbox, -1, error);
+    sandbox_close(sandbox);
     return has_stood;
 }
 
@@ -89,7 +90,7 @@ static bool run_trial(struct checkup *checkup, const char *trial, cordon_error *
     if (!process_start(&process, (const char *[]){init, INIT_MODE_TRY, trial, NULL}, NULL, fds, COUNT_OF(fds), error))
         return false;
     /* It answers in words, since a host program that reaps children would take the exit status. */
-    process_finish(&process, deadline_in(TRIAL_PATIENCE));
+    process_finish(&process, deadline_in(TRIAL_TIMEOUT));
     char said[ERROR_TEXT_LIMIT] = "";
     if (read(reader, said, sizeof said - 1) <= 0)
         return fail(error, ERROR_PROTOCOL, "cordon-init gave no answer");
@@ -98,10 +99,10 @@ static bool run_trial(struct checkup *checkup, const char *trial, cordon_error *
 
 static bool check_configuration(struct checkup *checkup, cordon_error **error)
 {
-    auto_box struct box box = {0};
-    if (!box_prepare(&box, checkup->config, &no_workspace, error))
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!sandbox_prepare(&sandbox, checkup->config, &no_workspace, error))
         return false;
-    checkup->detail = arena_format(checkup->arena, "the default policy is %s", box.policy.name);
+    checkup->detail = arena_format(checkup->arena, "the default policy is %s", sandbox.policy.name);
     return true;
 }
 
@@ -146,46 +147,46 @@ static bool check_docker(struct checkup *checkup, cordon_error **error)
 static bool check_engine(struct checkup *checkup, cordon_error **error)
 {
     auto_config cordon_config *config = trial_config("docker", NULL, error);
-    auto_box struct box box = {0};
+    auto_sandbox struct sandbox sandbox = {0};
     checkup->detail = "it answers";
-    return config && box_prepare(&box, config, &no_workspace, error) && box_probe(&box, error);
+    return config && sandbox_prepare(&sandbox, config, &no_workspace, error) && sandbox_probe(&sandbox, error);
 }
 
 /* In the working directory's workspace, if it has one. */
-static bool prepare_here(struct box *box, const cordon_config *config, cordon_error **error)
+static bool prepare_here(struct sandbox *sandbox, const cordon_config *config, cordon_error **error)
 {
-    if (box_prepare(box, config, &(struct call_choices){0}, NULL))
+    if (sandbox_prepare(sandbox, config, &(struct call_choices){0}, NULL))
         return true;
-    box_free(box);
-    return box_prepare(box, config, &no_workspace, error);
+    sandbox_free(sandbox);
+    return sandbox_prepare(sandbox, config, &no_workspace, error);
 }
 
 /* It depends on the file system, so the one tried is the working directory's. Nothing runs, and nothing is written. */
 static bool check_idmapped_mounts(struct checkup *checkup, cordon_error **error)
 {
     auto_config cordon_config *config = trial_config("native", NULL, error);
-    auto_box struct box box = {0};
-    if (!config || !prepare_here(&box, config, error))
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!config || !prepare_here(&sandbox, config, error))
         return false;
-    box.policy.access = WORKSPACE_READ_WRITE;
-    box.policy.no_cache = true;
-    if (geteuid() == 0 && !box_plan(&box, error))
+    sandbox.policy.access = WORKSPACE_READ_WRITE;
+    sandbox.policy.no_cache = true;
+    if (geteuid() == 0 && !sandbox_plan(&sandbox, error))
         return false;
-    checkup->is_needless = geteuid() != 0 || (box.plan.uid != 0 && box.plan.gid != 0);
+    checkup->is_needless = geteuid() != 0 || (sandbox.plan.uid != 0 && sandbox.plan.gid != 0);
     checkup->detail = checkup->is_needless ? "needed only when root runs in a workspace that root owns"
-                                           : arena_format(checkup->arena, "mounted %s", box.policy.workspace);
+                                           : arena_format(checkup->arena, "mounted %s", sandbox.policy.workspace);
     return true;
 }
 
 static bool check_landlock(struct checkup *checkup, cordon_error **error)
 {
     auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
-    auto_box struct box box = {0};
-    if (!build_once(&box, config, error))
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!build_once(&sandbox, config, error))
         return false;
-    if (!(box.plan.confinement & CONFINE_LANDLOCK))
+    if (!(sandbox.plan.confinement & CONFINE_LANDLOCK))
         return fail(error, ERROR_UNSUPPORTED, "the sandbox has no usable Landlock, so mounts alone guard files");
-    if (!(box.plan.confinement & CONFINE_SOCKETS))
+    if (!(sandbox.plan.confinement & CONFINE_SOCKETS))
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use a newer kernel, or --hide such sockets",
                               "applied, but before version %d a Unix socket in a mounted folder can be reached",
                               LANDLOCK_SOCKET_VERSION);
@@ -203,11 +204,11 @@ static bool check_cgroups(struct checkup *checkup, cordon_error **error)
 {
     static const char *const limits[] = {"memory", "256M", "pids", "64", "cpus", "1", NULL};
     auto_config cordon_config *config = trial_config(checkup->backend, limits, error);
-    auto_box struct box box = {0};
-    if (!build_once(&box, config, error))
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!build_once(&sandbox, config, error))
         return false;
     const char *weak = NULL;
-    list_each (guarantee, &box.plan.guarantees)
+    list_each (guarantee, &sandbox.plan.guarantees)
         for (const char *const *name = limits; *name; name += 2)
             if (text_equal(guarantee->name, *name) && guarantee->level != LEVEL_ENFORCED)
                 weak = weak ? arena_format(checkup->arena, "%s, %s", weak, *name) : *name;
@@ -240,12 +241,12 @@ static const char empty_module[] = "\0asm\1\0\0\0"
 static bool check_wasm(struct checkup *checkup, cordon_error **error)
 {
     auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
-    auto_box struct box box = {0};
-    if (!config || !prepare_here(&box, config, error))
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!config || !prepare_here(&sandbox, config, error))
         return false;
-    if (!wasm_prepare(&box, config, NULL, 0, error))
+    if (!wasm_prepare(&sandbox, config, NULL, 0, error))
         return false;
-    const struct wasm_library *library = &box.wasm->library;
+    const struct wasm_library *library = &sandbox.wasm->library;
     checkup->detail = arena_format(checkup->arena, "ran a module on Wasmtime %s, %s", library->version, library->path);
 
     char path[] = "/tmp/cordon-doctor-XXXXXX";
@@ -255,7 +256,7 @@ static bool check_wasm(struct checkup *checkup, cordon_error **error)
     bool is_written = (write(file, empty_module, sizeof empty_module - 1) > 0 && fchmod(file, 0644) == 0) ||
                       fail_errno(error, "cannot write %s", path);
     bool has_run = is_written && run_request(config, cordon_request_new_wasm((const char *[]){path, NULL}, 0, error),
-                                             box.policy.workspace, "a module", error);
+                                             sandbox.policy.workspace, "a module", error);
     unlink(path);
     return has_run;
 }

@@ -27,16 +27,16 @@ static void put_fact(struct answer_draft *draft, const char *key, const char *va
         answer_row(draft, key, value, NULL);
 }
 
-static void describe_run(struct answer_draft *draft, const struct box *box)
+static void describe_run(struct answer_draft *draft, const struct sandbox *sandbox)
 {
-    put_fact(draft, "backend", box->sandbox.backend->name);
-    put_fact(draft, "policy", box->policy.name);
-    put_fact(draft, "image", box->policy.image);
-    put_fact(draft, "workspace", box->policy.view == WORKSPACE_ABSENT ? NULL : box->plan.workspace);
-    put_fact(draft, "directory", box->plan.directory);
-    json_put_number(&draft->failed, draft->json, "uid", box->plan.uid);
-    json_put_number(&draft->failed, draft->json, "gid", box->plan.gid);
-    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", box->plan.uid, box->plan.gid), NULL);
+    put_fact(draft, "backend", sandbox->instance.backend->name);
+    put_fact(draft, "policy", sandbox->policy.name);
+    put_fact(draft, "image", sandbox->policy.image);
+    put_fact(draft, "workspace", sandbox->policy.view == WORKSPACE_ABSENT ? NULL : sandbox->plan.workspace);
+    put_fact(draft, "directory", sandbox->plan.directory);
+    json_put_number(&draft->failed, draft->json, "uid", sandbox->plan.uid);
+    json_put_number(&draft->failed, draft->json, "gid", sandbox->plan.gid);
+    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", sandbox->plan.uid, sandbox->plan.gid), NULL);
     answer_table(draft, NULL);
 }
 
@@ -74,17 +74,17 @@ static bool is_passed(const struct policy *policy, const char *variable)
 }
 
 /* Why the value is left out, or NULL. Plans get pasted into bug reports and logs. */
-static const char *why_withheld(struct arena *arena, const struct box *box, const char *variable, const char *name,
-                                const char *value)
+static const char *why_withheld(struct arena *arena, const struct sandbox *sandbox, const char *variable,
+                                const char *name, const char *value)
 {
-    list_each (placeholder, &box->plan.placeholders)
+    list_each (placeholder, &sandbox->plan.placeholders)
         if (strstr(value, *placeholder))
             return "(a secret's placeholder)";
-    if (!strings_contain(&box->policy.env, variable) &&
-        (box->plan.walls == WALLS_NONE || is_passed(&box->policy, variable)))
+    if (!strings_contain(&sandbox->policy.env, variable) &&
+        (sandbox->plan.walls == WALLS_NONE || is_passed(&sandbox->policy, variable)))
         return "(the caller's value)";
-    list_each (secret, &box->policy.network.secrets) {
-        const char *real = secret->variable ? variables_get(&box->facts->environment, secret->variable) : NULL;
+    list_each (secret, &sandbox->policy.network.secrets) {
+        const char *real = secret->variable ? variables_get(&sandbox->facts->environment, secret->variable) : NULL;
         if (real && real[0] && strstr(value, real))
             return "(not shown)";
     }
@@ -95,20 +95,20 @@ static const char *why_withheld(struct arena *arena, const struct box *box, cons
     return authority && strchr(authority, '@') ? "(not shown)" : NULL;
 }
 
-static void describe_environment(struct answer_draft *draft, const struct box *box)
+static void describe_environment(struct answer_draft *draft, const struct sandbox *sandbox)
 {
     json_object *object = json_put_object(&draft->failed, draft->json, "environment");
-    list_each (variable, &box->plan.env) {
+    list_each (variable, &sandbox->plan.env) {
         size_t length = strcspn(*variable, "=");
         const char *name = arena_copy_bytes(&draft->arena, *variable, length);
         const char *value = *variable + length + 1;
-        const char *instead = why_withheld(&draft->arena, box, *variable, name, value);
+        const char *instead = why_withheld(&draft->arena, sandbox, *variable, name, value);
         char key[1024];
         text_printable(key, sizeof key, name);
         json_put_text(&draft->failed, object, key, instead ? NULL : value);
         answer_row(draft, name, instead ? instead : value, NULL);
     }
-    answer_table(draft, box->plan.inherits_environment ? "Environment, on top of the image's" : "Environment");
+    answer_table(draft, sandbox->plan.inherits_environment ? "Environment, on top of the image's" : "Environment");
 }
 
 static void describe_limits(struct answer_draft *draft, const struct limits *limits)
@@ -233,34 +233,34 @@ static void describe_wasm(struct answer_draft *draft, const struct wasm *wasm)
 }
 
 /* It refuses what a run would refuse. The sandbox is down again before anything is described. */
-static bool foresee(struct box *box, cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
+static bool foresee(struct sandbox *sandbox, cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
                     cordon_error **error)
 {
     const cordon_config *config = cordon_manager_config(manager);
-    if (!box_prepare(box, config, &(struct call_choices){.workspace = workspace}, error) ||
-        (wasm_fuel && !wasm_prepare(box, config, NULL, *wasm_fuel, error)))
+    if (!sandbox_prepare(sandbox, config, &(struct call_choices){.workspace = workspace}, error) ||
+        (wasm_fuel && !wasm_prepare(sandbox, config, NULL, *wasm_fuel, error)))
         return false;
-    bool uses_proxy = !box->policy.full_access && box->policy.network.enabled;
-    bool is_planned = (!uses_proxy || network_check(&box->policy, error)) && box_plan(box, error);
-    box_close(box);
+    bool uses_proxy = !sandbox->policy.full_access && sandbox->policy.network.enabled;
+    bool is_planned = (!uses_proxy || network_check(&sandbox->policy, error)) && sandbox_plan(sandbox, error);
+    sandbox_close(sandbox);
     return is_planned;
 }
 
 static cordon_answer *explain_plan(cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
                                    cordon_error **error)
 {
-    __attribute__((cleanup(box_free))) struct box box = {0};
-    if (!foresee(&box, manager, workspace, wasm_fuel, error))
+    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    if (!foresee(&sandbox, manager, workspace, wasm_fuel, error))
         return NULL;
     auto_answer struct answer_draft draft = answer_draft_new();
-    describe_run(&draft, &box);
-    describe_mounts(&draft, &box.plan);
-    describe_environment(&draft, &box);
-    describe_limits(&draft, &box.plan.limits);
-    describe_network(&draft, &box.plan);
-    if (box.wasm)
-        describe_wasm(&draft, box.wasm);
-    describe_promises(&draft, &box.plan);
+    describe_run(&draft, &sandbox);
+    describe_mounts(&draft, &sandbox.plan);
+    describe_environment(&draft, &sandbox);
+    describe_limits(&draft, &sandbox.plan.limits);
+    describe_network(&draft, &sandbox.plan);
+    if (sandbox.wasm)
+        describe_wasm(&draft, sandbox.wasm);
+    describe_promises(&draft, &sandbox.plan);
     return answer_finish(&draft, true, error);
 }
 
@@ -293,10 +293,10 @@ cordon_answer *cordon_explain_path(cordon_manager *manager, const char *workspac
         error_set(error, ERROR_INVALID, "the path to explain is empty");
         return NULL;
     }
-    __attribute__((cleanup(box_free))) struct box box = {0};
+    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
     struct access access;
-    if (!foresee(&box, manager, workspace, NULL, error) ||
-        !access_explain(&box.arena, &box.plan, box.facts, path, &access, error))
+    if (!foresee(&sandbox, manager, workspace, NULL, error) ||
+        !access_explain(&sandbox.arena, &sandbox.plan, sandbox.facts, path, &access, error))
         return NULL;
 
     auto_answer struct answer_draft draft = answer_draft_new();

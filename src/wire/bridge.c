@@ -14,8 +14,8 @@
 #define RECORD_LIMIT (FRAME_LIMIT + 256)
 #define STREAM_BUFFER_LIMIT (3 * FRAME_LIMIT)
 #define HELD_LIMIT 256
-#define LINK_PATIENCE (30 * SECOND)
-#define BRANCH_PATIENCE (2 * SECOND) /* a branch that stops within a frame is cut off, since all else waits for it */
+#define LINK_TIMEOUT (30 * SECOND)
+#define HELPER_TIMEOUT (2 * SECOND) /* a branch that stops within a frame is cut off, since all else waits for it */
 #define RESIZE_INTERVAL_MILLISECONDS 100
 
 /*
@@ -81,7 +81,7 @@ static void set_barriers(struct bridge *bridge, uint64_t owner, bool raised)
 static bool forward_frame(struct bridge *bridge, uint32_t link, int fd)
 {
     auto_frame struct frame frame = {0};
-    if (!frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(link ? BRANCH_PATIENCE : LINK_PATIENCE)))
+    if (!frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(link ? HELPER_TIMEOUT : LINK_TIMEOUT)))
         return false;
     /* A frame that opens channels must be ahead of their data, so it never waits. */
     set_barriers(bridge, owner_of(link, frame.id), bridge->channels.folder < 0 && frame.fd_count == 0);
@@ -111,12 +111,12 @@ static bool forward_frame(struct bridge *bridge, uint32_t link, int fd)
     return true;
 }
 
-static void serve_branch(struct bridge *bridge, struct channel *branch)
+static void serve_helper(struct bridge *bridge, struct channel *helper)
 {
-    if (bridge->held_count + 1 >= HELD_LIMIT || forward_frame(bridge, branch->id, branch->fd))
+    if (bridge->held_count + 1 >= HELD_LIMIT || forward_frame(bridge, helper->id, helper->fd))
         return;
-    branch->reads = false;
-    bridge->held[bridge->held_count++] = (struct held){branch->id, .is_end = true};
+    helper->reads = false;
+    bridge->held[bridge->held_count++] = (struct held){helper->id, .is_end = true};
 }
 
 static bool deliver_frame(struct bridge *bridge, uint32_t link, const char *bytes, size_t length)
@@ -140,13 +140,13 @@ static bool deliver_frame(struct bridge *bridge, uint32_t link, const char *byte
     buffer_append(&frame.payload, at, (size_t)(bytes + length - at));
     set_barriers(bridge, owner_of(link, frame.id), false);
     if (!link)
-        return frame_send(bridge->link, &frame, deadline_in(LINK_PATIENCE));
-    const struct channel *branch = channel_find(&bridge->channels, link);
-    if (!branch || branch->kind != CHANNEL_LINK)
-        return !branch;
+        return frame_send(bridge->link, &frame, deadline_in(LINK_TIMEOUT));
+    const struct channel *helper = channel_find(&bridge->channels, link);
+    if (!helper || helper->kind != CHANNEL_LINK)
+        return !helper;
     /* What a branch said before it ended is still to be read. */
-    if (!frame_send(branch->fd, &frame, deadline_in(BRANCH_PATIENCE)) && errno != EPIPE)
-        shutdown(branch->fd, SHUT_RDWR);
+    if (!frame_send(helper->fd, &frame, deadline_in(HELPER_TIMEOUT)) && errno != EPIPE)
+        shutdown(helper->fd, SHUT_RDWR);
     return true;
 }
 
@@ -225,7 +225,7 @@ static bool turn(struct bridge *bridge)
         return false;
     for (size_t i = 0; i < count; i++) {
         if (polled[i]->kind == CHANNEL_LINK && watched[FIRST_CHANNEL + i].revents)
-            serve_branch(bridge, polled[i]);
+            serve_helper(bridge, polled[i]);
         channel_step(channels, polled[i], watched[FIRST_CHANNEL + i].revents);
     }
     /* A channel may have opened and ended in one batch of records. */

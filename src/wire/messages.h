@@ -36,7 +36,8 @@ enum message {
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
     MESSAGE_CONNECT,   /* port on the sandbox's loopback -> DONE, with the socket */
 
-    MESSAGE_BRANCH = 32,  /* -> DONE, with the link to a new branch, which greets and takes SPAWN, SIGNAL, KILL and: */
+    MESSAGE_EXEC_HELPER =
+        32,               /* -> DONE, with the link to a new branch, which greets and takes SPAWN, SIGNAL, KILL and: */
     MESSAGE_RELEASE,      /* 0 for stdout or 1 for stderr, whose reader has gone; no reply */
     MESSAGE_FILE_OPEN,    /* path, enum open_purpose, mode, umask -> DONE: size */
     MESSAGE_FILE_GET,     /* -> DONE: the next bytes, or names that each end in NUL; none at the end */

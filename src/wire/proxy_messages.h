@@ -9,8 +9,8 @@
 
 /* The most entries in each of the report's two lists. */
 #define PROXY_ENTRY_LIMIT 256
-#define PROXY_NAME_LIMIT 512      /* names that the DNS stub gives an address */
-#define PROXY_ENTRANCE_LIMIT 1536 /* listeners that stand for one destination */
+#define PROXY_NAME_LIMIT 512             /* names that the DNS stub gives an address */
+#define PROXY_DIRECT_LISTENER_LIMIT 1536 /* listeners that stand for one destination */
 #define PROXY_SECRET_LIMIT ((size_t)16 << 10)
 
 enum proxy_event {
@@ -49,11 +49,11 @@ enum proxy_message {
     PROXY_CATCH_UP,   /* asks for all that is untold, and then PROXY_CAUGHT_UP */
 
     /* From the manager, for clients that know of no proxy. */
-    PROXY_STUB = 16, /* with a datagram socket that gets the sandbox's DNS queries */
-    PROXY_ENTRANCE,  /* HOST:PORT; with a listener whose every client means that destination */
-    PROXY_NAMED,     /* name, its address inside or ""; answers WANTS_NAME, after the name's entrances */
-    PROXY_PUBLISHED, /* localhost:PORT; with a listener on the host whose clients mean that port inside */
-    PROXY_CONNECTED, /* answers WANTS_CONNECTION, with its id; with the socket, if a server took it */
+    PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */
+    PROXY_DIRECT_LISTENER, /* HOST:PORT; with a listener whose every client means that destination */
+    PROXY_NAMED,           /* name, its address inside or ""; answers WANTS_NAME, after the name's entrances */
+    PROXY_PUBLISHED,       /* localhost:PORT; with a listener on the host whose clients mean that port inside */
+    PROXY_CONNECTED,       /* answers WANTS_CONNECTION, with its id; with the socket, if a server took it */
 
     /* From cordon-proxy, likewise. */
     PROXY_WANTS_NAME = 48,  /* an allowed name that was looked up inside, a count of ports, each port */

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.engine import busybox_image, leftovers, relay_for
-from support.ordeal import Ordeal, sampled
+from support.fault_scenario import FaultScenario, sampled
 from support.relay import ATTACH, CREATE, INFO, PING, START, answer, hang_up, stall
 
 pytestmark = pytest.mark.timeout(400)
@@ -56,13 +56,13 @@ def image():
 
 
 def endure(cordon, image, request, fault):
-    ordeal = Ordeal(cordon, "--image", image)
+    scenario = FaultScenario(cordon, "--image", image)
     with relay_for(cordon) as relay:
         (cordon.state / "chores/docker-reaper").unlink()
         relay.on(request, fault, times=1)
-        status = ordeal.run()
+        status = scenario.run()
         assert relay.seen(request)
-        assert status == 0 or re.search("engine|container", ordeal.done.stderr), ordeal.done.stderr
+        assert status == 0 or re.search("engine|container", scenario.done.stderr), scenario.done.stderr
         assert cordon("gc").returncode == 0
         assert leftovers(cordon, relay) == []
     return status

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from support.engine import eventually
+from support.fault_scenario import EFFECTS, FaultScenario, injecting, sampled, steps_in
 from support.leftovers import processes_with
-from support.ordeal import EFFECTS, Ordeal, injecting, sampled, steps_in
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -21,19 +21,19 @@ BUILDING = ["clone3", "unshare", "mount", "move_mount", "pivot_root", "setns", "
 
 
 @pytest.fixture(params=["native", "docker"])
-def ordeal(request, make_cordon, plain):
-    return Ordeal(make_cordon(plain.user, request.param))
+def scenario(request, make_cordon, plain):
+    return FaultScenario(make_cordon(plain.user, request.param))
 
 
-def test_killing_the_caller(ordeal):
-    trace = ordeal.cordon.root / "trace"
-    ordeal.run("strace", "-o", trace)
+def test_killing_the_caller(scenario):
+    trace = scenario.cordon.root / "trace"
+    scenario.run("strace", "-o", trace)
     cgroups, statuses = [], []
-    for step in sampled(steps_in(trace, EFFECTS), 5 if ordeal.cordon.backend == "docker" else 1):
-        statuses.append(ordeal.run(*injecting(trace, *step, "signal=KILL"), killed=[-9]))
+    for step in sampled(steps_in(trace, EFFECTS), 5 if scenario.cordon.backend == "docker" else 1):
+        statuses.append(scenario.run(*injecting(trace, *step, "signal=KILL"), killed=[-9]))
         cgroups += re.findall(r'mkdir\("(/sys/fs/cgroup/[^"]+)"', trace.read_text())
     assert statuses.count(-9) > 10
-    ordeal.assert_nothing_is_left(cgroups)
+    scenario.assert_nothing_is_left(cgroups)
 
 
 def wrap(cordon, helper):
@@ -44,7 +44,7 @@ def wrap(cordon, helper):
     return lambda before: cordon.write(folder / helper, f'#!/bin/sh\n{before} {folder}/real "$@"\n', 0o755)
 
 
-def kill_at_each(ordeal, names, run):
+def kill_at_each(scenario, names, run):
     """run takes strace's options, and gives cordon's status."""
     assert run("-e trace=none") == 0
     kills = 0
@@ -54,32 +54,32 @@ def kill_at_each(ordeal, names, run):
                 break
             kills += 1
     assert kills >= 3
-    del ordeal.cordon.env["CORDON_LIBEXEC"]
-    ordeal.assert_nothing_is_left()
+    del scenario.cordon.env["CORDON_LIBEXEC"]
+    scenario.assert_nothing_is_left()
 
 
 @pytest.mark.parametrize(
-    ("ordeal", "helper"),
+    ("scenario", "helper"),
     [("native", "cordon-proxy"), ("docker", "cordon-proxy"), ("native", "cordon-init")],
-    indirect=["ordeal"],
+    indirect=["scenario"],
 )
-def test_killing_a_helper(ordeal, helper):
-    put_script = wrap(ordeal.cordon, helper)
+def test_killing_a_helper(scenario, helper):
+    put_script = wrap(scenario.cordon, helper)
 
     def run(options):
         put_script(f"exec /usr/bin/strace -D -f -o /dev/null {options}")
-        return ordeal.run()
+        return scenario.run()
 
-    kill_at_each(ordeal, SERVING + (BUILDING if helper == "cordon-init" else []), run)
+    kill_at_each(scenario, SERVING + (BUILDING if helper == "cordon-init" else []), run)
 
 
-@pytest.mark.parametrize("ordeal", ["docker"], indirect=True)
-def test_killing_cordon_init_in_a_container(ordeal):
+@pytest.mark.parametrize("scenario", ["docker"], indirect=True)
+def test_killing_cordon_init_in_a_container(scenario):
     """It waits until strace, which stays outside, has hold of it."""
     word = f"cordon-test-{secrets.token_hex(6)}"
-    go = ordeal.cordon.workspace / "go"
+    go = scenario.cordon.workspace / "go"
     wait = f'until [ -e {go} ]; do sleep 0.01; done; shift; exec "$@"'
-    wrap(ordeal.cordon, "cordon-init")(f"exec sh -c '{wait}' - {word}")
+    wrap(scenario.cordon, "cordon-init")(f"exec sh -c '{wait}' - {word}")
 
     def first_process():
         return next((pid for pid in processes_with(word) if is_pid_1(pid)), None)
@@ -87,14 +87,14 @@ def test_killing_cordon_init_in_a_container(ordeal):
     def run(options):
         go.unlink(missing_ok=True)
         with ThreadPoolExecutor(1) as pool:
-            status = pool.submit(ordeal.run)
+            status = pool.submit(scenario.run)
             argv = ["strace", "-o", "/dev/null", *options.split(), "-p", str(eventually(first_process))]
             with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as tracer:
                 assert "attached" in tracer.stderr.readline()
                 go.touch()
                 return status.result()
 
-    kill_at_each(ordeal, ["connect", "sendmsg", "seccomp", "landlock_restrict_self"], run)
+    kill_at_each(scenario, ["connect", "sendmsg", "seccomp", "landlock_restrict_self"], run)
 
 
 def is_pid_1(pid):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.ordeal import Ordeal, injecting, sampled, steps_in
+from support.fault_scenario import FaultScenario, injecting, sampled, steps_in
 from support.runner import REPOSITORY, unavailable
 
 pytestmark = pytest.mark.timeout(400)
@@ -55,15 +55,15 @@ def shortages(request, failing_malloc):
 
 @pytest.mark.parametrize(("backend", "user"), [("native", "root"), ("docker", "ordinary")], indirect=["user"])
 def test_a_run_is_whole_or_refused(make_cordon, user, backend, shortages):
-    ordeal = Ordeal(make_cordon(user, backend))
+    scenario = FaultScenario(make_cordon(user, backend))
 
     def action(*wrapper):
-        ordeal.run(*wrapper)
-        return ordeal.done.stderr
+        scenario.run(*wrapper)
+        return scenario.done.stderr
 
-    wrappers = sampled(shortages(ordeal.cordon, action), 7 if backend == "docker" else 1)
-    assert [ordeal.run(*wrapper) for wrapper in wrappers].count(125) > 5
-    ordeal.assert_nothing_is_left()
+    wrappers = sampled(shortages(scenario.cordon, action), 7 if backend == "docker" else 1)
+    assert [scenario.run(*wrapper) for wrapper in wrappers].count(125) > 5
+    scenario.assert_nothing_is_left()
 
 
 def test_a_stage_loses_nothing(plain, shortages):

@@ -32,8 +32,8 @@ static int set_up(void **state)
 {
     struct world *world = *state = test_calloc(1, sizeof *world);
     world->policy = (struct policy){.workspace = WORKSPACE, .directory = WORKSPACE, .access = WORKSPACE_READ_WRITE};
-    world->facts.abilities = (struct abilities){WALLS_DOCKER, .memory = LEVEL_ENFORCED, .cpus = LEVEL_ENFORCED,
-                                                .landlock = 99, .cpu_count = 2};
+    world->facts.features = (struct features){WALLS_DOCKER, .memory = LEVEL_ENFORCED, .cpus = LEVEL_ENFORCED,
+                                              .landlock = 99, .cpu_count = 2};
     world->facts.identity = (struct identity){1000, 1000, "user", "user", true};
     add(world, &world->facts.system, LOCATION_FOLDER, "/usr");
     add(world, &world->facts.system, LOCATION_FOLDER, "/etc");
@@ -167,7 +167,7 @@ static void limits_are_clamped_conceded_or_refused(void **state)
     assert_string_equal(level_of(world, "cpu_shares"), "absent");
     assert_string_equal(level_of(world, "timeout"), "absent");
 
-    world->facts.abilities.memory = LEVEL_SUPERVISED;
+    world->facts.features.memory = LEVEL_SUPERVISED;
     assert_refused(world, "memory would be supervised");
     world->policy.strict = false;
     assert_true(make(world));
@@ -179,7 +179,7 @@ static void limits_are_clamped_conceded_or_refused(void **state)
 static void a_host_run_claims_no_wall_and_refuses_what_it_cannot_honour(void **state)
 {
     struct world *world = *state;
-    world->facts.abilities = (struct abilities){.walls = WALLS_NONE};
+    world->facts.features = (struct features){.walls = WALLS_NONE};
     world->policy.network.enabled = true;
     world->policy.limits = (struct limits){.memory = 1 << 30, .timeout = 1};
     strings_split(&world->arena, &world->facts.environment, "ANY=1 SANDBOX_ALLOW_FULL_ACCESS=1", " ");

@@ -21,7 +21,7 @@ def skipping(path, opening, result, likely):
 
 CONFINE, ROOT, NATIVE, MATCH = "src/init/confine.c", "src/init/root.c", "src/init/native.c", "src/policy/match.c"
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
-JOIN = "setns(warden, WARDENS_NAMESPACES)"
+JOIN = "setns(monitor, MONITOR_NAMESPACES)"
 
 REMOVALS = {
     "read-only-mounts": Removal(ROOT, "attributes |= MOUNT_ATTR_RDONLY;", ";", "hidden_and_protected_paths"),
@@ -32,8 +32,8 @@ REMOVALS = {
         "a_glob_hides",
     ),
     "scratch-size": Removal(ROOT, "PRIu64, step->size)", "PRIu64, step->size * 1000)", "every_scratch_folder"),
-    "network-namespace": Removal(NATIVE, JOIN, "setns(warden, CLONE_NEWIPC | CLONE_NEWUTS)", "loopback_is_the_only"),
-    "ipc-namespace": Removal(NATIVE, JOIN, "setns(warden, CLONE_NEWNET | CLONE_NEWUTS)", "namespaces_of_its_own"),
+    "network-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWIPC | CLONE_NEWUTS)", "loopback_is_the_only"),
+    "ipc-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWNET | CLONE_NEWUTS)", "namespaces_of_its_own"),
     "cgroup-namespace": Removal(NATIVE, "unshare(CLONE_NEWCGROUP) == 0", "true", "namespaces_of_its_own"),
     "cgroups": Removal(
         NATIVE, "join_cgroups(&walls, &arena, error) &&", "unshare(CLONE_NEWCGROUP) == 0 &&", "a_memory_hog"
@@ -82,7 +82,9 @@ REMOVALS = {
         "keep_their_protection",
     ),
     "trust": Removal("src/policy/draft.c", "draft->origin != ORIGIN_UNTRUSTED_FILE", "true", "needs_trust"),
-    "second-opt-in": Removal("src/sandbox/sandbox.c", "!box->policy.allow_full_access", "false", "the_second_opt_in"),
+    "second-opt-in": Removal(
+        "src/sandbox/sandbox.c", "!sandbox->policy.allow_full_access", "false", "the_second_opt_in"
+    ),
     "keeper-peer": Removal(
         "src/keeper/program/peer.c", "(depth > 0 && depth == own_depth)", "true", "reaches_a_keeper"
     ),

@@ -26,11 +26,11 @@ static void unframe(struct attach *attach, const char *bytes, size_t length, str
         } else {
             step = length < attach->left ? length : attach->left;
             attach->left -= step;
-            size_t said = strlen(attach->last_words);
+            size_t said = strlen(attach->stderr_tail);
             if (attach->header[0] == STREAM_STDOUT)
                 buffer_append(arrived, bytes, step);
             else
-                text_format(attach->last_words + said, sizeof attach->last_words - said, "%.*s", (int)step, bytes);
+                text_format(attach->stderr_tail + said, sizeof attach->stderr_tail - said, "%.*s", (int)step, bytes);
         }
         bytes += step;
         length -= step;
@@ -79,7 +79,7 @@ static bool dial_engine(struct attach *attach, struct engine *engine, cordon_err
     attach->transfers = curl->multi_init();
     if (!handle || !attach->transfers || !route_apply(&engine->route, curl, handle, &attach->dial, error) ||
         set(handle, CURLOPT_URL, engine->route.base) || set(handle, CURLOPT_CONNECT_ONLY, 1L) ||
-        set(handle, CURLOPT_CONNECTTIMEOUT, (long)(ENGINE_PATIENCE / SECOND)) ||
+        set(handle, CURLOPT_CONNECTTIMEOUT, (long)(ENGINE_TIMEOUT / SECOND)) ||
         curl->multi_add_handle(attach->transfers, handle))
         return fail_no_memory(error);
     int count = 0;
@@ -105,7 +105,7 @@ static bool upgrade(struct attach *attach, struct engine *engine, const char *co
                      "POST /v1.%u/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
                      "Host: %s\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
                      engine->version, container, strstr(engine->route.base, "//") + 2);
-    int64_t deadline = deadline_in(ENGINE_PATIENCE);
+    int64_t deadline = deadline_in(ENGINE_TIMEOUT);
     for (ssize_t count; *request; request += count)
         if (!fd_wait(attach->carrier.out, POLLOUT, engine->cancel_fd, deadline) ||
             (count = transmit(attach, request, strlen(request))) < 0)

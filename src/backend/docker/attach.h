@@ -18,7 +18,7 @@ struct attach {
     /* The engine's own framing, which tells stdout from stderr. */
     unsigned char header[ATTACH_HEADER_SIZE];
     size_t header_length, left;
-    char last_words[256]; /* the start of cordon-init's stderr; to be read only after attach_close */
+    char stderr_tail[256]; /* the start of cordon-init's stderr; to be read only after attach_close */
     bool is_running;
     pthread_t thread;
     int link, folder;

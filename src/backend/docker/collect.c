@@ -6,7 +6,7 @@
 #include "backend/lease.h"
 #include "base/text.h"
 
-#define LIST_PATIENCE (10 * SECOND)
+#define LIST_TIMEOUT (10 * SECOND)
 
 struct sweep {
     struct engine engine;
@@ -46,7 +46,7 @@ static bool remove_orphans(struct sweep *sweep, cordon_error **error)
     auto_call struct call list = {.purpose = "list containers",
                                   .method = "GET",
                                   .path = arena_format(arena, "/containers/json?all=1&filters=%s", filters),
-                                  .patience = LIST_PATIENCE};
+                                  .timeout = LIST_TIMEOUT};
     if (!engine_call(&sweep->engine, &list, error) || !call_succeeded(&list, error))
         return false;
 
@@ -76,14 +76,14 @@ static void remove_spare_images(struct engine *engine)
     engine_call(engine, &prune, NULL);
 }
 
-bool docker_collect(struct sandbox *sandbox, bool only_if_due, size_t *removed, cordon_error **error)
+bool docker_collect(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error)
 {
-    struct arena *arena = sandbox->arena;
-    if (only_if_due && !chore_is_due(arena, "docker-reaper", sandbox->policy->reaper_interval))
+    struct arena *arena = instance->arena;
+    if (only_if_due && !chore_is_due(arena, "docker-reaper", instance->policy->reaper_interval))
         return true;
-    struct sweep sweep = {.engine = {.arena = arena, .cancel_fd = sandbox->cancel_fd},
+    struct sweep sweep = {.engine = {.arena = arena, .cancel_fd = instance->cancel_fd},
                           .leases = leases_folder(arena, error),
-                          .minimum_age = only_if_due ? sandbox->policy->orphan_threshold : 0};
+                          .minimum_age = only_if_due ? instance->policy->orphan_threshold : 0};
     if (!sweep.leases)
         return false;
     sweep.owner = owner_identify(arena, sweep.leases);
@@ -104,6 +104,6 @@ bool docker_collect(struct sandbox *sandbox, bool only_if_due, size_t *removed, 
         return false;
     }
     if (absence)
-        log_debug(sandbox->log, "no containers were looked for: %s", absence->message);
+        log_debug(instance->log, "no containers were looked for: %s", absence->message);
     return ok;
 }

@@ -3,4 +3,4 @@
 #include "backend/backend.h"
 
 /* The collect of backend.h. */
-bool docker_collect(struct sandbox *sandbox, bool only_if_due, size_t *removed, cordon_error **error);
+bool docker_collect(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error);

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#define EXIT_PATIENCE (5 * SECOND)
-#define REMOVE_PATIENCE (15 * SECOND)
+#define EXIT_TIMEOUT (5 * SECOND)
+#define REMOVE_TIMEOUT (15 * SECOND)
 #define STREAM_HEADER_SIZE 8
 
 static const char *path_of(const struct container *container, const char *rest)
@@ -131,13 +131,13 @@ int container_start(struct container *container, const char *link_folder, cordon
 }
 
 /* A wait that failed is an error object inside a 200. */
-static bool await_removal(struct container *container, int64_t patience, cordon_error **error)
+static bool await_removal(struct container *container, int64_t timeout, cordon_error **error)
 {
     auto_call struct call wait = {.purpose = "wait for the container to go",
                                   .method = "POST",
                                   .path = path_of(container, "/wait?condition=removed"),
-                                  .patience = patience,
-                                  .grace = patience};
+                                  .timeout = timeout,
+                                  .grace = timeout};
     if (!engine_call(container->engine, &wait, error) || (wait.status != 404 && !call_succeeded(&wait, error)))
         return false;
     const char *problem = json_get_text(json_get(wait.reply, "Error"), "Message");
@@ -159,7 +159,7 @@ bool container_ran_out_of_memory(struct container *container)
 {
     struct arena *arena = container->engine->arena;
     if (container->may_exist)
-        await_removal(container, EXIT_PATIENCE, NULL);
+        await_removal(container, EXIT_TIMEOUT, NULL);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     const char *filters = arena_format(arena, "{\"container\":[\"%s\"],\"event\":[\"oom\"]}", container->name);
@@ -169,7 +169,7 @@ bool container_ran_out_of_memory(struct container *container)
         .method = "GET",
         .path = arena_format(arena, "/events?since=1&until=%lld.%09ld&filters=%s", (long long)now.tv_sec, now.tv_nsec,
                              url_escape(arena, filters, "")),
-        .patience = EXIT_PATIENCE,
+        .timeout = EXIT_TIMEOUT,
         .on_line = on_memory_event,
         .context = &seen,
     };
@@ -179,17 +179,17 @@ bool container_ran_out_of_memory(struct container *container)
 
 bool container_remove(struct container *container, cordon_error **error)
 {
-    if (!container->may_exist || (container->has_connected && await_removal(container, EXIT_PATIENCE, NULL)))
+    if (!container->may_exist || (container->has_connected && await_removal(container, EXIT_TIMEOUT, NULL)))
         return true;
     auto_call struct call removal = {.purpose = "remove the container",
                                      .method = "DELETE",
                                      .path = path_of(container, "?force=1&v=1"),
-                                     .patience = REMOVE_PATIENCE,
+                                     .timeout = REMOVE_TIMEOUT,
                                      .grace = CHANGE_GRACE};
     if (!engine_call(container->engine, &removal, error))
         return false;
     if (removal.status == 409) /* it is already removing itself */
-        return await_removal(container, REMOVE_PATIENCE, error);
+        return await_removal(container, REMOVE_TIMEOUT, error);
     container->may_exist = removal.status != 404 && !call_succeeded(&removal, error);
     return !container->may_exist;
 }

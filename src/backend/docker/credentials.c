@@ -16,7 +16,7 @@
 /* The key under which the default registry's credentials are stored. */
 #define DEFAULT_SERVER "https://index." DEFAULT_REGISTRY "/v1/"
 #define ANSWER_LIMIT ((size_t)64 << 10)
-#define HELPER_PATIENCE (60 * SECOND) /* it may ask the user to unlock a key ring */
+#define HELPER_TIMEOUT (60 * SECOND) /* it may ask the user to unlock a key ring */
 
 struct credentials {
     const char *username, *password, *token;
@@ -73,7 +73,7 @@ static struct strings helper_environment(struct arena *arena, const struct strin
 
 static bool read_answer(int fd, int cancel_fd, struct buffer *answer)
 {
-    int64_t deadline = deadline_in(HELPER_PATIENCE);
+    int64_t deadline = deadline_in(HELPER_TIMEOUT);
     while (fd_wait(fd, POLLIN, cancel_fd, deadline)) {
         char chunk[4096];
         ssize_t count = read(fd, chunk, sizeof chunk);

@@ -12,7 +12,7 @@
 #include "base/path.h"
 #include "base/text.h"
 
-#define GREETING_PATIENCE (30 * SECOND)
+#define GREETING_TIMEOUT (30 * SECOND)
 
 struct docker {
     struct engine engine;
@@ -28,29 +28,29 @@ static enum level enforced_if(bool able)
     return able ? LEVEL_ENFORCED : LEVEL_UNSUPPORTED;
 }
 
-static bool docker_probe(struct sandbox *sandbox, struct abilities *abilities, cordon_error **error)
+static bool docker_probe(struct instance *instance, struct features *features, cordon_error **error)
 {
-    struct docker *docker = arena_alloc(sandbox->arena, sizeof *docker);
+    struct docker *docker = arena_alloc(instance->arena, sizeof *docker);
     if (!docker)
         return fail_no_memory(error);
-    *docker = (struct docker){.engine = {.arena = sandbox->arena, .cancel_fd = sandbox->cancel_fd},
+    *docker = (struct docker){.engine = {.arena = instance->arena, .cancel_fd = instance->cancel_fd},
                               .lease = NO_LEASE,
                               .container = {.engine = &docker->engine}};
-    sandbox->state = docker;
+    instance->state = docker;
     struct engine *engine = &docker->engine;
-    if (!address_find(sandbox->arena, &engine->address, error))
+    if (!address_find(instance->arena, &engine->address, error))
         return false;
     const char *url = engine->address.url;
-    docker->is_remote = url && (sandbox->needs_stream || text_after(url, "tcp://") || text_after(url, "ssh://"));
-    if ((docker->is_remote && !remote_check(sandbox->policy, &engine->address, error)) ||
+    docker->is_remote = url && (instance->needs_stream || text_after(url, "tcp://") || text_after(url, "ssh://"));
+    if ((docker->is_remote && !remote_check(instance->policy, &engine->address, error)) ||
         !engine_connect(engine, error) || !traits_learn(engine, &docker->traits, error))
         return false;
-    log_debug(sandbox->log, "the engine at %s is %s, with API 1.%u", engine->address.url, engine->server,
+    log_debug(instance->log, "the engine at %s is %s, with API 1.%u", engine->address.url, engine->server,
               engine->version);
 
-    *abilities = (struct abilities){
+    *features = (struct features){
         .cpu_time = LEVEL_SUPERVISED,
-        .landlock = sandbox->policy->runtime ? 0 : landlock_version(),
+        .landlock = instance->policy->runtime ? 0 : landlock_version(),
         .walls = WALLS_DOCKER,
         .is_remote = docker->is_remote,
         .memory = enforced_if(docker->traits.limits_memory),
@@ -63,20 +63,20 @@ static bool docker_probe(struct sandbox *sandbox, struct abilities *abilities, c
     return true;
 }
 
-static bool launch(struct sandbox *sandbox, const struct spec *spec, const struct image *bare, cordon_error **error)
+static bool launch(struct instance *instance, const struct spec *spec, const struct image *bare, cordon_error **error)
 {
-    struct docker *docker = sandbox->state;
+    struct docker *docker = instance->state;
     if (docker->is_remote)
-        return remote_launch(&docker->remote, sandbox, &docker->container, spec, docker->lease.folder, error) &&
-               confirm_container(sandbox->arena, &sandbox->link, spec, error);
-    auto_json json_object *request = spec_to_json(sandbox->arena, spec);
+        return remote_launch(&docker->remote, instance, &docker->container, spec, docker->lease.folder, error) &&
+               confirm_container(instance->arena, &instance->link, spec, error);
+    auto_json json_object *request = spec_to_json(instance->arena, spec);
     if (!request)
         return fail_no_memory(error);
     if (!container_create(&docker->container, request, bare, error))
         return false;
     int fd = container_start(&docker->container, spec->layout->link_folder, error);
-    return fd >= 0 && link_greet(&sandbox->link, fd, deadline_in(GREETING_PATIENCE), error) &&
-           confirm_container(sandbox->arena, &sandbox->link, spec, error);
+    return fd >= 0 && link_greet(&instance->link, fd, deadline_in(GREETING_TIMEOUT), error) &&
+           confirm_container(instance->arena, &instance->link, spec, error);
 }
 
 /* An engine in a VM lacks this machine's files, or shares them without their sockets, as gVisor does. */
@@ -86,80 +86,80 @@ static bool is_sign_of_distance(const cordon_error *cause)
            strstr(cause->message, "cannot reach the manager");
 }
 
-static bool docker_open(struct sandbox *sandbox, const struct plan *plan, cordon_error **error)
+static bool docker_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
-    struct docker *docker = sandbox->state;
-    struct arena *arena = sandbox->arena;
+    struct docker *docker = instance->state;
+    struct arena *arena = instance->arena;
     struct image image = {0};
     if (!plan->policy->image)
         bare_image_describe(arena, plan, &image);
-    else if (!image_obtain(&docker->engine, plan->policy, sandbox->log, &image, error))
+    else if (!image_obtain(&docker->engine, plan->policy, instance->log, &image, error))
         return false;
 
     struct layout layout = {0};
-    if (!lease_take(&docker->lease, arena, sandbox->id, error) ||
+    if (!lease_take(&docker->lease, arena, instance->id, error) ||
         !layout_make(arena, plan, &image, docker->lease.folder, &layout, error))
         return false;
     list_each (mount, &layout.mounts)
         if (mount->kind == MOUNT_SCRATCH && strings_contain(&image.volumes, mount->target))
-            list_add(arena, &sandbox->more_scratch, mount->target);
-    docker->container.name = arena_format(arena, CONTAINER_PREFIX "%s", sandbox->id);
-    struct spec spec = {.id = sandbox->id,
+            list_add(arena, &instance->more_scratch, mount->target);
+    docker->container.name = arena_format(arena, CONTAINER_PREFIX "%s", instance->id);
+    struct spec spec = {.id = instance->id,
                         .image = image.name,
                         .plan = plan,
                         .layout = &layout,
                         .traits = &docker->traits,
                         .owner = owner_identify(arena, path_parent(arena, docker->lease.folder))};
     auto_error cordon_error *cause = NULL;
-    if (launch(sandbox, &spec, plan->policy->image ? NULL : &image, &cause))
+    if (launch(instance, &spec, plan->policy->image ? NULL : &image, &cause))
         return true;
-    sandbox->needs_stream |= cause && plan->policy->image && is_sign_of_distance(cause);
+    instance->needs_stream |= cause && plan->policy->image && is_sign_of_distance(cause);
     error_move(error, &cause);
     traits_forget(arena);
     return false;
 }
 
-static void docker_measure(struct sandbox *sandbox, struct usage *usage)
+static void docker_measure(struct instance *instance, struct usage *usage)
 {
-    struct docker *docker = sandbox->state;
-    docker->engine.cancel_fd = sandbox->cancel_fd;
-    struct cgroup_files files = container_cgroup(&sandbox->link, &docker->traits);
-    if (sandbox->link.fd >= 0 && cgroup_measure(&files, usage))
+    struct docker *docker = instance->state;
+    docker->engine.cancel_fd = instance->cancel_fd;
+    struct cgroup_files files = container_cgroup(&instance->link, &docker->traits);
+    if (instance->link.fd >= 0 && cgroup_measure(&files, usage))
         return;
     /* An engine without cgroups has no files to read, although the link is sound. */
     if (docker->traits.limits_memory && container_ran_out_of_memory(&docker->container))
         usage->memory_kills = 1;
 }
 
-static bool docker_bring_back(struct sandbox *sandbox, cordon_error **error)
+static bool docker_bring_back(struct instance *instance, cordon_error **error)
 {
-    struct docker *docker = sandbox->state;
+    struct docker *docker = instance->state;
     if (docker)
-        docker->engine.cancel_fd = sandbox->cancel_fd;
-    return !docker || remote_bring_back(&docker->remote, sandbox, &docker->container, error);
+        docker->engine.cancel_fd = instance->cancel_fd;
+    return !docker || remote_bring_back(&docker->remote, instance, &docker->container, error);
 }
 
-static bool docker_update_stage(struct sandbox *sandbox, cordon_error **error)
+static bool docker_update_stage(struct instance *instance, cordon_error **error)
 {
-    struct docker *docker = sandbox->state;
-    docker->engine.cancel_fd = sandbox->cancel_fd;
-    return remote_update_stage(&docker->remote, sandbox, &docker->container, error);
+    struct docker *docker = instance->state;
+    docker->engine.cancel_fd = instance->cancel_fd;
+    return remote_update_stage(&docker->remote, instance, &docker->container, error);
 }
 
-static void docker_close(struct sandbox *sandbox)
+static void docker_close(struct instance *instance)
 {
-    struct docker *docker = take(sandbox->state);
-    link_close(&sandbox->link);
+    struct docker *docker = take(instance->state);
+    link_close(&instance->link);
     if (!docker)
         return;
-    docker->engine.cancel_fd = sandbox->cancel_fd;
+    docker->engine.cancel_fd = instance->cancel_fd;
     remote_close(&docker->remote);
     /* Nothing of the command is left, and the engine removes the container unasked. An image must be free again. */
-    if (sandbox->departing && !sandbox->policy->image)
+    if (instance->departing && !instance->policy->image)
         docker->container.may_exist = false;
     auto_error cordon_error *problem = NULL;
     if (!container_remove(&docker->container, &problem))
-        log_warning(sandbox->log, "%s; if %s remains, `cordon gc` removes it", problem->message,
+        log_warning(instance->log, "%s; if %s remains, `cordon gc` removes it", problem->message,
                     docker->container.name);
     engine_close(&docker->engine);
     lease_release(&docker->lease);

@@ -8,7 +8,7 @@
 
 /* 1.40 brought binds that leave out submounts. */
 #define OLDEST_VERSION 40
-#define PING_PATIENCE (10 * SECOND)
+#define PING_TIMEOUT (10 * SECOND)
 
 const char *url_escape(struct arena *arena, const char *text, const char *keep)
 {
@@ -215,7 +215,7 @@ static bool await(struct call *call, bool headers_suffice, int fd, cordon_error 
             return false;
         if (call->finished || (headers_suffice && call->status == 200))
             return true;
-        int64_t deadline = call->last_heard + (call->patience ? call->patience : ENGINE_PATIENCE);
+        int64_t deadline = call->last_heard + (call->timeout ? call->timeout : ENGINE_TIMEOUT);
         if (clock_now() >= abandon)
             return fail(error, ERROR_CANCELLED, "cancelled while waiting to %s", call->purpose);
         if (clock_now() >= deadline)
@@ -329,7 +329,7 @@ static unsigned minor_version(const char *text)
 /* Asking for an engine's lowest version is slow, and its highest always serves. The fields used here are in all. */
 static bool negotiate(struct engine *engine, cordon_error **error)
 {
-    auto_call struct call ping = {.purpose = "connect", .method = "GET", .path = "/_ping", .patience = PING_PATIENCE};
+    auto_call struct call ping = {.purpose = "connect", .method = "GET", .path = "/_ping", .timeout = PING_TIMEOUT};
     if (!engine_call(engine, &ping, error) || !call_succeeded(&ping, error))
         return false;
     unsigned highest = minor_version(ping.api_version);

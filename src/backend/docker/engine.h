@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 
-#define ENGINE_PATIENCE (60 * SECOND)
+#define ENGINE_TIMEOUT (60 * SECOND)
 #define ENGINE_REPLY_LIMIT ((size_t)8 << 20)
 
 struct engine {
@@ -34,8 +34,8 @@ struct call {
     const struct buffer *archive; /* a body other than JSON */
     struct call_file *file;
     const char *header;
-    int64_t patience; /* the longest silence; 0 is ENGINE_PATIENCE */
-    int64_t grace;    /* how long the answer is still awaited once the caller has given up */
+    int64_t timeout; /* the longest silence; 0 is ENGINE_TIMEOUT */
+    int64_t grace;   /* how long the answer is still awaited once the caller has given up */
     /* Takes each line of a successful reply, which then is not kept. */
     void (*on_line)(void *context, const char *line, size_t length);
     void *context;

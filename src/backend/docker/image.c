@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 #define LAYER_LIMIT 256
-#define PULL_PATIENCE (300 * SECOND)
+#define PULL_TIMEOUT (300 * SECOND)
 
 struct pull {
     const struct log *log;
@@ -90,7 +90,7 @@ static bool pull_image(struct engine *engine, const struct policy *policy, const
         .method = "POST",
         .path = arena_format(arena, "/images/create?fromImage=%s&tag=%s", url_escape(arena, reference->repository, ""),
                              url_escape(arena, reference->version, "")),
-        .patience = PULL_PATIENCE,
+        .timeout = PULL_TIMEOUT,
         .on_line = on_pull_event,
         .context = pull,
     };

@@ -9,8 +9,8 @@
 #include "base/path.h"
 #include "base/text.h"
 
-#define GREETING_PATIENCE (30 * SECOND)
-#define COPY_PATIENCE (300 * SECOND)
+#define GREETING_TIMEOUT (30 * SECOND)
+#define COPY_TIMEOUT (300 * SECOND)
 #define GROWTH_LIMIT ((uint64_t)16 << 30)
 
 bool remote_check(const struct policy *policy, const struct engine_address *address, cordon_error **error)
@@ -74,7 +74,7 @@ static const char *ship(struct remote *remote, const struct spec *spec, cordon_e
         .method = "PUT",
         .path = arena_format(engine->arena, "/containers/%s/archive?path=" INSIDE_STORE, remote->holder.name),
         .file = &(struct call_file){.fd = spool, .limit = (uint64_t)lseek(spool, 0, SEEK_END)},
-        .patience = COPY_PATIENCE};
+        .timeout = COPY_TIMEOUT};
     return engine_call(engine, &upload, error) && call_succeeded(&upload, error) ? locate_store(remote, error) : NULL;
 }
 
@@ -96,8 +96,8 @@ static bool create(struct remote *remote, struct container *container, const str
     return request ? container_create(container, request, NULL, error) : fail_no_memory(error);
 }
 
-bool remote_launch(struct remote *remote, struct sandbox *sandbox, struct container *container, const struct spec *spec,
-                   const char *folder, cordon_error **error)
+bool remote_launch(struct remote *remote, struct instance *instance, struct container *container,
+                   const struct spec *spec, const char *folder, cordon_error **error)
 {
     struct engine *engine = container->engine;
     list_each (device, &spec->plan->devices)
@@ -110,13 +110,13 @@ bool remote_launch(struct remote *remote, struct sandbox *sandbox, struct contai
                                   "a remote engine cannot use a stage that is kept as an overlay");
     remote->folder = folder;
     remote->layout = *spec->layout;
-    remote->shipment = (struct shipment){sandbox->arena, spec->plan, &remote->layout, sandbox->cancel_fd,
+    remote->shipment = (struct shipment){instance->arena, spec->plan, &remote->layout, instance->cancel_fd,
                                          .caller_is_root_inside = spec->traits->is_rootless};
-    remote->holder = (struct container){engine, .name = arena_format(sandbox->arena, "%s-files", container->name)};
+    remote->holder = (struct container){engine, .name = arena_format(instance->arena, "%s-files", container->name)};
     const char *store = ship(remote, spec, error);
     auto_call struct call start = {.purpose = "start the container",
                                    .method = "POST",
-                                   .path = arena_format(sandbox->arena, "/containers/%s/start", container->name),
+                                   .path = arena_format(instance->arena, "/containers/%s/start", container->name),
                                    .grace = CHANGE_GRACE};
     if (!store || !create(remote, container, spec, store, error) || !container_remove(&remote->holder, error) ||
         !attach_open(&remote->attach, engine, container->name, error) || !engine_call(engine, &start, error) ||
@@ -126,11 +126,11 @@ bool remote_launch(struct remote *remote, struct sandbox *sandbox, struct contai
     if (link < 0)
         return false;
     remote->is_open = container->has_connected =
-        link_greet(&sandbox->link, link, deadline_in(GREETING_PATIENCE), error);
+        link_greet(&instance->link, link, deadline_in(GREETING_TIMEOUT), error);
     if (remote->is_open)
         return true;
     attach_close(&remote->attach);
-    char *said = remote->attach.last_words;
+    char *said = remote->attach.stderr_tail;
     said[strcspn(said, "\n")] = '\0';
     error_prefix(error, "cordon-init did not start%s%s", said[0] ? ": " : "", said);
     error_hint(error,
@@ -149,7 +149,7 @@ static bool is_writable(const struct remote *remote, const struct parcel *parcel
     return false;
 }
 
-static bool bring_parcel(struct remote *remote, struct sandbox *sandbox, const struct container *container,
+static bool bring_parcel(struct remote *remote, struct instance *instance, const struct container *container,
                          struct parcel *parcel, cordon_error **error)
 {
     auto_close int spool = open_spool(remote, error);
@@ -163,21 +163,22 @@ static bool bring_parcel(struct remote *remote, struct sandbox *sandbox, const s
                                           arena_format(&scratch, "/containers/%s/archive?path=%s/%zu", container->name,
                                                        INSIDE_STORE, (size_t)(parcel - remote->shipment.parcels.items)),
                                       .file = &file,
-                                      .patience = COPY_PATIENCE};
+                                      .timeout = COPY_TIMEOUT};
     if (spool >= 0 && engine_call(container->engine, &download, error) && call_succeeded(&download, error) &&
-        parcel_return(&remote->shipment, parcel, spool, sandbox->id, sandbox->log, error))
+        parcel_return(&remote->shipment, parcel, spool, instance->id, instance->log, error))
         return true;
     error_prefix(error, "the changes to %s were not brought back", parcel->mount->source);
     return false;
 }
 
-bool remote_bring_back(struct remote *remote, struct sandbox *sandbox, const struct container *container,
+bool remote_bring_back(struct remote *remote, struct instance *instance, const struct container *container,
                        cordon_error **error)
 {
     bool ok = true;
     list_each (parcel, &remote->shipment.parcels) {
         auto_error cordon_error *cause = NULL;
-        if (remote->is_open && is_writable(remote, parcel) && !bring_parcel(remote, sandbox, container, parcel, &cause))
+        if (remote->is_open && is_writable(remote, parcel) &&
+            !bring_parcel(remote, instance, container, parcel, &cause))
             ok = false;
         error_move(error, &cause);
     }
@@ -185,12 +186,12 @@ bool remote_bring_back(struct remote *remote, struct sandbox *sandbox, const str
     return ok;
 }
 
-bool remote_update_stage(struct remote *remote, struct sandbox *sandbox, const struct container *container,
+bool remote_update_stage(struct remote *remote, struct instance *instance, const struct container *container,
                          cordon_error **error)
 {
     list_each (parcel, &remote->shipment.parcels)
         if (remote->is_open && text_equal(parcel->mount->target, remote->shipment.plan->workspace))
-            return bring_parcel(remote, sandbox, container, parcel, error) &&
+            return bring_parcel(remote, instance, container, parcel, error) &&
                    parcel_renew(&remote->shipment, parcel, &remote->renewed, error);
     return true;
 }

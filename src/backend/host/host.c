@@ -7,35 +7,35 @@
 #define START_TIMEOUT (10 * SECOND)
 #define END_TIMEOUT (5 * SECOND)
 
-static bool host_probe(struct sandbox *sandbox, struct abilities *abilities, cordon_error **error)
+static bool host_probe(struct instance *instance, struct features *features, cordon_error **error)
 {
-    *abilities = (struct abilities){.walls = WALLS_NONE};
-    return helper_find(sandbox->arena, "cordon-init", error) != NULL;
+    *features = (struct features){.walls = WALLS_NONE};
+    return helper_find(instance->arena, "cordon-init", error) != NULL;
 }
 
-static bool host_open(struct sandbox *sandbox, const struct plan *plan, cordon_error **error)
+static bool host_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
     if (plan->walls != WALLS_NONE)
         return fail(error, ERROR_UNSUPPORTED, "the host cannot carry out a plan that has walls");
-    struct process *process = sandbox->state = arena_alloc(sandbox->arena, sizeof *process);
+    struct process *process = instance->state = arena_alloc(instance->arena, sizeof *process);
     if (!process)
         return fail_no_memory(error);
-    return init_process_start(sandbox, INIT_MODE_HOST, process, error) &&
-           link_greet(&sandbox->link, sandbox->link.fd, deadline_in(START_TIMEOUT), error);
+    return init_process_start(instance, INIT_MODE_HOST, process, error) &&
+           link_greet(&instance->link, instance->link.fd, deadline_in(START_TIMEOUT), error);
 }
 
 /* There is no cgroup to ask: what is known comes with the command's exit. */
-static void host_measure(struct sandbox *sandbox, struct usage *usage)
+static void host_measure(struct instance *instance, struct usage *usage)
 {
-    (void)sandbox;
+    (void)instance;
     *usage = (struct usage){0};
 }
 
-static void host_close(struct sandbox *sandbox)
+static void host_close(struct instance *instance)
 {
-    link_close(&sandbox->link);
-    if (sandbox->state)
-        process_finish(take(sandbox->state), deadline_in(END_TIMEOUT));
+    link_close(&instance->link);
+    if (instance->state)
+        process_finish(take(instance->state), deadline_in(END_TIMEOUT));
 }
 
 const struct backend host_backend = {

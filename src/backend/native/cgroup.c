@@ -42,12 +42,12 @@ static int make_locked(const char *folder)
 }
 
 /* Controllers that share a hierarchy share a folder. */
-static int open_folder(struct cgroup *cgroup, struct sandbox *sandbox, enum controller controller)
+static int open_folder(struct cgroup *cgroup, struct instance *instance, enum controller controller)
 {
     const char *parent = cgroup->place.parents[controller];
     if (!parent)
         return -1;
-    const char *folder = arena_format(sandbox->arena, "%s/" CGROUP_PREFIX "%s", parent, sandbox->id);
+    const char *folder = arena_format(instance->arena, "%s/" CGROUP_PREFIX "%s", parent, instance->id);
     size_t index = 0;
     while (index < cgroup->folders.count && !text_equal(cgroup->folders.items[index], folder))
         index++;
@@ -55,7 +55,7 @@ static int open_folder(struct cgroup *cgroup, struct sandbox *sandbox, enum cont
         auto_close int fd = make_locked(folder);
         if (fd < 0)
             return -1;
-        strings_add(sandbox->arena, &cgroup->folders, folder);
+        strings_add(instance->arena, &cgroup->folders, folder);
         if (index == cgroup->folders.count) {
             rmdir(folder);
             return -1;
@@ -66,15 +66,15 @@ static int open_folder(struct cgroup *cgroup, struct sandbox *sandbox, enum cont
 }
 
 /* In version 2 a controller's files appear once the parent hands it down. */
-static int open_controller(struct cgroup *cgroup, struct sandbox *sandbox, enum controller controller)
+static int open_controller(struct cgroup *cgroup, struct instance *instance, enum controller controller)
 {
-    int folder = open_folder(cgroup, sandbox, controller);
+    int folder = open_folder(cgroup, instance, controller);
     const char *name = controller_name(controller);
     if (folder < 0 || cgroup->place.version != 2 ||
-        faccessat(folder, arena_format(sandbox->arena, "%s.max", name), F_OK, 0) == 0)
+        faccessat(folder, arena_format(instance->arena, "%s.max", name), F_OK, 0) == 0)
         return folder;
-    return file_write_text(folder, "../cgroup.subtree_control", arena_format(sandbox->arena, "+%s", name)) ? folder
-                                                                                                           : -1;
+    return file_write_text(folder, "../cgroup.subtree_control", arena_format(instance->arena, "+%s", name)) ? folder
+                                                                                                            : -1;
 }
 
 /* Whether it took shows when it is read back. */
@@ -162,11 +162,11 @@ static bool machine_has_swap(void)
     return sysinfo(&machine) != 0 || machine.totalswap > 0;
 }
 
-static void apply(struct cgroup *cgroup, struct sandbox *sandbox, const struct knob *knob, uint64_t value)
+static void apply(struct cgroup *cgroup, struct instance *instance, const struct knob *knob, uint64_t value)
 {
-    int folder = open_controller(cgroup, sandbox, knob->controller);
+    int folder = open_controller(cgroup, instance, knob->controller);
     if (folder < 0) {
-        log_debug(sandbox->log, "no cgroup for %s: the %s controller is not delegated to the caller", knob->name,
+        log_debug(instance->log, "no cgroup for %s: the %s controller is not delegated to the caller", knob->name,
                   controller_name(knob->controller));
         return;
     }
@@ -179,35 +179,35 @@ static void apply(struct cgroup *cgroup, struct sandbox *sandbox, const struct k
     if (cgroup_confirm(&files, &alone, alone.memory && machine_has_swap(), &cause))
         put(&cgroup->applied, knob, value);
     else
-        log_debug(sandbox->log, "no cgroup for %s: %s", knob->name, cordon_error_message(cause));
+        log_debug(instance->log, "no cgroup for %s: %s", knob->name, cordon_error_message(cause));
 }
 
-void cgroup_make(struct cgroup *cgroup, struct sandbox *sandbox, pid_t warden, struct abilities *abilities)
+void cgroup_make(struct cgroup *cgroup, struct instance *instance, pid_t monitor, struct features *features)
 {
-    struct limits wanted = sandbox->policy->limits;
-    if (abilities->cpu_count)
-        wanted.millicpus = at_most(wanted.millicpus, abilities->cpu_count * UINT64_C(1000));
+    struct limits wanted = instance->policy->limits;
+    if (features->cpu_count)
+        wanted.millicpus = at_most(wanted.millicpus, features->cpu_count * UINT64_C(1000));
     /* The default weight needs no cgroup. */
     if (wanted.cpu_shares == DEFAULT_CPU_SHARES)
         wanted.cpu_shares = 0;
 
     *cgroup = (struct cgroup){.folder_of = {-1, -1, -1, -1}};
     if (wanted.memory || wanted.pids || wanted.millicpus || wanted.cpu_shares || wanted.cpu_time)
-        cgroup->place = cgroup_place_find(sandbox->arena);
+        cgroup->place = cgroup_place_find(instance->arena);
     auto_error cordon_error *cause = NULL;
-    if (cgroup->place.may_ask_systemd && !cgroup_place_from_systemd(&cgroup->place, sandbox, warden, &cause))
-        log_debug(sandbox->log, "no cgroup: %s", cordon_error_message(cause));
+    if (cgroup->place.may_ask_systemd && !cgroup_place_from_systemd(&cgroup->place, instance, monitor, &cause))
+        log_debug(instance->log, "no cgroup: %s", cordon_error_message(cause));
 
     for (const struct knob *knob = knobs; knob < knobs + COUNT_OF(knobs); knob++)
         if (get(&wanted, knob))
-            apply(cgroup, sandbox, knob, get(&wanted, knob));
+            apply(cgroup, instance, knob, get(&wanted, knob));
     if (wanted.cpu_time)
-        open_folder(cgroup, sandbox, CONTROLLER_CPUACCT);
+        open_folder(cgroup, instance, CONTROLLER_CPUACCT);
 
-    abilities->memory = cgroup->applied.memory ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
-    abilities->pids = cgroup->applied.pids ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
-    abilities->cpus = cgroup->applied.millicpus ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
-    abilities->cpu_shares = cgroup->applied.cpu_shares ? LEVEL_ENFORCED : LEVEL_UNSUPPORTED;
+    features->memory = cgroup->applied.memory ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
+    features->pids = cgroup->applied.pids ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
+    features->cpus = cgroup->applied.millicpus ? LEVEL_ENFORCED : LEVEL_SUPERVISED;
+    features->cpu_shares = cgroup->applied.cpu_shares ? LEVEL_ENFORCED : LEVEL_UNSUPPORTED;
 }
 
 bool cgroup_check(const struct cgroup *cgroup, const struct plan *plan, cordon_error **error)

@@ -18,9 +18,9 @@ struct cgroup {
 
 /*
  * Makes the cgroups that the policy's limits need, and sets the level of each limit: enforced only if it was read back.
- * warden is the process that will start PID 1. abilities->cpu_count is set already.
+ * warden is the process that will start PID 1. features->cpu_count is set already.
  */
-void cgroup_make(struct cgroup *cgroup, struct sandbox *sandbox, pid_t warden, struct abilities *abilities);
+void cgroup_make(struct cgroup *cgroup, struct instance *instance, pid_t monitor, struct features *features);
 /* Fails if the plan counts on a limit that was not applied. */
 bool cgroup_check(const struct cgroup *cgroup, const struct plan *plan, cordon_error **error);
 bool cgroup_counts_cpu_time(const struct cgroup *cgroup);

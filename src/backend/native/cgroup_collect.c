@@ -40,10 +40,10 @@ static bool has_several_children(const char *parent)
     return stat(parent, &status) == 0 && status.st_nlink > LINKS_WITH_ONE_CHILD;
 }
 
-bool cgroup_collect(const struct cgroup_place *place, struct sandbox *sandbox, bool only_if_due, size_t *removed,
+bool cgroup_collect(const struct cgroup_place *place, struct instance *instance, bool only_if_due, size_t *removed,
                     cordon_error **error)
 {
-    struct arena *arena = sandbox->arena;
+    struct arena *arena = instance->arena;
     struct strings parents = {0};
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++)
         if (place->parents[each])
@@ -59,8 +59,8 @@ bool cgroup_collect(const struct cgroup_place *place, struct sandbox *sandbox, b
     bool ok = true;
     struct strings candidates = {0};
     list_each (parent, &parents)
-        ok &= list_candidates(arena, *parent, only_if_due ? sandbox->policy->orphan_threshold : 0, &candidates, error);
-    if (only_if_due && !(candidates.count && chore_is_due(arena, "cgroup-reaper", sandbox->policy->reaper_interval)))
+        ok &= list_candidates(arena, *parent, only_if_due ? instance->policy->orphan_threshold : 0, &candidates, error);
+    if (only_if_due && !(candidates.count && chore_is_due(arena, "cgroup-reaper", instance->policy->reaper_interval)))
         return ok;
 
     struct strings runs = {0};

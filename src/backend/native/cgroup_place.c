@@ -17,7 +17,7 @@
 
 #define TOP "/sys/fs/cgroup"
 #define FILE_LIMIT ((size_t)64 << 10)
-#define SCOPE_PATIENCE (5 * SECOND)
+#define SCOPE_TIMEOUT (5 * SECOND)
 
 const char *controller_name(enum controller controller)
 {
@@ -134,14 +134,15 @@ struct cgroup_place cgroup_place_find(struct arena *arena)
     return place;
 }
 
-bool cgroup_place_from_systemd(struct cgroup_place *place, struct sandbox *sandbox, pid_t warden, cordon_error **error)
+bool cgroup_place_from_systemd(struct cgroup_place *place, struct instance *instance, pid_t monitor,
+                               cordon_error **error)
 {
-    struct arena *arena = sandbox->arena;
-    const char *unit = arena_format(arena, "cordon-%s.scope", sandbox->id);
-    if (!arena_check(arena, error) || !systemd_start_scope(unit, warden, deadline_in(SCOPE_PATIENCE), error))
+    struct arena *arena = instance->arena;
+    const char *unit = arena_format(arena, "cordon-%s.scope", instance->id);
+    if (!arena_check(arena, error) || !systemd_start_scope(unit, monitor, deadline_in(SCOPE_TIMEOUT), error))
         return false;
 
-    const char *process = arena_format(arena, "/proc/%d", warden);
+    const char *process = arena_format(arena, "/proc/%d", monitor);
     const char *scope = folder_of(arena, read_text(arena, process, "cgroup"), "");
     if (!scope || !text_equal(path_name(scope), unit))
         return fail(error, ERROR_UNAVAILABLE, "systemd did not start %s", unit);

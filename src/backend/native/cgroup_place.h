@@ -21,4 +21,5 @@ const char *controller_name(enum controller controller);
 /* Changes nothing. */
 struct cgroup_place cgroup_place_find(struct arena *arena);
 /* Has systemd put the warden in a delegated scope, which goes when the warden does. */
-bool cgroup_place_from_systemd(struct cgroup_place *place, struct sandbox *sandbox, pid_t warden, cordon_error **error);
+bool cgroup_place_from_systemd(struct cgroup_place *place, struct instance *instance, pid_t monitor,
+                               cordon_error **error);

@@ -14,7 +14,7 @@
 #define END_TIMEOUT (10 * SECOND)
 
 struct native {
-    struct process warden;
+    struct process monitor;
     struct cgroup cgroup;
     bool is_surveyed; /* the cgroups do not count all that matters */
 };
@@ -33,45 +33,45 @@ static unsigned count_cpus(void)
 }
 
 /* If cordon-init has given up already, its reason is waiting on the link. */
-static bool send_walls(struct sandbox *sandbox, const struct frame *walls, cordon_error **error)
+static bool send_walls(struct instance *instance, const struct frame *walls, cordon_error **error)
 {
-    return frame_send(sandbox->link.fd, walls, deadline_in(START_TIMEOUT)) || errno == EPIPE ||
+    return frame_send(instance->link.fd, walls, deadline_in(START_TIMEOUT)) || errno == EPIPE ||
            fail_errno(error, "cannot send the plan to cordon-init");
 }
 
-static bool native_probe(struct sandbox *sandbox, struct abilities *abilities, cordon_error **error)
+static bool native_probe(struct instance *instance, struct features *features, cordon_error **error)
 {
-    if (sandbox->policy->image || sandbox->policy->runtime)
+    if (instance->policy->image || instance->policy->runtime)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "pass --backend docker, or leave it out",
-                              "the native backend cannot use %s", sandbox->policy->image ? "an image" : "a runtime");
-    struct native *native = arena_alloc(sandbox->arena, sizeof *native);
+                              "the native backend cannot use %s", instance->policy->image ? "an image" : "a runtime");
+    struct native *native = arena_alloc(instance->arena, sizeof *native);
     if (!native)
         return fail_no_memory(error);
-    native->warden = NO_PROCESS;
-    sandbox->state = native;
+    native->monitor = NO_PROCESS;
+    instance->state = native;
 
     /* Started now, it makes the namespaces while the plan is drawn up. */
     bool by_root = is_real_root();
-    if (!init_process_start(sandbox, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->warden, error))
+    if (!init_process_start(instance, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->monitor, error))
         return false;
-    *abilities = (struct abilities){.walls = WALLS_NATIVE,
-                                    .cpu_count = count_cpus(),
-                                    .cpu_time = LEVEL_SUPERVISED,
-                                    .landlock = landlock_version(),
-                                    .has_stand_in_for_root = by_root};
-    cgroup_make(&native->cgroup, sandbox, native->warden.pid, abilities);
+    *features = (struct features){.walls = WALLS_NATIVE,
+                                  .cpu_count = count_cpus(),
+                                  .cpu_time = LEVEL_SUPERVISED,
+                                  .landlock = landlock_version(),
+                                  .has_stand_in_for_root = by_root};
+    cgroup_make(&native->cgroup, instance, native->monitor.pid, features);
 
     auto_frame struct frame walls = frame_new(MESSAGE_WALLS, 0);
     frame_add_number(&walls, native->cgroup.place.version);
     frame_add_strings(&walls, &native->cgroup.folders);
     steps_add_kernel(&walls);
-    return arena_check(sandbox->arena, error) && send_walls(sandbox, &walls, error);
+    return arena_check(instance->arena, error) && send_walls(instance, &walls, error);
 }
 
-static bool native_open(struct sandbox *sandbox, const struct plan *plan, cordon_error **error)
+static bool native_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
-    struct native *native = sandbox->state;
-    if (!cgroup_check(&native->cgroup, plan, error) || !arena_check(sandbox->arena, error))
+    struct native *native = instance->state;
+    if (!cgroup_check(&native->cgroup, plan, error) || !arena_check(instance->arena, error))
         return false;
 
     native->is_surveyed = plan->supervised.memory || plan->supervised.pids ||
@@ -81,21 +81,21 @@ static bool native_open(struct sandbox *sandbox, const struct plan *plan, cordon
     frame_add_number(&walls, plan->uid);
     frame_add_number(&walls, plan->gid);
     steps_add(&walls, plan);
-    if (!send_walls(sandbox, &walls, error))
+    if (!send_walls(instance, &walls, error))
         return false;
-    if (link_greet(&sandbox->link, sandbox->link.fd, deadline_in(START_TIMEOUT), error))
+    if (link_greet(&instance->link, instance->link.fd, deadline_in(START_TIMEOUT), error))
         return true;
     remedy_suggest(error);
     return false;
 }
 
-static void native_measure(struct sandbox *sandbox, struct usage *usage)
+static void native_measure(struct instance *instance, struct usage *usage)
 {
-    const struct native *native = sandbox->state;
+    const struct native *native = instance->state;
     *usage = (struct usage){0};
     cgroup_read_usage(&native->cgroup, usage);
     struct usage seen = {0};
-    if (!native->is_surveyed || !link_survey(&sandbox->link, &seen, NULL))
+    if (!native->is_surveyed || !link_survey(&instance->link, &seen, NULL))
         return;
     usage->cpu_time = usage->cpu_time > seen.cpu_time ? usage->cpu_time : seen.cpu_time;
     usage->peak_memory = usage->peak_memory ? usage->peak_memory : seen.peak_memory;
@@ -103,24 +103,24 @@ static void native_measure(struct sandbox *sandbox, struct usage *usage)
     usage->refused_forks += seen.refused_forks;
 }
 
-static void native_close(struct sandbox *sandbox)
+static void native_close(struct instance *instance)
 {
-    struct native *native = take(sandbox->state);
-    link_close(&sandbox->link);
+    struct native *native = take(instance->state);
+    link_close(&instance->link);
     if (!native)
         return;
-    if (sandbox->departing)
-        *sandbox->departing = native->warden;
+    if (instance->departing)
+        *instance->departing = native->monitor;
     else
-        process_finish(&native->warden, deadline_in(END_TIMEOUT));
+        process_finish(&native->monitor, deadline_in(END_TIMEOUT));
     cgroup_remove(&native->cgroup);
 }
 
-static bool native_collect(struct sandbox *sandbox, bool only_if_due, size_t *removed, cordon_error **error)
+static bool native_collect(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error)
 {
-    const struct native *native = sandbox->state;
-    struct cgroup_place place = native ? native->cgroup.place : cgroup_place_find(sandbox->arena);
-    return cgroup_collect(&place, sandbox, only_if_due, removed, error);
+    const struct native *native = instance->state;
+    struct cgroup_place place = native ? native->cgroup.place : cgroup_place_find(instance->arena);
+    return cgroup_collect(&place, instance, only_if_due, removed, error);
 }
 
 const struct backend native_backend = {

@@ -52,16 +52,16 @@ bool check_version(const struct frame *frame, cordon_error **error)
 }
 
 /* The client moves the files itself, with its own paths and umask. The sandbox is not idle meanwhile. */
-static bool lend_branch(cordon_sandbox *sandbox, int connection, cordon_error **error)
+static bool lend_helper(cordon_sandbox *sandbox, int connection, cordon_error **error)
 {
-    struct link branch;
-    if (!sandbox->calls->take_branch(sandbox, &branch, error))
+    struct link helper;
+    if (!sandbox->calls->take_helper(sandbox, &helper, error))
         return false;
     auto_frame struct frame frame = keeper_frame(KEEPER_DONE);
-    frame_add_fd(&frame, branch.fd);
+    frame_add_fd(&frame, helper.fd);
     bool is_clean = keeper_send(connection, &frame, NULL) &&
                     frame_receive(connection, &frame, FRAME_LIMIT, NO_DEADLINE) && frame.type == KEEPER_DONE;
-    sandbox->calls->give_branch(sandbox, &branch, is_clean);
+    sandbox->calls->give_helper(sandbox, &helper, is_clean);
     return true;
 }
 
@@ -75,8 +75,8 @@ static bool dispatch(struct keeper *keeper, int connection, struct frame *frame,
     switch (frame->type) {
     case KEEPER_RUN:
         return serve_run(keeper, connection, frame, error);
-    case KEEPER_BRANCH:
-        return lend_branch(keeper->sandbox, connection, error);
+    case KEEPER_EXEC_HELPER:
+        return lend_helper(keeper->sandbox, connection, error);
     default:
         return fail(error, ERROR_PROTOCOL, "the keeper knows no request of type %u", frame->type);
     }
@@ -87,7 +87,7 @@ bool serve_call(struct keeper *keeper, int connection)
     auto_error cordon_error *error = NULL;
     auto_frame struct frame frame = {0};
     if (peer_is_owner(connection, keeper->namespace_depth, &error) &&
-        frame_receive(connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_PATIENCE))) {
+        frame_receive(connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT))) {
         if (frame.type == KEEPER_STOP)
             return true;
         direct_log_to(connection);

@@ -49,7 +49,7 @@ static bool send_output(void *context, cordon_stream stream, const char *bytes, 
 static void send_start(void *context)
 {
     struct command_call *call = context;
-    struct timespec deadline = {.tv_sec = deadline_in(KEEPER_PATIENCE) / SECOND};
+    struct timespec deadline = {.tv_sec = deadline_in(KEEPER_TIMEOUT) / SECOND};
     if (keeper_tell(call->connection, KEEPER_STARTED))
         sem_clockwait(&call->is_ready, CLOCK_MONOTONIC, &deadline);
 }

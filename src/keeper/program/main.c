@@ -32,7 +32,7 @@ static int watch_signals(void)
 static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_error **error)
 {
     auto_frame struct frame frame = {0};
-    if (!frame_receive(KEEPER_STARTER_FD, &frame, FRAME_LIMIT, deadline_in(KEEPER_PATIENCE)))
+    if (!frame_receive(KEEPER_STARTER_FD, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT)))
         return fail_errno(error, "the keeper got no configuration");
     if (!check_version(&frame, error) || !config_unpack(config, &frame, error))
         return false;
@@ -43,8 +43,8 @@ static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_
 
 static bool write_record(struct keeper *keeper, cordon_error **error)
 {
-    const struct box *box = &((struct standing *)keeper->sandbox)->box;
-    keeper->id = box->sandbox.id;
+    const struct sandbox *sandbox = &((struct standing *)keeper->sandbox)->sandbox;
+    keeper->id = sandbox->instance.id;
     char started[32] = "";
     struct tm now;
     if (gmtime_r(&(time_t){time(NULL)}, &now))
@@ -54,8 +54,8 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
     bool failed = !record;
     json_put_text(&failed, record, "name", keeper->name.text);
     json_put_text(&failed, record, "id", keeper->id);
-    json_put_text(&failed, record, "backend", box->sandbox.backend->name);
-    json_put_text(&failed, record, "policy", box->policy.name);
+    json_put_text(&failed, record, "backend", sandbox->instance.backend->name);
+    json_put_text(&failed, record, "policy", sandbox->policy.name);
     json_put_text(&failed, record, "directory", cordon_sandbox_directory(keeper->sandbox));
     json_put_text(&failed, record, "started", started);
     json_put_milliseconds(&failed, record, "idle_limit_ms", keeper->idle_time);

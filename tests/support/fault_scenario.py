@@ -37,7 +37,7 @@ def sampled(steps, stride):
     return steps if os.environ.get("CORDON_SOAK") else steps[::stride]
 
 
-class Ordeal:
+class FaultScenario:
     def __init__(self, cordon, *options):
         self.cordon = cordon
         cordon.env["KEY"] = "the-real-value"

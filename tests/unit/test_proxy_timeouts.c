@@ -29,11 +29,11 @@ static bool is_closed(int fd, int milliseconds)
     return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, milliseconds) == 1;
 }
 
-static void assert_closed_after(int fd, void (*sweep)(int64_t), int64_t start, int64_t patience)
+static void assert_closed_after(int fd, void (*sweep)(int64_t), int64_t start, int64_t timeout)
 {
-    sweep(start + patience - SECOND);
+    sweep(start + timeout - SECOND);
     assert_false(is_closed(fd, 0));
-    sweep(deadline_in(patience));
+    sweep(deadline_in(timeout));
     assert_true(is_closed(fd, 5000));
 }
 
