@@ -126,6 +126,12 @@ void error_mark_retryable(cordon_error **error)
         (*error)->retryable = true;
 }
 
+void error_set_cause(cordon_error **error, enum error_cause cause)
+{
+    if (is_writable(error))
+        (*error)->cause = cause;
+}
+
 void error_set_attempts(cordon_error **error, unsigned attempts)
 {
     if (is_writable(error))
@@ -137,6 +143,12 @@ void error_move(cordon_error **to, cordon_error **from)
     if (to && !*to)
         *to = take(*from);
     error_clear(from);
+}
+
+void error_copy(cordon_error **to, const cordon_error *from)
+{
+    if (from && start(to, from->code))
+        **to = *from;
 }
 
 void error_clear(cordon_error **error)

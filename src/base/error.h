@@ -19,10 +19,19 @@ enum error_code {
     ERROR_EXCEEDED, /* a budget has run out */
 };
 
+/* What code can act on where the error's code is too coarse. No code reads a message. */
+enum error_cause {
+    CAUSE_OTHER,
+    CAUSE_NO_OVERLAY, /* a stage's overlay cannot be mounted, so a copy may do */
+    CAUSE_NOT_SAVED,  /* a remote sandbox holds the only copy of its changes */
+    CAUSE_AUDIT,      /* an event could not be recorded */
+};
+
 #define ERROR_TEXT_LIMIT 1024
 
 struct cordon_error {
     enum error_code code;
+    enum error_cause cause;
     bool retryable;
     unsigned attempts;
     int number; /* errno, or 0 */
@@ -40,9 +49,12 @@ void error_hint(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
 void error_prefix(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
 /* Marks a failure whose cause may pass. */
 void error_mark_retryable(cordon_error **error);
+void error_set_cause(cordon_error **error, enum error_cause cause);
 void error_set_attempts(cordon_error **error, unsigned attempts);
 /* Hands *from over to *to, or frees it. */
 void error_move(cordon_error **to, cordon_error **from);
+/* Sets *to to a copy of from, unless that is NULL. */
+void error_copy(cordon_error **to, const cordon_error *from);
 void error_clear(cordon_error **error);
 
 static inline bool failure(void)

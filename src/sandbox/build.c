@@ -1,0 +1,220 @@
+/* From a policy to walls that stand: the choice of a backend, the plan, and the retries. */
+#include "sandbox/sandbox.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "facts/facts.h"
+#include "sandbox/wasm.h"
+
+#define FIRST_RETRY_DELAY (2 * SECOND)
+#define LONGEST_RETRY_DELAY (32 * SECOND)
+
+static bool start_attempt(struct sandbox *sandbox, const struct backend *backend, int cancel_fd, cordon_error **error)
+{
+    sandbox->instance = (struct instance){.backend = backend,
+                                          .policy = &sandbox->policy,
+                                          .log = &sandbox->log,
+                                          .arena = &sandbox->arena,
+                                          .cancel_fd = cancel_fd,
+                                          .needs_stream = sandbox->needs_stream,
+                                          .link = NO_LINK};
+    sandbox->is_standing = true;
+    return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
+}
+
+/* Whether namespaces can be had shows only by making them, so the native backend builds an empty sandbox. */
+static bool try_probe(struct sandbox *sandbox, cordon_error **error)
+{
+    struct features features = {0};
+    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
+        return false;
+    sandbox->plan = (struct plan){&sandbox->policy, features.walls, geteuid(), .gid = getegid()};
+    return features.walls != WALLS_NATIVE || sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error);
+}
+
+static bool make_plan(struct sandbox *sandbox, cordon_error **error)
+{
+    return plan_make(&sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->plan, error) &&
+           stage_shape_plan(sandbox->stage, &sandbox->plan, sandbox->facts, error) &&
+           (!sandbox->wasm || wasm_shape_plan(sandbox, error));
+}
+
+static bool try_plan(struct sandbox *sandbox, cordon_error **error)
+{
+    struct features features = {0};
+    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error) ||
+        !(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error)))
+        return false;
+    cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
+    return make_plan(sandbox, error);
+}
+
+static bool try_foresee(struct sandbox *sandbox, cordon_error **error)
+{
+    return try_plan(sandbox, error) && (sandbox->plan.walls != WALLS_NATIVE ||
+                                        sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error));
+}
+
+static bool confine(struct sandbox *sandbox, cordon_error **error)
+{
+    struct link *link = &sandbox->instance.link;
+    if (sandbox->plan.walls == WALLS_NONE)
+        return true;
+    /* An engine's filter or runtime may withhold Landlock. The plan then promises only what is there. */
+    if (link->landlock != sandbox->facts->features.landlock) {
+        sandbox->facts->features.landlock = link->landlock;
+        if (!make_plan(sandbox, error))
+            return false;
+    }
+    return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error);
+}
+
+/* Tidying up after others is no reason to fail this run. */
+static void reap_if_due(struct sandbox *sandbox)
+{
+    struct instance *instance = &sandbox->instance;
+    auto_error cordon_error *error = NULL;
+    size_t removed = 0;
+    if (instance->backend->collect && !instance->backend->collect(instance, true, &removed, &error))
+        log_debug(&sandbox->log, "could not remove what earlier runs left: %s", cordon_error_message(error));
+}
+
+static bool try_open(struct sandbox *sandbox, cordon_error **error)
+{
+    if (!try_plan(sandbox, error))
+        return false;
+    reap_if_due(sandbox);
+    if (!sandbox->facts->features.is_remote && !guard_open(&sandbox->guard, &sandbox->plan, &sandbox->log, error))
+        return false;
+    if (sandbox->plan.has_proxy &&
+        !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit, error)))
+        return false;
+    return sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error) && confine(sandbox, error) &&
+           (!sandbox->network || network_attach(sandbox->network, &sandbox->instance.link, error));
+}
+
+static bool try_open_staged(struct sandbox *sandbox, cordon_error **error)
+{
+    const struct backend *backend = sandbox->instance.backend;
+    int cancel_fd = sandbox->instance.cancel_fd;
+    if (try_open(sandbox, error))
+        return true;
+    if (!sandbox->stage)
+        return false;
+    sandbox_close(sandbox);
+    network_free(take(sandbox->network));
+    return stage_fall_back(sandbox->stage, error) && start_attempt(sandbox, backend, cancel_fd, error) &&
+           try_open(sandbox, error);
+}
+
+typedef bool attempt_function(struct sandbox *sandbox, cordon_error **error);
+
+static bool try_backend(struct sandbox *sandbox, const struct backend *backend, attempt_function *attempt,
+                        int cancel_fd, cordon_error **error)
+{
+    auto_error cordon_error *cause = NULL;
+    if (start_attempt(sandbox, backend, cancel_fd, &cause) && attempt(sandbox, &cause))
+        return true;
+    sandbox_close(sandbox);
+    network_free(take(sandbox->network));
+    if (cause && sandbox->instance.needs_stream && !sandbox->needs_stream) {
+        log_debug(&sandbox->log, "%s; trying the stream link", cause->message);
+        sandbox->needs_stream = true;
+        return try_backend(sandbox, backend, attempt, cancel_fd, error);
+    }
+    error_move(error, &cause);
+    return false;
+}
+
+/* auto: Docker for an image; otherwise native; otherwise Docker. Never the host. */
+static bool try_chosen(struct sandbox *sandbox, attempt_function *attempt, int cancel_fd, cordon_error **error)
+{
+    const struct policy *policy = &sandbox->policy;
+    if (policy->full_access)
+        return try_backend(sandbox, &host_backend, attempt, cancel_fd, error);
+    if (policy->backend == BACKEND_NATIVE)
+        return try_backend(sandbox, &native_backend, attempt, cancel_fd, error);
+    if (policy->backend == BACKEND_DOCKER || policy->image || policy->runtime)
+        return try_backend(sandbox, &docker_backend, attempt, cancel_fd, error);
+
+    auto_error cordon_error *native_cause = NULL;
+    auto_error cordon_error *docker_cause = NULL;
+    if (try_backend(sandbox, &native_backend, attempt, cancel_fd, &native_cause))
+        return true;
+    if (native_cause && native_cause->code == ERROR_UNSUPPORTED) {
+        log_debug(&sandbox->log, "native: %s; trying Docker", native_cause->message);
+        if (try_backend(sandbox, &docker_backend, attempt, cancel_fd, &docker_cause))
+            return true;
+    }
+    if (docker_cause && !text_equal(docker_cause->message, native_cause->message)) {
+        error_set(error, native_cause->code, "%s; and with Docker: %s", native_cause->message, docker_cause->message);
+        error_hint(error, "%s", native_cause->hint);
+        if (docker_cause->retryable)
+            error_mark_retryable(error);
+    }
+    error_move(error, &native_cause);
+    return false;
+}
+
+static bool with_retries(struct sandbox *sandbox, attempt_function *attempt, int cancel_fd, cordon_error **error)
+{
+    for (int64_t delay = FIRST_RETRY_DELAY;; delay = earlier(delay * 2, LONGEST_RETRY_DELAY)) {
+        auto_error cordon_error *cause = NULL;
+        sandbox->attempts++;
+        if (try_chosen(sandbox, attempt, cancel_fd, &cause))
+            return true;
+        error_set(&cause, ERROR_SYSTEM, "the sandbox could not be built");
+        if (!cause->retryable || sandbox->attempts > sandbox->policy.retries) {
+            error_set_attempts(&cause, sandbox->attempts);
+            error_move(error, &cause);
+            return false;
+        }
+        log_debug(&sandbox->log, "%s; trying again in %d s", cause->message, (int)(delay / SECOND));
+        if (!fd_wait(-1, 0, cancel_fd, deadline_in(delay)) && errno == ECANCELED)
+            return fail(error, ERROR_CANCELLED, "cancelled before the command started");
+    }
+}
+
+bool sandbox_probe(struct sandbox *sandbox, cordon_error **error)
+{
+    return with_retries(sandbox, try_probe, -1, error);
+}
+
+bool sandbox_plan(struct sandbox *sandbox, cordon_error **error)
+{
+    return with_retries(sandbox, try_foresee, -1, error);
+}
+
+bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error)
+{
+    bool uses_proxy = !sandbox->policy.full_access && sandbox->policy.network.enabled;
+    if (sandbox->policy.atomic && !sandbox->is_one_shot)
+        return fail_with_hint(error, ERROR_INVALID, "use --stage NAME, and apply it afterwards",
+                              "--atomic follows the status of one command, which a long-lived sandbox does not have");
+    if ((uses_proxy && !network_check(&sandbox->policy, error)) ||
+        !stage_hold(&sandbox->stage, &sandbox->policy, &sandbox->log, error) ||
+        !with_retries(sandbox, try_open_staged, cancel_fd, error))
+        return false;
+    sandbox->instance.cancel_fd = -1;
+    sandbox->has_opened = true;
+    if (!sandbox->stage)
+        planted_begin(&sandbox->planted);
+    list_each (warning, &sandbox->plan.warnings)
+        log_warning(&sandbox->log, "%s", *warning);
+    log_debug(&sandbox->log, "sandbox %s stands: backend %s, policy %s, workspace %s", sandbox->instance.id,
+              sandbox->instance.backend->name, sandbox->policy.name, sandbox->policy.workspace);
+    return true;
+}
+
+bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error)
+{
+    static const struct backend *const backends[] = {&native_backend, &docker_backend};
+    bool collected = true;
+    for (size_t i = 0; i < COUNT_OF(backends); i++) {
+        collected &= start_attempt(sandbox, backends[i], -1, error) &&
+                     backends[i]->collect(&sandbox->instance, false, removed, error);
+        sandbox_close(sandbox);
+    }
+    return collected;
+}
