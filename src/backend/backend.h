@@ -11,7 +11,10 @@
 
 #define RUN_ID_SIZE 25
 
-/* One attempt at a sandbox. The caller fills the first part, zeroes the rest, and sets link to NO_LINK. */
+/*
+ * One attempt at a sandbox. The caller fills the first part and zeroes the rest, except that link starts as NO_LINK
+ * and exiting as NO_PROCESS.
+ */
 struct instance {
     const struct backend *backend;
     const struct policy *policy;
@@ -19,13 +22,12 @@ struct instance {
     struct arena *arena;
     int cancel_fd; /* readable once the caller gives up: long waits then fail with ERROR_CANCELLED */
     char id[RUN_ID_SIZE];
-    /* Set once only cordon-init is left inside. close may then put a helper that is ending here, for the caller to
-     * reap. */
-    struct process *departing;
+    bool is_empty; /* only cordon-init is left inside, so close need not wait for the teardown */
 
     void *state; /* the backend's own */
     struct link link;
-    bool needs_stream; /* open sets it if the engine only looked local; the caller then tries again with it set */
+    struct process exiting; /* with is_empty, close may leave a helper here for the caller to reap */
+    bool needs_stream;      /* open sets it if the engine only looked local; the caller then tries again with it set */
     struct strings more_scratch; /* scratch space that open added to the plan's, as for the volumes of an image */
 };
 
@@ -39,7 +41,7 @@ struct backend {
     /* After open. It answers as well as it can even when the link is lost, as after a memory kill of cordon-init. */
     void (*measure)(struct instance *instance, struct usage *usage);
     /* Before close: applies what was changed in copies of the files, where they were not mounted. May be NULL. */
-    bool (*bring_back)(struct instance *instance, cordon_error **error);
+    bool (*download)(struct instance *instance, cordon_error **error);
     /* The same for a staged workspace, while the sandbox goes on. May be NULL. */
     bool (*update_stage)(struct instance *instance, cordon_error **error);
     /* Closes the link and removes everything, however far probe and open came. No process of the sandbox remains. */

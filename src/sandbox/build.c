@@ -18,7 +18,8 @@ static bool start_attempt(struct sandbox *sandbox, const struct backend *backend
                                           .arena = &sandbox->arena,
                                           .cancel_fd = cancel_fd,
                                           .needs_stream = sandbox->needs_stream,
-                                          .link = NO_LINK};
+                                          .link = NO_LINK,
+                                          .exiting = NO_PROCESS};
     sandbox->is_standing = true;
     return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
 }

@@ -233,10 +233,11 @@ static void run_shielded(struct run *run, struct process *departing)
 
     run_command(run);
     /* A stage can be read or mounted again only once its overlay is gone. */
-    if (run->has_exited && !run->sandbox->stage)
-        run->sandbox->instance.departing = departing;
     if (!run->is_on_helper) {
+        run->sandbox->instance.is_empty = departing && run->has_exited && !run->sandbox->stage;
         sandbox_close(run->sandbox);
+        if (run->sandbox->instance.is_empty)
+            *departing = run->sandbox->instance.exiting;
         /* Any other outcome hides an error, so the box then warns of it. */
         if (run->has_exited && !run->was_stopped && !run->exit.timed_out && !run->usage.memory_kills)
             error_move(&run->error, &run->sandbox->not_brought_back);

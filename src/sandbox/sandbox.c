@@ -55,8 +55,8 @@ void sandbox_close(struct sandbox *sandbox)
 {
     /* Clean-up is never cancelled. */
     sandbox->instance.cancel_fd = -1;
-    if (sandbox->is_standing && sandbox->has_opened && sandbox->instance.backend->bring_back)
-        sandbox->instance.backend->bring_back(&sandbox->instance, &sandbox->not_brought_back);
+    if (sandbox->is_standing && sandbox->has_opened && sandbox->instance.backend->download)
+        sandbox->instance.backend->download(&sandbox->instance, &sandbox->not_brought_back);
     if (sandbox->is_standing)
         sandbox->instance.backend->close(&sandbox->instance);
     sandbox->is_standing = false;

@@ -131,12 +131,12 @@ static void docker_measure(struct instance *instance, struct usage *usage)
         usage->memory_kills = 1;
 }
 
-static bool docker_bring_back(struct instance *instance, cordon_error **error)
+static bool docker_download(struct instance *instance, cordon_error **error)
 {
     struct docker *docker = instance->state;
     if (docker)
         docker->engine.cancel_fd = instance->cancel_fd;
-    return !docker || remote_bring_back(&docker->remote, instance, &docker->container, error);
+    return !docker || remote_download(&docker->remote, instance, &docker->container, error);
 }
 
 static bool docker_update_stage(struct instance *instance, cordon_error **error)
@@ -155,7 +155,7 @@ static void docker_close(struct instance *instance)
     docker->engine.cancel_fd = instance->cancel_fd;
     remote_close(&docker->remote);
     /* Nothing of the command is left, and the engine removes the container unasked. An image must be free again. */
-    if (instance->departing && !instance->policy->image)
+    if (instance->is_empty && !instance->policy->image)
         docker->container.may_exist = false;
     auto_error cordon_error *problem = NULL;
     if (!container_remove(&docker->container, &problem))
@@ -170,7 +170,7 @@ const struct backend docker_backend = {
     .probe = docker_probe,
     .open = docker_open,
     .measure = docker_measure,
-    .bring_back = docker_bring_back,
+    .download = docker_download,
     .update_stage = docker_update_stage,
     .close = docker_close,
     .collect = docker_collect,

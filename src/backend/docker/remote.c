@@ -171,8 +171,8 @@ static bool bring_parcel(struct remote *remote, struct instance *instance, const
     return false;
 }
 
-bool remote_bring_back(struct remote *remote, struct instance *instance, const struct container *container,
-                       cordon_error **error)
+bool remote_download(struct remote *remote, struct instance *instance, const struct container *container,
+                     cordon_error **error)
 {
     bool ok = true;
     list_each (parcel, &remote->shipment.parcels) {

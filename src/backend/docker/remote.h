@@ -24,8 +24,8 @@ bool remote_check(const struct policy *policy, const struct engine_address *addr
 bool remote_launch(struct remote *remote, struct instance *instance, struct container *container,
                    const struct spec *spec, const char *folder, cordon_error **error);
 /* Applies what has changed in the writable parcels. It is done once, while the container still runs. */
-bool remote_bring_back(struct remote *remote, struct instance *instance, const struct container *container,
-                       cordon_error **error);
+bool remote_download(struct remote *remote, struct instance *instance, const struct container *container,
+                     cordon_error **error);
 /* The same for the stage alone, any number of times before that. */
 bool remote_update_stage(struct remote *remote, struct instance *instance, const struct container *container,
                          cordon_error **error);

@@ -109,8 +109,8 @@ static void native_close(struct instance *instance)
     link_close(&instance->link);
     if (!native)
         return;
-    if (instance->departing)
-        *instance->departing = native->monitor;
+    if (instance->is_empty)
+        instance->exiting = native->monitor;
     else
         process_finish(&native->monitor, deadline_in(END_TIMEOUT));
     cgroup_remove(&native->cgroup);
