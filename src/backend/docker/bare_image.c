@@ -3,11 +3,11 @@
  * no mount can make a link there, and a bind in its place would break the relative links below it.
  */
 #include "backend/docker/image.h"
-#include "backend/docker/libarchive.h"
 #include "base/fd.h"
 #include "base/hash.h"
 #include "base/places.h"
 #include "base/text.h"
+#include "storage/libarchive.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/text.h"
 
+#define INSIDE_STORE "/.cordon-store"
 #define GREETING_TIMEOUT (30 * SECOND)
 #define COPY_TIMEOUT (300 * SECOND)
 #define GROWTH_LIMIT ((uint64_t)16 << 30)
@@ -110,7 +111,7 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
                                   "a remote engine cannot use a stage that is kept as an overlay");
     remote->folder = folder;
     remote->layout = *spec->layout;
-    remote->shipment = (struct shipment){instance->arena, spec->plan, &remote->layout, instance->cancel_fd,
+    remote->shipment = (struct shipment){instance->arena, spec->plan, &remote->layout.mounts, instance->cancel_fd,
                                          .caller_is_root_inside = spec->traits->is_rootless};
     remote->holder = (struct container){engine, .name = arena_format(instance->arena, "%s-files", container->name)};
     const char *store = ship(remote, spec, error);

@@ -4,8 +4,8 @@
 #include "backend/backend.h"
 #include "backend/docker/attach.h"
 #include "backend/docker/container.h"
-#include "backend/docker/shipment.h"
 #include "backend/docker/spec.h"
+#include "storage/upload.h"
 
 /* It starts zeroed, and must not move. */
 struct remote {

@@ -1,10 +1,10 @@
 /* Packs the parcels. Nothing that a mount would cover leaves this machine: an empty mount point goes in its place. */
-#include "backend/docker/shipment.h"
+#include "storage/upload.h"
 
-#include "backend/docker/libarchive.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "storage/libarchive.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -25,7 +25,7 @@ struct packer {
 static const struct mount *outermost(const struct shipment *shipment, const struct mount *mount)
 {
     const struct mount *around = NULL;
-    list_each (other, &shipment->layout->mounts)
+    list_each (other, shipment->mounts)
         if (other != mount && path_within(mount->target, other->target))
             around = other;
     if (!around || around->kind != MOUNT_BIND || mount->kind != MOUNT_BIND)
@@ -61,7 +61,7 @@ static bool is_covered(const struct packer *packer, const char *path)
     const struct mount *own = packer->parcel->mount;
     if (packer->parcel->only || !path[0])
         return false;
-    list_each (mount, &packer->shipment->layout->mounts) {
+    list_each (mount, packer->shipment->mounts) {
         const char *rest = path_below(mount->target, own->target);
         if (rest && text_equal(rest, path))
             return outermost(packer->shipment, mount) != own;
@@ -192,7 +192,7 @@ static bool pack(struct shipment *shipment, struct parcel *parcels, size_t count
 
 bool shipment_pack(struct shipment *shipment, int fd, cordon_error **error)
 {
-    list_each (mount, &shipment->layout->mounts) {
+    list_each (mount, shipment->mounts) {
         struct stat status;
         if (mount->kind != MOUNT_BIND || outermost(shipment, mount) != mount)
             continue;

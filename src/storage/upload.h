@@ -4,11 +4,10 @@
  */
 #pragma once
 
-#include "backend/docker/layout.h"
 #include "base/hash.h"
+#include "base/log.h"
+#include "plan/plan.h"
 #include "storage/entry.h"
-
-#define INSIDE_STORE "/.cordon-store"
 
 struct shipped {
     const char *path;
@@ -28,7 +27,7 @@ struct parcel {
 struct shipment {
     struct arena *arena;
     const struct plan *plan;
-    const struct layout *layout;
+    const struct mounts *mounts;
     int cancel_fd;
     bool caller_is_root_inside;
     struct parcels LIST_OF(struct parcel) parcels;

@@ -1,12 +1,12 @@
 /* Brings a parcel back. What differs from the manifest is unpacked in the state folder, and applied from there. */
-#include "backend/docker/libarchive.h"
-#include "backend/docker/shipment.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
 #include "storage/apply.h"
+#include "storage/libarchive.h"
+#include "storage/upload.h"
 
 #include <locale.h>
 
@@ -233,7 +233,7 @@ static void find_rights(struct homecoming *home, const struct shipment *shipment
 {
     const struct parcel *parcel = home->parcel;
     struct strings *protected = &home->protected;
-    list_each (mount, &shipment->layout->mounts) {
+    list_each (mount, shipment->mounts) {
         const char *rest = path_below(mount->target, parcel->mount->target);
         if (!rest || mount->kind != MOUNT_BIND)
             continue;

@@ -1,4 +1,4 @@
-#include "backend/docker/libarchive.h"
+#include "storage/libarchive.h"
 
 #include <dlfcn.h>
 
