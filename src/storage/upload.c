@@ -12,59 +12,58 @@
 #define CHUNK ((size_t)64 << 10)
 
 struct packer {
-    struct shipment *shipment;
+    struct upload *upload;
     struct libarchive tar;
     struct archive *archive;
     struct archive_entry *header;
-    struct parcel *parcel;
+    struct upload_part *part;
     int root;
     cordon_error **error;
 };
 
 /* The outermost bind that shows the same files at the mount's place. */
-static const struct mount *outermost(const struct shipment *shipment, const struct mount *mount)
+static const struct mount *outermost(const struct upload *upload, const struct mount *mount)
 {
     const struct mount *around = NULL;
-    list_each (other, shipment->mounts)
+    list_each (other, upload->mounts)
         if (other != mount && path_within(mount->target, other->target))
             around = other;
     if (!around || around->kind != MOUNT_BIND || mount->kind != MOUNT_BIND)
         return mount;
     const char *rest = path_below(mount->source, around->source);
-    return rest && text_equal(rest, path_below(mount->target, around->target)) ? outermost(shipment, around) : mount;
+    return rest && text_equal(rest, path_below(mount->target, around->target)) ? outermost(upload, around) : mount;
 }
 
-const char *shipment_place(const struct shipment *shipment, const struct mount *bind)
+const char *upload_locate(const struct upload *upload, const struct mount *bind)
 {
-    const struct mount *outer = outermost(shipment, bind);
-    list_each (parcel, &shipment->parcels)
-        if (parcel->mount == outer)
-            return arena_format(shipment->arena, "%zu/%s", (size_t)(parcel - shipment->parcels.items),
-                                path_below(bind->source, parcel->folder));
+    const struct mount *outer = outermost(upload, bind);
+    list_each (part, &upload->parts)
+        if (part->mount == outer)
+            return arena_format(upload->arena, "%zu/%s", (size_t)(part - upload->parts.items),
+                                path_below(bind->source, part->folder));
     return "";
 }
 
 static int by_path(const void *a, const void *b)
 {
-    return strcmp(((const struct shipped *)a)->path, ((const struct shipped *)b)->path);
+    return strcmp(((const struct sent_file *)a)->path, ((const struct sent_file *)b)->path);
 }
 
-struct shipped *parcel_find(const struct parcel *parcel, const char *path)
+struct sent_file *manifest_find(const struct upload_part *part, const char *path)
 {
-    const struct shipped key = {.path = path};
-    return parcel->manifest.count ? bsearch(&key, parcel->manifest.items, parcel->manifest.count, sizeof key, by_path)
-                                  : NULL;
+    const struct sent_file key = {.path = path};
+    return part->manifest.count ? bsearch(&key, part->manifest.items, part->manifest.count, sizeof key, by_path) : NULL;
 }
 
 static bool is_covered(const struct packer *packer, const char *path)
 {
-    const struct mount *own = packer->parcel->mount;
-    if (packer->parcel->only || !path[0])
+    const struct mount *own = packer->part->mount;
+    if (packer->part->only || !path[0])
         return false;
-    list_each (mount, packer->shipment->mounts) {
+    list_each (mount, packer->upload->mounts) {
         const char *rest = path_below(mount->target, own->target);
         if (rest && text_equal(rest, path))
-            return outermost(packer->shipment, mount) != own;
+            return outermost(packer->upload, mount) != own;
     }
     return false;
 }
@@ -72,19 +71,18 @@ static bool is_covered(const struct packer *packer, const char *path)
 static bool fail_packing(struct packer *packer, const char *path)
 {
     const char *cause = packer->tar.error_string(packer->archive);
-    return fail(packer->error, ERROR_SYSTEM, "cannot pack %s/%s for the engine: %s", packer->parcel->folder, path,
+    return fail(packer->error, ERROR_SYSTEM, "cannot pack %s/%s for the engine: %s", packer->part->folder, path,
                 cause ? cause : "it changed while it was read");
 }
 
 static bool put_header(struct packer *packer, const char *path, const struct stat *status, const char *link)
 {
     const struct libarchive *tar = &packer->tar;
-    const struct shipment *shipment = packer->shipment;
+    const struct upload *upload = packer->upload;
     auto_arena struct arena arena = {0};
-    bool is_own = shipment->caller_is_root_inside && status->st_uid == geteuid();
+    bool is_own = upload->caller_is_root_inside && status->st_uid == geteuid();
     struct archive_entry *header = tar->entry_clear(packer->header);
-    tar->entry_set_pathname(header,
-                            arena_format(&arena, "%zu/%s", (size_t)(packer->parcel - shipment->parcels.items), path));
+    tar->entry_set_pathname(header, arena_format(&arena, "%zu/%s", (size_t)(packer->part - upload->parts.items), path));
     tar->entry_set_mode(header, status->st_mode & (S_IFMT | ENTRY_PERMISSIONS));
     tar->entry_set_size(header, S_ISREG(status->st_mode) ? status->st_size : 0);
     tar->entry_set_uid(header, is_own ? 0 : status->st_uid);
@@ -95,14 +93,14 @@ static bool put_header(struct packer *packer, const char *path, const struct sta
     return (!arena.failed && tar->write_header(packer->archive, header) >= ARCHIVE_WARN) || fail_packing(packer, path);
 }
 
-static bool put_content(struct packer *packer, int fd, struct shipped *shipped)
+static bool put_content(struct packer *packer, int fd, struct sent_file *sent)
 {
     auto_free char *chunk = malloc(CHUNK);
-    for (uint64_t left = shipped->entry.size; left > 0;) {
+    for (uint64_t left = sent->entry.size; left > 0;) {
         ssize_t count = chunk ? read(fd, chunk, left < CHUNK ? left : CHUNK) : -1;
         if (count <= 0 || packer->tar.write_data(packer->archive, chunk, (size_t)count) != count)
-            return fail_packing(packer, shipped->path);
-        shipped->digest = hash_add(shipped->digest, chunk, (size_t)count);
+            return fail_packing(packer, sent->path);
+        sent->digest = hash_add(sent->digest, chunk, (size_t)count);
         left -= (uint64_t)count;
     }
     return true;
@@ -111,15 +109,14 @@ static bool put_content(struct packer *packer, int fd, struct shipped *shipped)
 /* Adds what a folder holds to pending. What the caller cannot read is there, empty and shut. */
 static bool put_entry(struct packer *packer, const char *path, struct strings *pending)
 {
-    struct arena *arena = packer->shipment->arena;
-    struct parcel *parcel = packer->parcel;
+    struct arena *arena = packer->upload->arena;
+    struct upload_part *part = packer->part;
     struct stat status;
     auto_close int place = entry_open(packer->root, path, O_PATH | O_NOFOLLOW);
     if (place < 0 && !path[0] && errno == EACCES)
         place = fcntl(packer->root, F_DUPFD_CLOEXEC, 0);
     if (place < 0 || fstat(place, &status) != 0)
-        return errno == ENOENT || errno == EACCES ||
-               fail_errno(packer->error, "cannot read %s/%s", parcel->folder, path);
+        return errno == ENOENT || errno == EACCES || fail_errno(packer->error, "cannot read %s/%s", part->folder, path);
 
     struct strings names = {0};
     auto_buffer struct buffer link = BUFFER_UP_TO(PATH_MAX);
@@ -132,7 +129,7 @@ static bool put_entry(struct packer *packer, const char *path, struct strings *p
     else if (is_whole)
         is_whole = S_ISLNK(status.st_mode) && entry_content(packer->root, path, status.st_mode, &link);
     if (!is_whole) {
-        list_add(arena, &parcel->withheld, path);
+        list_add(arena, &part->withheld, path);
         status.st_size = 0;
         /* runc gives a tmpfs the mode of its mount point. */
         if (!is_covered(packer, path))
@@ -141,38 +138,37 @@ static bool put_entry(struct packer *packer, const char *path, struct strings *p
     }
     list_each (name, &names)
         list_add(arena, pending, entry_path(arena, path, *name));
-    struct shipped shipped = {path, entry_of(&status), hash_add(HASH_START, link.bytes, link.length), false};
-    if (!put_header(packer, path, &status, buffer_text(&link)) || (fd >= 0 && !put_content(packer, fd, &shipped)))
+    struct sent_file sent = {path, entry_of(&status), hash_add(HASH_START, link.bytes, link.length), false};
+    if (!put_header(packer, path, &status, buffer_text(&link)) || (fd >= 0 && !put_content(packer, fd, &sent)))
         return false;
     if (path[0])
-        list_add(arena, &parcel->manifest, shipped);
+        list_add(arena, &part->manifest, sent);
     return true;
 }
 
-static bool put_parcel(struct packer *packer)
+static bool put_part(struct packer *packer)
 {
-    struct parcel *parcel = packer->parcel;
-    struct shipment *shipment = packer->shipment;
-    auto_close int root = packer->root = open(parcel->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct upload_part *part = packer->part;
+    struct upload *upload = packer->upload;
+    auto_close int root = packer->root = open(part->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0)
-        return fail_errno(packer->error, "cannot read %s", parcel->folder);
+        return fail_errno(packer->error, "cannot read %s", part->folder);
     struct strings pending = {0};
-    list_add(shipment->arena, &pending, parcel->only ? parcel->only : "");
+    list_add(upload->arena, &pending, part->only ? part->only : "");
     while (pending.count > 0) {
-        if (fd_wait(shipment->cancel_fd, POLLIN, -1, 0))
-            return fail(packer->error, ERROR_CANCELLED, "cancelled while packing %s", parcel->folder);
-        if (!put_entry(packer, pending.items[--pending.count], &pending) ||
-            !arena_check(shipment->arena, packer->error))
+        if (fd_wait(upload->cancel_fd, POLLIN, -1, 0))
+            return fail(packer->error, ERROR_CANCELLED, "cancelled while packing %s", part->folder);
+        if (!put_entry(packer, pending.items[--pending.count], &pending) || !arena_check(upload->arena, packer->error))
             return false;
     }
-    if (parcel->manifest.count)
-        qsort(parcel->manifest.items, parcel->manifest.count, sizeof *parcel->manifest.items, by_path);
+    if (part->manifest.count)
+        qsort(part->manifest.items, part->manifest.count, sizeof *part->manifest.items, by_path);
     return true;
 }
 
-static bool pack(struct shipment *shipment, struct parcel *parcels, size_t count, int fd, cordon_error **error)
+static bool pack(struct upload *upload, struct upload_part *parts, size_t count, int fd, cordon_error **error)
 {
-    struct packer packer = {.shipment = shipment, .error = error};
+    struct packer packer = {.upload = upload, .error = error};
     const struct libarchive *tar = &packer.tar;
     if (!libarchive_load(&packer.tar, error))
         return false;
@@ -181,8 +177,8 @@ static bool pack(struct shipment *shipment, struct parcel *parcels, size_t count
     bool ok = packer.archive && packer.header && tar->write_set_format_gnutar(packer.archive) == ARCHIVE_OK &&
               tar->write_open_fd(packer.archive, fd) == ARCHIVE_OK;
     for (size_t i = 0; ok && i < count; i++) {
-        packer.parcel = &parcels[i];
-        ok = put_parcel(&packer);
+        packer.part = &parts[i];
+        ok = put_part(&packer);
     }
     ok = ok && tar->write_close(packer.archive) == ARCHIVE_OK;
     tar->entry_free(packer.header);
@@ -190,11 +186,11 @@ static bool pack(struct shipment *shipment, struct parcel *parcels, size_t count
     return ok || fail_errno(error, "cannot pack the files for the engine");
 }
 
-bool shipment_pack(struct shipment *shipment, int fd, cordon_error **error)
+bool upload_pack(struct upload *upload, int fd, cordon_error **error)
 {
-    list_each (mount, shipment->mounts) {
+    list_each (mount, upload->mounts) {
         struct stat status;
-        if (mount->kind != MOUNT_BIND || outermost(shipment, mount) != mount)
+        if (mount->kind != MOUNT_BIND || outermost(upload, mount) != mount)
             continue;
         if (stat(mount->source, &status) != 0)
             return fail_errno(error, "cannot read %s", mount->source);
@@ -202,30 +198,30 @@ bool shipment_pack(struct shipment *shipment, int fd, cordon_error **error)
             return fail_with_hint(error, ERROR_UNSUPPORTED, "leave it out, or use a local engine",
                                   "%s is neither a file nor a folder, so a remote engine cannot have it",
                                   mount->source);
-        struct parcel parcel = {.mount = mount, .folder = mount->source};
+        struct upload_part part = {.mount = mount, .folder = mount->source};
         if (S_ISREG(status.st_mode))
-            parcel =
-                (struct parcel){mount, path_parent(shipment->arena, mount->source), .only = path_name(mount->source)};
-        list_add(shipment->arena, &shipment->parcels, parcel);
+            part = (struct upload_part){mount, path_parent(upload->arena, mount->source),
+                                        .only = path_name(mount->source)};
+        list_add(upload->arena, &upload->parts, part);
     }
-    return pack(shipment, shipment->parcels.items, shipment->parcels.count, fd, error);
+    return pack(upload, upload->parts.items, upload->parts.count, fd, error);
 }
 
-bool parcel_renew(const struct shipment *shipment, struct parcel *parcel, struct arena *arena, cordon_error **error)
+bool part_renew(const struct upload *upload, struct upload_part *part, struct arena *arena, cordon_error **error)
 {
     auto_close int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     if (nowhere < 0)
         return fail_errno(error, "cannot open /dev/null");
     auto_arena struct arena fresh = {0};
-    struct shipment again = *shipment;
+    struct upload again = *upload;
     again.arena = &fresh;
-    struct parcel before = *parcel;
-    *parcel = (struct parcel){before.mount, before.folder, .only = before.only};
-    if (!pack(&again, parcel, 1, nowhere, error)) {
-        *parcel = before;
+    struct upload_part before = *part;
+    *part = (struct upload_part){before.mount, before.folder, .only = before.only};
+    if (!pack(&again, part, 1, nowhere, error)) {
+        *part = before;
         return false;
     }
-    parcel->withheld = before.withheld;
+    part->withheld = before.withheld;
     arena_free(arena);
     *arena = fresh;
     fresh = (struct arena){0};

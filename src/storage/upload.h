@@ -9,37 +9,37 @@
 #include "plan/plan.h"
 #include "storage/entry.h"
 
-struct shipped {
+struct sent_file {
     const char *path;
     struct entry entry;
     uint64_t digest; /* a command that forges a collision hides only its own change */
-    bool has_returned;
+    bool is_in_archive;
 };
 
-struct parcel {
+struct upload_part {
     const struct mount *mount;
     const char *folder; /* on this machine: the mount's source, or the folder that holds it */
     const char *only;   /* the name of a single file in it, or NULL */
-    struct manifest LIST_OF(struct shipped) manifest; /* of a writable one, sorted */
+    struct manifest LIST_OF(struct sent_file) manifest; /* of a writable one, sorted */
     struct strings withheld; /* paths that were not shipped as they are, and so never come back */
 };
 
-struct shipment {
+struct upload {
     struct arena *arena;
     const struct plan *plan;
     const struct mounts *mounts;
     int cancel_fd;
     bool caller_is_root_inside;
-    struct parcels LIST_OF(struct parcel) parcels;
+    struct upload_parts LIST_OF(struct upload_part) parts;
 };
 
 /* Finds the parcels, and writes them to fd as a tar archive. */
-bool shipment_pack(struct shipment *shipment, int fd, cordon_error **error);
+bool upload_pack(struct upload *upload, int fd, cordon_error **error);
 /* After a return to a folder that only cordon writes: reads the manifest anew, in place of what arena held. */
-bool parcel_renew(const struct shipment *shipment, struct parcel *parcel, struct arena *arena, cordon_error **error);
+bool part_renew(const struct upload *upload, struct upload_part *part, struct arena *arena, cordon_error **error);
 /* Where a bind of the layout lies in the store. */
-const char *shipment_place(const struct shipment *shipment, const struct mount *bind);
-struct shipped *parcel_find(const struct parcel *parcel, const char *path);
+const char *upload_locate(const struct upload *upload, const struct mount *bind);
+struct sent_file *manifest_find(const struct upload_part *part, const char *path);
 /* fd is the engine's archive of the parcel, and untrusted. Applies what differs from the manifest, or nothing. */
-bool parcel_return(struct shipment *shipment, struct parcel *parcel, int fd, const char *id, const struct log *log,
-                   cordon_error **error);
+bool download_apply(struct upload *upload, struct upload_part *part, int fd, const char *id, const struct log *log,
+                    cordon_error **error);

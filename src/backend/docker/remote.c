@@ -37,7 +37,7 @@ static bool create_holder(struct remote *remote, const struct spec *spec, cordon
 {
     struct spec bare = *spec;
     bare.layout = &(struct layout){0};
-    auto_json json_object *request = spec_to_json(remote->shipment.arena, &bare);
+    auto_json json_object *request = spec_to_json(remote->upload.arena, &bare);
     bool failed = !request;
     json_put_object(&failed, json_put_object(&failed, request, "Volumes"), INSIDE_STORE);
     return failed ? fail_no_memory(error) : container_create(&remote->holder, request, NULL, error);
@@ -64,30 +64,30 @@ static const char *locate_store(struct remote *remote, cordon_error **error)
     return NULL;
 }
 
-static const char *ship(struct remote *remote, const struct spec *spec, cordon_error **error)
+static const char *upload_files(struct remote *remote, const struct spec *spec, cordon_error **error)
 {
     struct engine *engine = remote->holder.engine;
     auto_close int spool = open_spool(remote, error);
-    if (spool < 0 || !shipment_pack(&remote->shipment, spool, error) || !create_holder(remote, spec, error))
+    if (spool < 0 || !upload_pack(&remote->upload, spool, error) || !create_holder(remote, spec, error))
         return NULL;
-    auto_call struct call upload = {
+    auto_call struct call put = {
         .purpose = "copy the files in",
         .method = "PUT",
         .path = arena_format(engine->arena, "/containers/%s/archive?path=" INSIDE_STORE, remote->holder.name),
         .file = &(struct call_file){.fd = spool, .limit = (uint64_t)lseek(spool, 0, SEEK_END)},
         .timeout = COPY_TIMEOUT};
-    return engine_call(engine, &upload, error) && call_succeeded(&upload, error) ? locate_store(remote, error) : NULL;
+    return engine_call(engine, &put, error) && call_succeeded(&put, error) ? locate_store(remote, error) : NULL;
 }
 
 static bool create(struct remote *remote, struct container *container, const struct spec *spec, const char *store,
                    cordon_error **error)
 {
-    struct arena *arena = remote->shipment.arena;
+    struct arena *arena = remote->upload.arena;
     struct layout there = {0};
     list_each (mount, &remote->layout.mounts) {
         struct mount moved = *mount;
         if (mount->kind == MOUNT_BIND)
-            moved.source = path_join(arena, store, shipment_place(&remote->shipment, mount));
+            moved.source = path_join(arena, store, upload_locate(&remote->upload, mount));
         list_add(arena, &there.mounts, moved);
     }
     struct spec streamed = *spec;
@@ -111,10 +111,10 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
                                   "a remote engine cannot use a stage that is kept as an overlay");
     remote->folder = folder;
     remote->layout = *spec->layout;
-    remote->shipment = (struct shipment){instance->arena, spec->plan, &remote->layout.mounts, instance->cancel_fd,
-                                         .caller_is_root_inside = spec->traits->is_rootless};
+    remote->upload = (struct upload){instance->arena, spec->plan, &remote->layout.mounts, instance->cancel_fd,
+                                     .caller_is_root_inside = spec->traits->is_rootless};
     remote->holder = (struct container){engine, .name = arena_format(instance->arena, "%s-files", container->name)};
-    const char *store = ship(remote, spec, error);
+    const char *store = upload_files(remote, spec, error);
     auto_call struct call start = {.purpose = "start the container",
                                    .method = "POST",
                                    .path = arena_format(instance->arena, "/containers/%s/start", container->name),
@@ -141,34 +141,34 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
     return false;
 }
 
-static bool is_writable(const struct remote *remote, const struct parcel *parcel)
+static bool is_writable(const struct remote *remote, const struct upload_part *part)
 {
     list_each (mount, &remote->layout.mounts)
-        if (mount->kind == MOUNT_BIND && mount->writable && path_within(mount->source, parcel->mount->source) &&
-            path_within(mount->target, parcel->mount->target))
+        if (mount->kind == MOUNT_BIND && mount->writable && path_within(mount->source, part->mount->source) &&
+            path_within(mount->target, part->mount->target))
             return true;
     return false;
 }
 
-static bool bring_parcel(struct remote *remote, struct instance *instance, const struct container *container,
-                         struct parcel *parcel, cordon_error **error)
+static bool download_part(struct remote *remote, struct instance *instance, const struct container *container,
+                          struct upload_part *part, cordon_error **error)
 {
     auto_close int spool = open_spool(remote, error);
     auto_arena struct arena scratch = {0};
     struct call_file file = {.fd = spool, .limit = GROWTH_LIMIT};
-    list_each (shipped, &parcel->manifest)
-        file.limit += shipped->entry.size;
+    list_each (sent, &part->manifest)
+        file.limit += sent->entry.size;
     auto_call struct call download = {.purpose = "copy the files out",
                                       .method = "GET",
                                       .path =
                                           arena_format(&scratch, "/containers/%s/archive?path=%s/%zu", container->name,
-                                                       INSIDE_STORE, (size_t)(parcel - remote->shipment.parcels.items)),
+                                                       INSIDE_STORE, (size_t)(part - remote->upload.parts.items)),
                                       .file = &file,
                                       .timeout = COPY_TIMEOUT};
     if (spool >= 0 && engine_call(container->engine, &download, error) && call_succeeded(&download, error) &&
-        parcel_return(&remote->shipment, parcel, spool, instance->id, instance->log, error))
+        download_apply(&remote->upload, part, spool, instance->id, instance->log, error))
         return true;
-    error_prefix(error, "the changes to %s were not brought back", parcel->mount->source);
+    error_prefix(error, "the changes to %s were not brought back", part->mount->source);
     return false;
 }
 
@@ -176,10 +176,9 @@ bool remote_download(struct remote *remote, struct instance *instance, const str
                      cordon_error **error)
 {
     bool ok = true;
-    list_each (parcel, &remote->shipment.parcels) {
+    list_each (part, &remote->upload.parts) {
         auto_error cordon_error *cause = NULL;
-        if (remote->is_open && is_writable(remote, parcel) &&
-            !bring_parcel(remote, instance, container, parcel, &cause))
+        if (remote->is_open && is_writable(remote, part) && !download_part(remote, instance, container, part, &cause))
             ok = false;
         error_move(error, &cause);
     }
@@ -190,10 +189,10 @@ bool remote_download(struct remote *remote, struct instance *instance, const str
 bool remote_update_stage(struct remote *remote, struct instance *instance, const struct container *container,
                          cordon_error **error)
 {
-    list_each (parcel, &remote->shipment.parcels)
-        if (remote->is_open && text_equal(parcel->mount->target, remote->shipment.plan->workspace))
-            return bring_parcel(remote, instance, container, parcel, error) &&
-                   parcel_renew(&remote->shipment, parcel, &remote->renewed, error);
+    list_each (part, &remote->upload.parts)
+        if (remote->is_open && text_equal(part->mount->target, remote->upload.plan->workspace))
+            return download_part(remote, instance, container, part, error) &&
+                   part_renew(&remote->upload, part, &remote->renewed, error);
     return true;
 }
 

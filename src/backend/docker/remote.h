@@ -10,7 +10,7 @@
 /* It starts zeroed, and must not move. */
 struct remote {
     struct layout layout;
-    struct shipment shipment;
+    struct upload upload;
     struct container holder; /* never started; it has the store until the real container does */
     struct attach attach;
     const char *folder;   /* the run's */
