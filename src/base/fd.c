@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 bool fd_wait(int fd, short events, int cancel_fd, int64_t deadline)
@@ -22,6 +23,18 @@ bool fd_wait(int fd, short events, int cancel_fd, int64_t deadline)
         return false;
     }
     return ready > 0;
+}
+
+/* flock has no time-out, and a holder that has been stopped must not make its caller wait for ever. */
+bool fd_lock(int fd, int cancel_fd, int64_t deadline)
+{
+    while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK || clock_now() >= deadline)
+            return false;
+        if (!fd_wait(-1, 0, cancel_fd, deadline_in(MILLISECOND)) && errno == ECANCELED)
+            return false;
+    }
+    return true;
 }
 
 bool fd_write_all(int fd, const void *bytes, size_t length)

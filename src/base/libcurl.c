@@ -1,6 +1,7 @@
 #include "base/libcurl.h"
 
-#include <dlfcn.h>
+#include "base/library.h"
+
 #include <pthread.h>
 
 /* Written once, under pthread_once, because curl_global_init must run once in a process. Constant after that. */
@@ -10,19 +11,10 @@ static bool is_loaded;
 
 static void load(void)
 {
-    static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4"};
-    void *library = NULL;
-    for (size_t i = 0; !library && i < COUNT_OF(names); i++)
-        library = dlopen(names[i], RTLD_LAZY | RTLD_LOCAL);
-    if (!library)
-        return;
-
-    size_t missing = 0;
-#define RESOLVE(name)                                                                                                  \
-    functions.name = dlsym(library, "curl_" #name);                                                                    \
-    missing += !functions.name;
-    LIBCURL_FUNCTIONS(RESOLVE)
-    is_loaded = missing == 0 && functions.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+    static const char names[] = LIBCURL_FUNCTIONS(LIBRARY_NAME);
+    is_loaded = (library_load("libcurl.so.4", "curl_", names, &functions) ||
+                 library_load("libcurl-gnutls.so.4", "curl_", names, &functions)) &&
+                functions.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
 const struct libcurl *libcurl_load(cordon_error **error)

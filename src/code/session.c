@@ -1,9 +1,9 @@
 #include "code/session.h"
 
+#include "base/sigpipe.h"
 #include "base/text.h"
 #include "code/screen.h"
 
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #define WAITING_LIMIT ((size_t)256 << 20)
@@ -70,18 +70,8 @@ static void call_free(cordon_call *call)
 /* A worker that has gone must not raise SIGPIPE in the host program. */
 static ssize_t write_quietly(int fd, const char *bytes, size_t length)
 {
-    sigset_t broken_pipe;
-    sigset_t before;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    ssize_t written = write(fd, bytes, length);
-    int cause = errno;
-    if (written != (ssize_t)length && !sigismember(&before, SIGPIPE))
-        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = cause;
-    return written;
+    auto_sigpipe struct sigpipe_mask mask = sigpipe_block();
+    return write(fd, bytes, length);
 }
 
 bool session_flush(struct session *session)

@@ -1,5 +1,6 @@
 #include "keeper/names.h"
 
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/places.h"
@@ -78,12 +79,8 @@ void name_close(struct name *name)
 /* Its holders do a few system calls, so only one that has been stopped makes anybody wait. */
 static bool lock_folder(const struct name *name, cordon_error **error)
 {
-    for (int64_t deadline = deadline_in(KEEPER_TIMEOUT); flock(name->folder, LOCK_EX | LOCK_NB) != 0;) {
-        if (errno != EWOULDBLOCK || clock_now() >= deadline)
-            return fail_errno(error, "cannot lock the folder of named sandboxes");
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-    }
-    return true;
+    return fd_lock(name->folder, -1, deadline_in(KEEPER_TIMEOUT)) ||
+           fail_errno(error, "cannot lock the folder of named sandboxes");
 }
 
 /* Looks without locking, so that it never makes a free name seem taken. */

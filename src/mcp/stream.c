@@ -1,6 +1,7 @@
 #include "mcp/stream.h"
 
 #include "base/clock.h"
+#include "base/sigpipe.h"
 #include "base/text.h"
 
 #include <poll.h>
@@ -160,11 +161,7 @@ bool mcp_serve_stream(struct mcp_server *server, int input, int output, int stop
                             .next_progress = NO_DEADLINE,
                             .parting = NO_DEADLINE};
     /* A client that has gone must not kill the host program. */
-    sigset_t broken_pipe;
-    sigset_t before;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    auto_sigpipe struct sigpipe_mask mask = sigpipe_block();
 
     bool is_well = true;
     while (is_well && !stream.is_over)
@@ -175,8 +172,5 @@ bool mcp_serve_stream(struct mcp_server *server, int input, int output, int stop
     for (size_t i = 0; i < MCP_WORKER_LIMIT; i++)
         if (stream.workers[i].call)
             join_worker(&stream, &stream.workers[i]);
-    if (!sigismember(&before, SIGPIPE))
-        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return is_well;
 }

@@ -1,5 +1,7 @@
 #include "policy/setup_file.h"
 
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/places.h"
@@ -7,12 +9,10 @@
 #include "policy/document.h"
 #include "policy/groups.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #define SPACES " \t\n\r"
-#define LOCK_TRIES 100
-#define LOCK_PAUSE_MICROSECONDS 50000
+#define LOCK_TIMEOUT (5 * SECOND)
 
 /* bare is text with its comments and trailing commas blanked, so an offset means the same in both. */
 struct edit {
@@ -201,23 +201,13 @@ static const char *rewrite(struct arena *arena, const char *text, json_object *f
     return reread ? edit.text : NULL;
 }
 
-static bool lock(int folder)
-{
-    for (int tries = 0; flock(folder, LOCK_EX | LOCK_NB) != 0; tries++) {
-        if (errno != EWOULDBLOCK || tries == LOCK_TRIES)
-            return false;
-        usleep(LOCK_PAUSE_MICROSECONDS);
-    }
-    return true;
-}
-
 bool setup_file_save(struct arena *arena, json_object *found, cordon_error **error)
 {
     const char *folder = place_config(arena);
     if (!folder)
         return fail_with_hint(error, ERROR_NOT_FOUND, "set XDG_CONFIG_HOME", "there is no home folder for the config");
     auto_close int held = folder_make(AT_FDCWD, folder, 0700) ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    if (held < 0 || !lock(held))
+    if (held < 0 || !fd_lock(held, -1, deadline_in(LOCK_TIMEOUT)))
         return fail_errno(error, "cannot write in %s", folder);
 
     /* A link into the user's dotfiles stays a link. */

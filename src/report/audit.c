@@ -112,16 +112,6 @@ struct audit_event audit_begin(const struct audit *audit, const char *kind)
     return event;
 }
 
-static bool lock(int fd)
-{
-    for (int64_t deadline = deadline_in(LOCK_TIMEOUT); flock(fd, LOCK_EX | LOCK_NB) != 0;) {
-        if (errno != EWOULDBLOCK || clock_now() >= deadline)
-            return false;
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-    }
-    return true;
-}
-
 /* Under the lock. Returns the problem, or NULL. */
 static const char *append(int fd, const char *text)
 {
@@ -146,7 +136,7 @@ static const char *append(int fd, const char *text)
 static bool write_line(struct audit *audit, const char *text, cordon_error **error)
 {
     const char *problem;
-    if (lock(audit->fd)) {
+    if (fd_lock(audit->fd, -1, deadline_in(LOCK_TIMEOUT))) {
         problem = append(audit->fd, text);
         flock(audit->fd, LOCK_UN);
     } else {

@@ -1,9 +1,9 @@
 /* The library's name changes with each release while these calls do not, so they are declared here. */
 #include "storage/libgit2.h"
 
+#include "base/library.h"
 #include "base/text.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdint.h>
 
@@ -22,33 +22,33 @@ struct output {
     size_t reserved, length;
 };
 
+/* clang-format off */
+#define LIBGIT2_FUNCTIONS(each) \
+    each(libgit2_init, int, void) \
+    each(diff_options_init, int, struct options *, unsigned) \
+    each(patch_from_buffers, int, void **, const void *, size_t, const char *, const void *, size_t, const char *, \
+         const struct options *) \
+    each(patch_line_stats, int, size_t *, size_t *, size_t *, const void *) \
+    each(patch_to_buf, int, struct output *, void *) \
+    each(patch_free, void, void *) \
+    each(buf_dispose, void, struct output *) \
+    each(odb_hash, int, unsigned char *, const void *, size_t, int)
+/* clang-format on */
+
 /* Written once, under pthread_once. Constant after that. */
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool is_loaded;
 static struct {
-    int (*libgit2_init)(void);
-    int (*diff_options_init)(struct options *, unsigned);
-    int (*patch_from_buffers)(void **, const void *, size_t, const char *, const void *, size_t, const char *,
-                              const struct options *);
-    int (*patch_line_stats)(size_t *, size_t *, size_t *, const void *);
-    int (*patch_to_buf)(struct output *, void *);
-    void (*patch_free)(void *);
-    void (*buf_dispose)(struct output *);
-    int (*odb_hash)(unsigned char *, const void *, size_t, int);
+    LIBGIT2_FUNCTIONS(LIBRARY_MEMBER)
 } git;
 
 static void load(void)
 {
-    void *library = NULL;
-    for (int minor = NEWEST_MINOR; !library && minor >= 0; minor--) {
+    for (int minor = NEWEST_MINOR; !is_loaded && minor >= 0; minor--) {
         char name[32];
         text_format(name, sizeof name, "libgit2.so.1.%d", minor);
-        library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+        is_loaded = library_load(name, "git_", LIBGIT2_FUNCTIONS(LIBRARY_NAME), &git) && git.libgit2_init() > 0;
     }
-#define RESOLVE(name) (git.name = dlsym(library, "git_" #name))
-    is_loaded = library && RESOLVE(libgit2_init) && RESOLVE(diff_options_init) && RESOLVE(patch_from_buffers) &&
-                RESOLVE(patch_line_stats) && RESOLVE(patch_to_buf) && RESOLVE(patch_free) && RESOLVE(buf_dispose) &&
-                RESOLVE(odb_hash) && git.libgit2_init() > 0;
 }
 
 static bool identify(const struct buffer *content, char id[OBJECT_ID_SIZE])

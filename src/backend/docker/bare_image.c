@@ -10,7 +10,6 @@
 #include "storage/libarchive.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 
 #define ARCHIVE_LIMIT ((size_t)1 << 20)
 #define IMPORT_LOCK_TIMEOUT (10 * SECOND)
@@ -60,10 +59,7 @@ static int lock_imports(struct engine *engine)
 {
     const char *folder = place_make_state(engine->arena, "docker", NULL);
     int fd = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    int64_t deadline = deadline_in(IMPORT_LOCK_TIMEOUT);
-    while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && clock_now() < deadline)
-        if (!fd_wait(-1, 0, engine->cancel_fd, deadline_in(20 * MILLISECOND)) && errno == ECANCELED)
-            break;
+    fd_lock(fd, engine->cancel_fd, deadline_in(IMPORT_LOCK_TIMEOUT));
     return fd;
 }
 

@@ -2,9 +2,9 @@
 #include "backend/native/systemd.h"
 
 #include "base/clock.h"
+#include "base/library.h"
 #include "base/text.h"
 
-#include <dlfcn.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -15,39 +15,30 @@ struct bus;
 struct message;
 
 /* The part of sd-bus that is used, declared here so that building needs no header of systemd's. */
+/* clang-format off */
+#define SD_BUS_FUNCTIONS(each) \
+    each(new, int, struct bus **) \
+    each(set_fd, int, struct bus *, int, int) \
+    each(start, int, struct bus *) \
+    each(call_method_async, int, struct bus *, void *slot, const char *destination, const char *path, const char \
+         *interface, const char *member, void *callback, void *context, const char *types, ...) \
+    each(process, int, struct bus *, struct message **) \
+    each(wait, int, struct bus *, uint64_t microseconds) \
+    each(message_get_errno, int, struct message *) \
+    each(message_is_signal, int, struct message *, const char *interface, const char *member) \
+    each(message_read, int, struct message *, const char *types, ...) \
+    each(message_unref, struct message *, struct message *) \
+    each(close, void, struct bus *) \
+    each(unref, struct bus *, struct bus *)
+/* clang-format on */
+
 struct sd_bus {
-    int (*new)(struct bus **);
-    int (*set_fd)(struct bus *, int, int);
-    int (*start)(struct bus *);
-    int (*call_method_async)(struct bus *, void *slot, const char *destination, const char *path, const char *interface,
-                             const char *member, void *callback, void *context, const char *types, ...);
-    int (*process)(struct bus *, struct message **);
-    int (*wait)(struct bus *, uint64_t microseconds);
-    int (*message_get_errno)(struct message *);
-    int (*message_is_signal)(struct message *, const char *interface, const char *member);
-    int (*message_read)(struct message *, const char *types, ...);
-    struct message *(*message_unref)(struct message *);
-    void (*close)(struct bus *);
-    struct bus *(*unref)(struct bus *);
+    SD_BUS_FUNCTIONS(LIBRARY_MEMBER)
 };
 
 bool systemd_is_running(void)
 {
     return access("/run/systemd/system", F_OK) == 0;
-}
-
-/* The library stays loaded, and a second dlopen finds it at once. */
-static bool load(struct sd_bus *sd)
-{
-    void *library = dlopen("libsystemd.so.0", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
-    if (!library)
-        return false;
-#define RESOLVE(name) (sd->name = dlsym(library, "sd_bus_" #name))
-    bool is_whole = RESOLVE(new) && RESOLVE(set_fd) && RESOLVE(start) && RESOLVE(call_method_async) &&
-                    RESOLVE(process) && RESOLVE(wait) && RESOLVE(message_get_errno) && RESOLVE(message_is_signal) &&
-                    RESOLVE(message_read) && RESOLVE(message_unref) && RESOLVE(close) && RESOLVE(unref);
-    dlclose(library);
-    return is_whole;
 }
 
 static int connect_to_manager(cordon_error **error)
@@ -128,7 +119,7 @@ bool systemd_start_scope(const char *unit, pid_t pid, int64_t deadline, cordon_e
     if (fd < 0)
         return false;
     struct sd_bus sd;
-    if (!load(&sd))
+    if (!library_load("libsystemd.so.0", "sd_bus_", SD_BUS_FUNCTIONS(LIBRARY_NAME), &sd))
         return fail(error, ERROR_UNAVAILABLE, "cannot load libsystemd");
     struct bus *bus = NULL;
     if (sd.new(&bus) < 0)

@@ -3,6 +3,7 @@
  * the verdict and exits, so nothing is freed.
  */
 #include "base/file.h"
+#include "base/library.h"
 #include "base/text.h"
 #include "wasm/program/memory.h"
 #include "wire/wasm_messages.h"
@@ -85,24 +86,6 @@ static void check_run(const struct host *host, enum wasm_ending ending, const vo
     struct vector said;
     host->api.wasm_trap_message(trap, &said);
     conclude_with(host, WASM_TRAPPED, said);
-}
-
-static void *find(const struct host *host, void *library, const char *name)
-{
-    void *function = dlsym(library, name);
-    if (!function)
-        conclude(host, WASM_NO_RUNTIME, dlerror());
-    return function;
-}
-
-static void load(struct host *host)
-{
-    void *library = dlopen(INSIDE_WASM_LIBRARY, RTLD_NOW);
-    if (!library)
-        conclude(host, WASM_NO_RUNTIME, dlerror());
-#define FIND(result, name, ...) host->api.name = find(host, library, #name);
-    WASMTIME_FUNCTIONS(FIND)
-#undef FIND
 }
 
 static uint64_t number_at(char **argv, enum wasm_argument position)
@@ -214,7 +197,8 @@ int main(int argc, char **argv)
     }
     struct host host = {.fuel = number_at(argv, WASM_ARGUMENT_FUEL)};
     host.allowance = (struct allowance){&host.api, .limit = number_at(argv, WASM_ARGUMENT_MEMORY)};
-    load(&host);
+    if (!library_load(INSIDE_WASM_LIBRARY, "", WASMTIME_FUNCTIONS(LIBRARY_NAME), &host.api))
+        conclude(&host, WASM_NO_RUNTIME, dlerror());
     start_engine(&host, argv);
     void *module = compile(&host, argv[WASM_ARGUMENT_MODULE]);
     set_up_wasi(&host, (size_t)argc, argv);

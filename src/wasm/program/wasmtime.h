@@ -1,6 +1,8 @@
 /* The part of Wasmtime's C API that cordon-wasm uses, for the versions that wire/wasm_messages.h names. */
 #pragma once
 
+#include "base/library.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -53,45 +55,43 @@ typedef void *host_function(void *context, void *caller, const struct value *arg
 
 /* A function that can fail returns an error, or NULL. */
 #define WASMTIME_FUNCTIONS(F)                                                                                          \
-    F(void *, wasm_config_new, void)                                                                                   \
-    F(void *, wasm_engine_new_with_config, void *)                                                                     \
-    F(void *, wasm_functype_new, struct vector *, struct vector *)                                                     \
-    F(void, wasm_trap_message, const void *, struct vector *)                                                          \
-    F(void *, wasm_valtype_new, uint8_t)                                                                               \
-    F(void, wasm_valtype_vec_new, struct vector *, size_t, void **)                                                    \
-    F(void, wasm_valtype_vec_new_empty, struct vector *)                                                               \
-    F(void *, wasi_config_new, void)                                                                                   \
-    F(void, wasi_config_inherit_stdin, void *)                                                                         \
-    F(void, wasi_config_inherit_stdout, void *)                                                                        \
-    F(void, wasi_config_inherit_stderr, void *)                                                                        \
-    F(bool, wasi_config_preopen_dir, void *, const char *, const char *, bool)                                         \
-    F(bool, wasi_config_set_argv, void *, size_t, char **)                                                             \
-    F(bool, wasi_config_set_env, void *, size_t, const char **, const char **)                                         \
-    F(void, wasmtime_config_consume_fuel_set, void *, bool)                                                            \
-    F(void, wasmtime_config_host_memory_creator_set, void *, struct memory_creator *)                                  \
-    F(void, wasmtime_config_memory_init_cow_set, void *, bool)                                                         \
-    F(void, wasmtime_config_parallel_compilation_set, void *, bool)                                                    \
-    F(void *, wasmtime_context_get_fuel, void *, uint64_t *)                                                           \
-    F(void *, wasmtime_context_set_fuel, void *, uint64_t)                                                             \
-    F(void *, wasmtime_context_set_wasi, void *, void *)                                                               \
-    F(void, wasmtime_error_message, const void *, struct vector *)                                                     \
-    F(void *, wasmtime_error_new, const char *)                                                                        \
-    F(void *, wasmtime_func_call, void *, const struct handle *, void *, size_t, void *, size_t, void **)              \
-    F(bool, wasmtime_instance_export_get, void *, const struct handle *, const char *, size_t, struct item *)          \
-    F(void, wasmtime_linker_allow_shadowing, void *, bool)                                                             \
-    F(void *, wasmtime_linker_define_func, void *, const char *, size_t, const char *, size_t, void *,                 \
+    F(wasm_config_new, void *, void)                                                                                   \
+    F(wasm_engine_new_with_config, void *, void *)                                                                     \
+    F(wasm_functype_new, void *, struct vector *, struct vector *)                                                     \
+    F(wasm_trap_message, void, const void *, struct vector *)                                                          \
+    F(wasm_valtype_new, void *, uint8_t)                                                                               \
+    F(wasm_valtype_vec_new, void, struct vector *, size_t, void **)                                                    \
+    F(wasm_valtype_vec_new_empty, void, struct vector *)                                                               \
+    F(wasi_config_new, void *, void)                                                                                   \
+    F(wasi_config_inherit_stdin, void, void *)                                                                         \
+    F(wasi_config_inherit_stdout, void, void *)                                                                        \
+    F(wasi_config_inherit_stderr, void, void *)                                                                        \
+    F(wasi_config_preopen_dir, bool, void *, const char *, const char *, bool)                                         \
+    F(wasi_config_set_argv, bool, void *, size_t, char **)                                                             \
+    F(wasi_config_set_env, bool, void *, size_t, const char **, const char **)                                         \
+    F(wasmtime_config_consume_fuel_set, void, void *, bool)                                                            \
+    F(wasmtime_config_host_memory_creator_set, void, void *, struct memory_creator *)                                  \
+    F(wasmtime_config_memory_init_cow_set, void, void *, bool)                                                         \
+    F(wasmtime_config_parallel_compilation_set, void, void *, bool)                                                    \
+    F(wasmtime_context_get_fuel, void *, void *, uint64_t *)                                                           \
+    F(wasmtime_context_set_fuel, void *, void *, uint64_t)                                                             \
+    F(wasmtime_context_set_wasi, void *, void *, void *)                                                               \
+    F(wasmtime_error_message, void, const void *, struct vector *)                                                     \
+    F(wasmtime_error_new, void *, const char *)                                                                        \
+    F(wasmtime_func_call, void *, void *, const struct handle *, void *, size_t, void *, size_t, void **)              \
+    F(wasmtime_instance_export_get, bool, void *, const struct handle *, const char *, size_t, struct item *)          \
+    F(wasmtime_linker_allow_shadowing, void, void *, bool)                                                             \
+    F(wasmtime_linker_define_func, void *, void *, const char *, size_t, const char *, size_t, void *,                 \
       host_function *, void *, void (*)(void *))                                                                       \
-    F(void *, wasmtime_linker_define_wasi, void *)                                                                     \
-    F(void *, wasmtime_linker_instantiate, void *, void *, void *, struct handle *, void **)                           \
-    F(void *, wasmtime_linker_new, void *)                                                                             \
-    F(void *, wasmtime_module_new, void *, const char *, size_t, void **)                                              \
-    F(void *, wasmtime_store_context, void *)                                                                          \
-    F(void *, wasmtime_store_new, void *, void *, void (*)(void *))                                                    \
-    F(bool, wasmtime_trap_code, const void *, uint8_t *)                                                               \
-    F(void *, wasmtime_trap_new, const char *, size_t)
+    F(wasmtime_linker_define_wasi, void *, void *)                                                                     \
+    F(wasmtime_linker_instantiate, void *, void *, void *, void *, struct handle *, void **)                           \
+    F(wasmtime_linker_new, void *, void *)                                                                             \
+    F(wasmtime_module_new, void *, void *, const char *, size_t, void **)                                              \
+    F(wasmtime_store_context, void *, void *)                                                                          \
+    F(wasmtime_store_new, void *, void *, void *, void (*)(void *))                                                    \
+    F(wasmtime_trap_code, bool, const void *, uint8_t *)                                                               \
+    F(wasmtime_trap_new, void *, const char *, size_t)
 
 struct wasmtime {
-#define DECLARE(result, name, ...) result (*name)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
-    WASMTIME_FUNCTIONS(DECLARE)
-#undef DECLARE
+    WASMTIME_FUNCTIONS(LIBRARY_MEMBER)
 };
