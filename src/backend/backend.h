@@ -53,6 +53,18 @@ struct backend {
     bool (*collect)(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error);
 };
 
+/* Tries one backend, and cleans up after a failure. */
+typedef bool backend_attempt(void *context, const struct backend *backend, cordon_error **error);
+
+/* Calls attempt for each backend that the policy allows, best first, until one succeeds. */
+bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
+                    cordon_error **error);
+/* The backends that have a collect function. NULL ends the list. */
+extern const struct backend *const backends_to_collect[];
+/* Gives an error from making namespaces the remedy that fits this machine. */
+void remedy_suggest(cordon_error **error);
+
+/* Only src/backend may name these. */
 extern const struct backend native_backend;
 extern const struct backend docker_backend;
 extern const struct backend host_backend;

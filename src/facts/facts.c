@@ -184,7 +184,7 @@ struct facts *facts_gather(struct arena *arena, const struct policy *policy, con
         if (strchr(*variable, '='))
             strings_add(arena, &facts->environment, *variable);
 
-    if (features->walls == WALLS_NONE)
+    if (!features->is_isolated)
         facts->identity = (struct identity){.uid = geteuid(), .gid = getegid()};
     else if (!gather_for_sandbox(arena, policy, facts, error))
         return NULL;

@@ -63,6 +63,21 @@ struct device {
 
 struct devices LIST_OF(struct device);
 
+/* Where a stage keeps the command's changes. */
+struct stage_facts {
+    const char *source; /* the copy of the workspace, or the workspace under an overlay; NULL without a stage */
+    const char *upper;  /* the overlay's upper folder; NULL for a copy */
+    const char *work;   /* set if the backend needs a work folder for the overlay */
+};
+
+/* The host's files that running a WebAssembly module takes. */
+struct wasm_facts {
+    const char *helper;
+    const char *library;
+    const char *module; /* NULL if the workspace shows it */
+    bool has_fuel;
+};
+
 struct facts {
     struct features features;
     struct identity identity;
@@ -86,8 +101,10 @@ struct facts {
     struct locations audit;
     struct devices devices; /* only the permitted ones */
     struct git_facts git;
-    struct locations autorun; /* what shells, editors and agents run unasked */
-    const char *cache;        /* the folder that keeps this workspace's caches, or NULL; the manager sets it */
+    struct locations autorun;      /* what shells, editors and agents run unasked */
+    const char *cache;             /* the folder that keeps this workspace's caches, or NULL; cache_hold sets it */
+    struct stage_facts stage;      /* stage_gather_facts sets it */
+    const struct wasm_facts *wasm; /* NULL unless the command is a WebAssembly module */
     bool uses_pnpm;
     struct toolchain_facts toolchains;
 };

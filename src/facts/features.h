@@ -10,15 +10,9 @@ enum level {
     LEVEL_ENFORCED,   /* by the kernel */
 };
 
-enum walls {
-    WALLS_NONE, /* the host */
-    WALLS_DOCKER,
-    WALLS_NATIVE,
-};
-
 /* What a backend's probe found that it can do here. */
 struct features {
-    enum walls walls;
+    bool is_isolated; /* false: the command runs on the host */
     enum level memory, cpus, cpu_shares, pids;
     enum level cpu_time;
     int landlock; /* the version that the sandbox can use, or 0 */
@@ -26,4 +20,7 @@ struct features {
     bool is_remote;             /* the sandbox gets copies of the files, and its changes are brought back */
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
     bool has_stand_in_for_root; /* uid 0 inside is no one on the host, so root's private files need no mask */
+    bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */
+    bool needs_overlay_work;    /* an overlay needs a work folder outside the stage */
+    bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

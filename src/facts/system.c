@@ -10,6 +10,9 @@
 #include <sys/stat.h>
 
 #define ETC_DEPTH_LIMIT 16
+#define CA_FILE_LIMIT ((size_t)1 << 20)
+#define CERTIFICATE_START "-----BEGIN CERTIFICATE-----"
+#define CERTIFICATE_END "-----END CERTIFICATE-----"
 #define SSH_INCLUDES "/etc/ssh/ssh_config.d"
 #define SSH_INCLUDE_LIMIT 64
 
@@ -110,10 +113,37 @@ void facts_gather_system(struct arena *arena, const struct policy *policy, struc
             list_add(arena, &facts->linked, linked);
     }
 
-    if (facts->features.walls == WALLS_NATIVE)
+    if (facts->features.has_user_namespace)
         read_ssh_includes(arena, &facts->copies);
 
     bool has_root_id = facts->identity.uid == 0 || facts->identity.gid == 0;
     if (has_root_id && !facts->features.has_stand_in_for_root && !facts->features.caller_is_root_inside)
         find_private(arena, "/etc", 0, &facts->masked);
+}
+
+static bool is_in_system(const struct facts *facts, const char *path)
+{
+    list_each (folder, &facts->system)
+        if (path_within(path, folder->path))
+            return true;
+    return false;
+}
+
+/* Only certificates are copied, since a PEM file may hold a private key too. */
+void facts_gather_mirrors(struct arena *arena, const struct policy *policy, struct facts *facts)
+{
+    list_each (path, &policy->mirrors.certificates) {
+        auto_buffer struct buffer content = BUFFER_UP_TO(CA_FILE_LIMIT);
+        auto_buffer struct buffer kept = BUFFER_UP_TO(CA_FILE_LIMIT);
+        if (is_in_system(facts, *path) || !file_read(AT_FDCWD, *path, &content))
+            continue;
+        for (const char *at = buffer_text(&content); at && (at = strstr(at, CERTIFICATE_START));) {
+            const char *end = strstr(at + strlen(CERTIFICATE_START), "-----");
+            if (end && text_after(end, CERTIFICATE_END))
+                buffer_format(&kept, "%.*s" CERTIFICATE_END "\n", (int)(end - at), at);
+            at = end;
+        }
+        if (kept.length && !kept.failed)
+            list_add(arena, &facts->certificates, (struct copied_file){*path, arena_copy(arena, buffer_text(&kept))});
+    }
 }

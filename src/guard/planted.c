@@ -236,7 +236,7 @@ void planted_begin(struct planted *planted)
 void planted_search(struct planted *planted, struct arena *arena, const struct plan *plan, const struct facts *facts,
                     const struct log *log)
 {
-    if (!planted->since.tv_sec || plan->walls == WALLS_NONE)
+    if (!planted->since.tv_sec || !plan->is_isolated)
         return;
     const struct policy *policy = plan->policy;
     struct walk walk = {planted, arena, plan, facts, .deadline = deadline_in(TIME_LIMIT)};

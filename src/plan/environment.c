@@ -247,7 +247,7 @@ void plan_add_variables(struct arena *arena, struct plan *plan, const struct fac
     list_each (variable, added)
         if (!text_after(*variable, "SANDBOX_ALLOW_FULL_ACCESS="))
             variables_assign(arena, &plan->env, *variable);
-    if (plan->walls == WALLS_NONE)
+    if (!plan->is_isolated)
         return;
     struct planner planner = {.arena = arena, .policy = plan->policy, .facts = facts, .plan = plan};
     set_placeholders(&planner);

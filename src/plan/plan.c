@@ -74,14 +74,15 @@ static bool plan_sandbox(struct planner *planner)
     plan_finish_mounts(planner);
     plan_environment(planner);
     plan_devices(planner);
-    return plan_guarantees(planner);
+    return plan_guarantees(planner) && (!planner->facts->stage.source || plan_stage(planner)) &&
+           (!planner->facts->wasm || plan_wasm(planner));
 }
 
 bool plan_make(struct arena *arena, const struct policy *policy, const struct facts *facts, struct plan *plan,
                cordon_error **error)
 {
-    *plan = (struct plan){policy, facts->features.walls, facts->identity.uid, .gid = facts->identity.gid};
+    *plan = (struct plan){policy, facts->features.is_isolated, facts->identity.uid, .gid = facts->identity.gid};
     struct planner planner = {arena, policy, facts, plan, .error = error};
-    bool planned = plan->walls == WALLS_NONE ? plan_host(&planner) : plan_sandbox(&planner);
+    bool planned = plan->is_isolated ? plan_sandbox(&planner) : plan_host(&planner);
     return planned && arena_check(arena, error);
 }

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-/* cordon's own corner of every sandbox. HOME is here, so that it is never a folder above the workspace. */
+/* cordon's own folder in every sandbox. HOME is here, so that it is never a folder above the workspace. */
 #define INSIDE_FOLDER "/run/cordon"
 #define INSIDE_HOME INSIDE_FOLDER "/home"
 #define INSIDE_TRUST INSIDE_FOLDER "/trust" /* scratch space that receives the next two before a command starts */
@@ -66,10 +66,18 @@ struct watch {
 
 struct watches LIST_OF(struct watch);
 
+/* A folder that a WebAssembly module can open. */
+struct preopen {
+    const char *path; /* inside, or "." */
+    bool writable;
+};
+
+struct preopens LIST_OF(struct preopen);
+
 struct plan {
     const struct policy *policy;
-    enum walls walls;
-    uid_t uid; /* inside */
+    bool is_isolated; /* false: the command runs on the host */
+    uid_t uid;        /* inside */
     gid_t gid;
     /*
      * A mount comes after those that it lies in. They go on a read-only root, which is the image or else empty.
@@ -88,14 +96,18 @@ struct plan {
     struct limits supervised; /* those among them that no cgroup keeps */
     struct devices devices;
     struct watches watches;
+    struct strings stage_protected; /* with a stage: what plan_find_protected gives for the same run without one */
+    struct preopens preopens;
     struct guarantees guarantees;
     struct strings warnings;
 };
 
-/* A pure function: the plan, or a refusal. */
+/* A pure function: the final plan, or a refusal. */
 bool plan_make(struct arena *arena, const struct policy *policy, const struct facts *facts, struct plan *plan,
                cordon_error **error);
 /* For one command, on a copy of a plan. Secrets in the added variables become placeholders, as in the plan's own. */
 void plan_add_variables(struct arena *arena, struct plan *plan, const struct facts *facts, const struct strings *added);
 void plan_change_timeout(struct arena *arena, struct plan *plan, int64_t timeout);
+/* Adds the paths, relative to the workspace, that a plan hides, protects or keeps absent. */
+void plan_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected);
 const char *level_name(enum level level);

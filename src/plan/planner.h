@@ -41,6 +41,10 @@ void plan_toolchain_variables(struct planner *planner);
 void plan_host_environment(struct planner *planner);
 bool plan_guarantees(struct planner *planner);
 bool plan_host_guarantees(struct planner *planner);
+/* Puts the stage in the workspace's place, so that no mount lets the command write the real workspace. */
+bool plan_stage(struct planner *planner);
+/* The mounts of cordon-wasm, and the folders that the module can open. */
+bool plan_wasm(struct planner *planner);
 
 /* The mount that decides what is at a path inside, or NULL. It is valid until a mount is added. */
 struct mount *mount_covering(const struct mounts *mounts, const char *target);

@@ -1,11 +1,11 @@
-/* From a policy to walls that stand: the choice of a backend, the plan, and the retries. */
+/* Builds a sandbox from a policy: probes a backend, gathers facts, plans and opens, with retries. */
 #include "sandbox/sandbox.h"
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "facts/facts.h"
-#include "sandbox/wasm.h"
+#include "wasm/wasm.h"
 
 #define FIRST_RETRY_DELAY (2 * SECOND)
 #define LONGEST_RETRY_DELAY (32 * SECOND)
@@ -24,21 +24,20 @@ static bool start_attempt(struct sandbox *sandbox, const struct backend *backend
     return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
 }
 
-/* Whether namespaces can be had shows only by making them, so the native backend builds an empty sandbox. */
+/* Where only opening proves that the backend works, this opens an empty sandbox. */
 static bool try_probe(struct sandbox *sandbox, cordon_error **error)
 {
     struct features features = {0};
     if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
         return false;
-    sandbox->plan = (struct plan){&sandbox->policy, features.walls, geteuid(), .gid = getegid()};
-    return features.walls != WALLS_NATIVE || sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error);
+    sandbox->plan = (struct plan){&sandbox->policy, features.is_isolated, geteuid(), .gid = getegid()};
+    return !features.is_proven_by_opening || sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error);
 }
 
 static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 {
     return plan_make(&sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->plan, error) &&
-           stage_shape_plan(sandbox->stage, &sandbox->plan, sandbox->facts, error) &&
-           (!sandbox->wasm || wasm_shape_plan(sandbox, error));
+           stage_record_protected(sandbox->stage, &sandbox->plan, error);
 }
 
 static bool try_plan(struct sandbox *sandbox, cordon_error **error)
@@ -48,21 +47,22 @@ static bool try_plan(struct sandbox *sandbox, cordon_error **error)
         !(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error)))
         return false;
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
-    return make_plan(sandbox, error);
+    sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
+    return stage_gather_facts(sandbox->stage, sandbox->facts, error) && make_plan(sandbox, error);
 }
 
-static bool try_foresee(struct sandbox *sandbox, cordon_error **error)
+static bool try_dry_run(struct sandbox *sandbox, cordon_error **error)
 {
-    return try_plan(sandbox, error) && (sandbox->plan.walls != WALLS_NATIVE ||
+    return try_plan(sandbox, error) && (!sandbox->facts->features.is_proven_by_opening ||
                                         sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error));
 }
 
 static bool confine(struct sandbox *sandbox, cordon_error **error)
 {
     struct link *link = &sandbox->instance.link;
-    if (sandbox->plan.walls == WALLS_NONE)
+    if (!sandbox->plan.is_isolated)
         return true;
-    /* An engine's filter or runtime may withhold Landlock. The plan then promises only what is there. */
+    /* An engine's filter or runtime may withhold Landlock. A new plan then promises only what is there. */
     if (link->landlock != sandbox->facts->features.landlock) {
         sandbox->facts->features.landlock = link->landlock;
         if (!make_plan(sandbox, error))
@@ -71,7 +71,7 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error);
 }
 
-/* Tidying up after others is no reason to fail this run. */
+/* A failure to remove what earlier runs left does not fail this run. */
 static void reap_if_due(struct sandbox *sandbox)
 {
     struct instance *instance = &sandbox->instance;
@@ -111,50 +111,27 @@ static bool try_open_staged(struct sandbox *sandbox, cordon_error **error)
 
 typedef bool attempt_function(struct sandbox *sandbox, cordon_error **error);
 
-static bool try_backend(struct sandbox *sandbox, const struct backend *backend, attempt_function *attempt,
-                        int cancel_fd, cordon_error **error)
+struct attempt {
+    struct sandbox *sandbox;
+    attempt_function *function;
+    int cancel_fd;
+};
+
+static bool try_backend(void *context, const struct backend *backend, cordon_error **error)
 {
+    const struct attempt *attempt = context;
+    struct sandbox *sandbox = attempt->sandbox;
     auto_error cordon_error *cause = NULL;
-    if (start_attempt(sandbox, backend, cancel_fd, &cause) && attempt(sandbox, &cause))
+    if (start_attempt(sandbox, backend, attempt->cancel_fd, &cause) && attempt->function(sandbox, &cause))
         return true;
     sandbox_close(sandbox);
     network_free(take(sandbox->network));
     if (cause && sandbox->instance.needs_stream && !sandbox->needs_stream) {
         log_debug(&sandbox->log, "%s; trying the stream link", cause->message);
         sandbox->needs_stream = true;
-        return try_backend(sandbox, backend, attempt, cancel_fd, error);
+        return try_backend(context, backend, error);
     }
     error_move(error, &cause);
-    return false;
-}
-
-/* auto: Docker for an image; otherwise native; otherwise Docker. Never the host. */
-static bool try_chosen(struct sandbox *sandbox, attempt_function *attempt, int cancel_fd, cordon_error **error)
-{
-    const struct policy *policy = &sandbox->policy;
-    if (policy->full_access)
-        return try_backend(sandbox, &host_backend, attempt, cancel_fd, error);
-    if (policy->backend == BACKEND_NATIVE)
-        return try_backend(sandbox, &native_backend, attempt, cancel_fd, error);
-    if (policy->backend == BACKEND_DOCKER || policy->image || policy->runtime)
-        return try_backend(sandbox, &docker_backend, attempt, cancel_fd, error);
-
-    auto_error cordon_error *native_cause = NULL;
-    auto_error cordon_error *docker_cause = NULL;
-    if (try_backend(sandbox, &native_backend, attempt, cancel_fd, &native_cause))
-        return true;
-    if (native_cause && native_cause->code == ERROR_UNSUPPORTED) {
-        log_debug(&sandbox->log, "native: %s; trying Docker", native_cause->message);
-        if (try_backend(sandbox, &docker_backend, attempt, cancel_fd, &docker_cause))
-            return true;
-    }
-    if (docker_cause && !text_equal(docker_cause->message, native_cause->message)) {
-        error_set(error, native_cause->code, "%s; and with Docker: %s", native_cause->message, docker_cause->message);
-        error_hint(error, "%s", native_cause->hint);
-        if (docker_cause->retryable)
-            error_mark_retryable(error);
-    }
-    error_move(error, &native_cause);
     return false;
 }
 
@@ -163,7 +140,8 @@ static bool with_retries(struct sandbox *sandbox, attempt_function *attempt, int
     for (int64_t delay = FIRST_RETRY_DELAY;; delay = earlier(delay * 2, LONGEST_RETRY_DELAY)) {
         auto_error cordon_error *cause = NULL;
         sandbox->attempts++;
-        if (try_chosen(sandbox, attempt, cancel_fd, &cause))
+        if (backend_choose(&sandbox->policy, &sandbox->log, try_backend, &(struct attempt){sandbox, attempt, cancel_fd},
+                           &cause))
             return true;
         error_set(&cause, ERROR_SYSTEM, "the sandbox could not be built");
         if (!cause->retryable || sandbox->attempts > sandbox->policy.retries) {
@@ -184,7 +162,7 @@ bool sandbox_probe(struct sandbox *sandbox, cordon_error **error)
 
 bool sandbox_plan(struct sandbox *sandbox, cordon_error **error)
 {
-    return with_retries(sandbox, try_foresee, -1, error);
+    return with_retries(sandbox, try_dry_run, -1, error);
 }
 
 bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error)
@@ -210,11 +188,10 @@ bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error)
 
 bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error)
 {
-    static const struct backend *const backends[] = {&native_backend, &docker_backend};
     bool collected = true;
-    for (size_t i = 0; i < COUNT_OF(backends); i++) {
-        collected &= start_attempt(sandbox, backends[i], -1, error) &&
-                     backends[i]->collect(&sandbox->instance, false, removed, error);
+    for (size_t i = 0; backends_to_collect[i]; i++) {
+        collected &= start_attempt(sandbox, backends_to_collect[i], -1, error) &&
+                     backends_to_collect[i]->collect(&sandbox->instance, false, removed, error);
         sandbox_close(sandbox);
     }
     return collected;

@@ -93,8 +93,7 @@ bool hint_missing_program(const struct run *run, const char *program)
 {
     struct sandbox *sandbox = run->sandbox;
     struct arena *arena = &sandbox->arena;
-    const char *found =
-        sandbox->plan.walls == WALLS_NONE || sandbox->policy.image ? NULL : find_on_host(sandbox, program);
+    const char *found = !sandbox->plan.is_isolated || sandbox->policy.image ? NULL : find_on_host(sandbox, program);
     const char *unseen = first_unseen(sandbox, found);
     if (found && !unseen)
         unseen = first_unseen(sandbox, interpreter_of(arena, found));
@@ -225,7 +224,7 @@ void hint_from_output(const struct run *run)
     static const char read_only[] = "Read-only file system";
     static const char no_space[] = "No space left on device";
     struct sandbox *sandbox = run->sandbox;
-    if (run->outcome != OUTCOME_EXITED || run->exit_code == 0 || sandbox->plan.walls == WALLS_NONE)
+    if (run->outcome != OUTCOME_EXITED || run->exit_code == 0 || !sandbox->plan.is_isolated)
         return;
     struct arena *arena = &sandbox->arena;
     const char *errors = kept_errors(arena, &run->outputs[1].capture);

@@ -39,6 +39,16 @@ cordon_request *cordon_request_new_shell(const char *shell_line, cordon_error **
     return cordon_request_new(shell_line ? argv : NULL, error);
 }
 
+cordon_request *cordon_request_new_wasm(const char *const *argv, uint64_t fuel, cordon_error **error)
+{
+    cordon_request *request = cordon_request_new(argv, error);
+    if (request) {
+        request->is_wasm = true;
+        request->fuel = fuel;
+    }
+    return request;
+}
+
 static const char *copy(cordon_request *request, const char *text)
 {
     return text ? arena_copy(&request->arena, text) : NULL;

@@ -88,7 +88,7 @@ static char *report_new(const cordon_result *result, const struct run *run)
     report_guarantees(&failed, report, run->command.id ? &sandbox->plan.guarantees : &(struct guarantees){0});
     network_report(sandbox->network, &failed, json_put_object(&failed, report, "network"));
     planted_report(&sandbox->planted, &failed, report);
-    wasm_report(sandbox->wasm, &failed, report);
+    wasm_report(sandbox->wasm, &sandbox->plan, &failed, report);
     json_put_strings(&failed, report, "notices", &sandbox->notices);
     report_error(&failed, report, result->error);
 

@@ -190,7 +190,7 @@ static void run_command(struct run *run)
 {
     struct sandbox *sandbox = run->sandbox;
     const struct plan *plan = &sandbox->plan;
-    if (plan->walls == WALLS_NONE)
+    if (!plan->is_isolated)
         log_warning(&sandbox->log, "running %s on the host, with no sandbox", run->request->argv.items[0]);
 
     struct spawn spawn = {.argv = &run->request->argv,
@@ -201,7 +201,7 @@ static void run_command(struct run *run)
                           .flags = (run->request->has_terminal ? SPAWN_TERMINAL : 0) |
                                    (run->is_on_helper ? 0 : SPAWN_SOLE) |
                                    (plan->inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0)};
-    if ((!sandbox->wasm || wasm_shape_spawn(sandbox, &spawn, &run->error)) &&
+    if ((!sandbox->wasm || wasm_shape_spawn(sandbox->wasm, &sandbox->arena, plan, &spawn, &run->error)) &&
         link_spawn(&sandbox->instance.link, &spawn, &run->command, &run->error) && open_streams(run)) {
         run->deadline = spawn.timeout ? deadline_in(spawn.timeout + KILL_GRACE) : NO_DEADLINE;
         run->next_cpu_check = plan->limits.cpu_time ? clock_now() : NO_DEADLINE;
@@ -326,7 +326,8 @@ cordon_result *run_once(const cordon_config *config, cordon_request *request, st
     auto_error cordon_error *cause = NULL;
     bool is_prepared =
         request_check(request, &cause) && sandbox_prepare(&sandbox, config, &request->choices, &cause) &&
-        (!request->is_wasm || wasm_prepare(&sandbox, config, request->argv.items[0], request->fuel, &cause));
+        (!request->is_wasm || (sandbox.wasm = wasm_prepare(&sandbox.arena, &sandbox.policy, config,
+                                                           request->argv.items[0], request->fuel, &cause)));
     if (!audit_open(&sandbox.audit, sandbox.policy.audit, config_log(config), &cause) || !is_prepared)
         return refuse(&run, &cause, error);
 

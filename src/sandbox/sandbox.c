@@ -29,7 +29,7 @@ void sandbox_view(struct sandbox *view, const struct sandbox *sandbox)
                              .plan = sandbox->plan,
                              .instance.link = NO_LINK,
                              .audit = sandbox->audit,
-                             .planted.is_partial = sandbox->plan.walls != WALLS_NONE,
+                             .planted.is_partial = sandbox->plan.is_isolated,
                              .attempts = sandbox->attempts};
     view->log.callback = record_line;
     view->log.context = view;

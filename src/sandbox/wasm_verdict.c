@@ -74,7 +74,7 @@ static void put_count(bool *failed, json_object *object, const char *key, bool i
         json_put_text(failed, object, key, NULL);
 }
 
-void wasm_report(const struct wasm *wasm, bool *failed, json_object *report)
+void wasm_report(const struct wasm *wasm, const struct plan *plan, bool *failed, json_object *report)
 {
     if (!wasm) {
         json_put_text(failed, report, "wasm", NULL);
@@ -88,7 +88,7 @@ void wasm_report(const struct wasm *wasm, bool *failed, json_object *report)
     put_count(failed, object, "fuel_used", wasm->fuel && has_verdict, wasm->verdict.fuel_used);
     put_count(failed, object, "memory_bytes", has_verdict, wasm->verdict.memory);
     json_object *list = json_put_array(failed, object, "folders");
-    list_each (folder, &wasm->preopens) {
+    list_each (folder, &plan->preopens) {
         json_object *entry = json_put_object(failed, list, NULL);
         json_put_text(failed, entry, "path", folder->path);
         json_put_bool(failed, entry, "writable", folder->writable);

@@ -29,22 +29,6 @@ static void journal_free(struct journal *journal)
     arena_free(&journal->arena);
 }
 
-static void protect(struct arena *arena, struct strings *protected, const char *path, const char *workspace)
-{
-    const char *rest = path_below(path, workspace);
-    if (rest && rest[0])
-        strings_add_once(arena, protected, rest);
-}
-
-void apply_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected)
-{
-    list_each (mount, &plan->mounts)
-        if (!mount->writable)
-            protect(arena, protected, mount->target, plan->workspace);
-    list_each (watch, &plan->watches)
-        protect(arena, protected, watch->path, plan->policy->workspace);
-}
-
 bool apply_is_protected(const struct strings *protected, const struct change *change)
 {
     list_each (path, protected)

@@ -22,8 +22,6 @@ struct application {
     struct strings protected; /* relative paths */
 };
 
-/* Adds the paths of the workspace that a plan hides, protects or keeps absent. */
-void apply_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected);
 bool apply_is_protected(const struct strings *protected, const struct change *change);
 /* Refuses, and changes nothing, if a path is protected or is no longer as before. */
 bool apply_changes(struct application *application, cordon_error **error);

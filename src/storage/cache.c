@@ -75,7 +75,7 @@ static bool prepare_data(int entry, uid_t uid, gid_t gid)
 void cache_hold(struct cache *cache, struct arena *arena, const struct policy *policy, struct facts *facts,
                 const struct log *log)
 {
-    if (policy->no_cache || policy->access != WORKSPACE_READ_WRITE || facts->features.walls == WALLS_NONE ||
+    if (policy->no_cache || policy->access != WORKSPACE_READ_WRITE || !facts->features.is_isolated ||
         facts->features.is_remote)
         return;
     auto_error cordon_error *error = NULL;

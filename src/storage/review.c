@@ -75,7 +75,7 @@ bool review_apply(const struct store *store, const struct strings *paths, struct
 /* What a run would protect today, which may be more than the stage's runs did. */
 static bool find_protections(struct arena *arena, struct policy policy, struct strings *protected, cordon_error **error)
 {
-    struct features features = {.walls = WALLS_NATIVE, .has_stand_in_for_root = true};
+    struct features features = {.is_isolated = true, .has_stand_in_for_root = true};
     policy.access = WORKSPACE_READ_WRITE;
     policy.limits = (struct limits){0};
     policy.network = (struct network_policy){.secrets = policy.network.secrets};
@@ -84,7 +84,7 @@ static bool find_protections(struct arena *arena, struct policy policy, struct s
     const struct facts *facts = facts_gather(arena, &policy, &features, error);
     if (!facts || !plan_make(arena, &policy, facts, &plan, error))
         return false;
-    apply_find_protected(arena, &plan, protected);
+    plan_find_protected(arena, &plan, protected);
     return true;
 }
 

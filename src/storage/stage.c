@@ -152,85 +152,35 @@ static const char *hold_engine_work(struct stage *stage, cordon_error **error)
     return stage->engine_work_path;
 }
 
-static bool remember_protected(struct stage *stage, const struct plan *plan, cordon_error **error)
+bool stage_record_protected(struct stage *stage, const struct plan *plan, cordon_error **error)
 {
-    struct strings paths = {0};
+    if (!stage)
+        return true;
     struct rows rows = {0};
-    apply_find_protected(&stage->arena, plan, &paths);
     if (!rows_read(&stage->arena, stage->store.folder, STAGE_PROTECTED, &rows, error))
         return false;
     struct rows known = rows;
     rows_sort(&known);
-    list_each (path, &paths)
+    list_each (path, &plan->stage_protected)
         if (!rows_find(&known, *path))
             list_add(&stage->arena, &rows, (struct row){.path = *path});
     return arena_check(&stage->arena, error) &&
            (rows.count == known.count || rows_write(stage->store.folder, STAGE_PROTECTED, &rows, error));
 }
 
-static bool is_below_writable(const struct mounts *mounts, const char *target)
-{
-    for (size_t i = mounts->count; i-- > 0;)
-        if (path_within(target, mounts->items[i].target))
-            return mounts->items[i].writable;
-    return false;
-}
-
-/* An overlay never renames a folder of the workspace, so it needs none of the binds that pin folders. */
-static bool shape_mounts(struct stage *stage, struct plan *plan, const struct facts *facts, struct mount staged,
-                         cordon_error **error)
-{
-    const char *workspace = plan->policy->workspace;
-    struct mounts shaped = {0};
-    bool is_placed = false;
-    list_each (each, &plan->mounts) {
-        struct mount mount = *each;
-        if (!is_placed && strcmp(mount.target, plan->workspace) >= 0) {
-            is_placed = true;
-            if (text_equal(mount.target, plan->workspace) && !mount.writable)
-                return fail(error, ERROR_INVALID, "the whole workspace is protected, so there is nothing to stage");
-            list_add(&stage->arena, &shaped, staged);
-        }
-        if (text_equal(mount.target, plan->workspace))
-            continue;
-        const char *rest = mount.kind == MOUNT_BIND && mount.writable ? path_below(mount.source, workspace) : NULL;
-        if (rest && path_within(mount.target, plan->workspace) && stage->store.is_copy) {
-            mount.source = path_join(&stage->arena, staged.source, rest);
-        } else if (rest && path_within(mount.target, plan->workspace) && is_below_writable(&shaped, mount.target)) {
-            continue;
-        } else if (mount.kind == MOUNT_BIND && mount.writable) {
-            const char *way = path_below(workspace, mount.source);
-            bool shows_it_again = way && !text_equal(path_join(&stage->arena, mount.target, way), plan->workspace);
-            mount.writable =
-                !rest && !shows_it_again && !(facts->git.common && path_within(mount.source, facts->git.common));
-            if (!mount.writable)
-                list_add(&stage->arena, &plan->warnings,
-                         arena_format(&stage->arena, "%s is read-only in a staged run", mount.target));
-        }
-        list_add(&stage->arena, &shaped, mount);
-    }
-    if (!is_placed)
-        list_add(&stage->arena, &shaped, staged);
-    plan->mounts = shaped;
-    return arena_check(&stage->arena, error);
-}
-
-bool stage_shape_plan(struct stage *stage, struct plan *plan, const struct facts *facts, cordon_error **error)
+bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error **error)
 {
     if (!stage)
         return true;
     const struct store *store = &stage->store;
     const char *layer = path_join(&stage->arena, store->path, STAGE_LAYER);
-    struct mount staged = {MOUNT_BIND,        plan->workspace,  store->is_copy ? layer : store->workspace_path,
-                           .is_folder = true, .writable = true, .reason = "the stage"};
-    if (!store->is_copy) {
-        staged.upper = layer;
-        if (plan->walls == WALLS_DOCKER && !(staged.work = hold_engine_work(stage, error)))
-            return false;
-        if (mkdirat(store->folder, "work", 0700) != 0 && errno != EEXIST)
-            return fail_errno(error, "cannot prepare %s", store->path);
-    }
-    return remember_protected(stage, plan, error) && shape_mounts(stage, plan, facts, staged, error);
+    facts->stage = store->is_copy ? (struct stage_facts){.source = layer}
+                                  : (struct stage_facts){store->workspace_path, .upper = layer};
+    if (!store->is_copy && facts->features.needs_overlay_work && !(facts->stage.work = hold_engine_work(stage, error)))
+        return false;
+    if (!store->is_copy && mkdirat(store->folder, "work", 0700) != 0 && errno != EEXIST)
+        return fail_errno(error, "cannot prepare %s", store->path);
+    return arena_check(&stage->arena, error);
 }
 
 bool stage_conclude(struct stage *stage, bool has_succeeded, cordon_error **error)

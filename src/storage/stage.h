@@ -8,8 +8,10 @@ struct stage;
 
 /* Takes the stage that the policy names, if any, for this sandbox alone. stage_release follows in any case. */
 bool stage_hold(struct stage **stage, const struct policy *policy, const struct log *log, cordon_error **error);
-/* Changes a fresh plan so that no mount lets the command write the real workspace. */
-bool stage_shape_plan(struct stage *stage, struct plan *plan, const struct facts *facts, cordon_error **error);
+/* Sets facts->stage, and makes the work folders of an overlay. */
+bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error **error);
+/* Saves the paths that the plan protects, so that a later apply leaves them alone too. */
+bool stage_record_protected(struct stage *stage, const struct plan *plan, cordon_error **error);
 /* After a failed start: true if the overlay was the cause, and the stage is now a copy that is worth another try. */
 bool stage_fall_back(struct stage *stage, cordon_error **cause);
 /* For --atomic, once the sandbox is gone: applies the stage if the command succeeded. */

@@ -34,7 +34,7 @@ static bool mode_allows(const struct walk *walk, const struct mount *mount, cons
 {
     const struct plan *plan = walk->plan;
     struct stat status;
-    if (geteuid() != 0 && plan->walls == WALLS_NATIVE)
+    if (geteuid() != 0 && walk->facts->features.has_user_namespace)
         return access(source, wanted) == 0;
     if (stat(source, &status) != 0)
         return false;
@@ -241,7 +241,7 @@ bool access_explain(struct arena *arena, const struct plan *plan, const struct f
     struct location found = locate(arena, plan->policy->directory, path);
     bool climbs = strstr(arena_format(arena, "/%s/", path), "/../") != NULL;
     path = climbs ? found.path : found.name;
-    if (plan->walls == WALLS_NONE) {
+    if (!plan->is_isolated) {
         *access = judge_on_host(arena, path);
         return arena_check(arena, error);
     }

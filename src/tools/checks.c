@@ -1,7 +1,6 @@
 /* Each check does the thing itself, since version numbers and settings miss what a filter or a profile forbids. */
 #include "tools/checks.h"
 
-#include "backend/native/remedy.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/helper.h"
@@ -244,7 +243,7 @@ static bool check_wasm(struct checkup *checkup, cordon_error **error)
     auto_sandbox struct sandbox sandbox = {0};
     if (!config || !prepare_here(&sandbox, config, error))
         return false;
-    if (!wasm_prepare(&sandbox, config, NULL, 0, error))
+    if (!(sandbox.wasm = wasm_prepare(&sandbox.arena, &sandbox.policy, config, NULL, 0, error)))
         return false;
     const struct wasm_library *library = &sandbox.wasm->library;
     checkup->detail = arena_format(checkup->arena, "ran a module on Wasmtime %s, %s", library->version, library->path);

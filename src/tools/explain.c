@@ -81,7 +81,7 @@ static const char *why_withheld(struct arena *arena, const struct sandbox *sandb
         if (strstr(value, *placeholder))
             return "(a secret's placeholder)";
     if (!strings_contain(&sandbox->policy.env, variable) &&
-        (sandbox->plan.walls == WALLS_NONE || is_passed(&sandbox->policy, variable)))
+        (!sandbox->plan.is_isolated || is_passed(&sandbox->policy, variable)))
         return "(the caller's value)";
     list_each (secret, &sandbox->policy.network.secrets) {
         const char *real = secret->variable ? variables_get(&sandbox->facts->environment, secret->variable) : NULL;
@@ -179,7 +179,7 @@ static void describe_network(struct answer_draft *draft, const struct plan *plan
 {
     bool *failed = &draft->failed;
     const struct network_policy *network = plan->has_proxy ? &plan->policy->network : &(struct network_policy){0};
-    const char *mode = plan->walls == WALLS_NONE ? "host" : plan->has_proxy ? "proxy" : "none";
+    const char *mode = !plan->is_isolated ? "host" : plan->has_proxy ? "proxy" : "none";
     json_object *object = json_put_object(failed, draft->json, "network");
     json_put_text(failed, object, "mode", mode);
     answer_row(draft, "mode", plan->has_proxy && !network->allow.count ? "proxy, with no host allowed" : mode, NULL);
@@ -222,23 +222,24 @@ static void describe_promises(struct answer_draft *draft, const struct plan *pla
     answer_table(draft, "Warnings");
 }
 
-static void describe_wasm(struct answer_draft *draft, const struct wasm *wasm)
+static void describe_wasm(struct answer_draft *draft, const struct wasm *wasm, const struct plan *plan)
 {
-    wasm_report(wasm, &draft->failed, draft->json);
+    wasm_report(wasm, plan, &draft->failed, draft->json);
     answer_row(draft, "Wasmtime", wasm->library.version, wasm->library.path);
     answer_row(draft, "--fuel", wasm->fuel ? arena_format(&draft->arena, "%" PRIu64, wasm->fuel) : "none", NULL);
-    list_each (folder, &wasm->preopens)
+    list_each (folder, &plan->preopens)
         answer_row(draft, "preopened", folder->writable ? "read-write" : "read-only", folder->path);
     answer_table(draft, "WebAssembly");
 }
 
-/* It refuses what a run would refuse. The sandbox is down again before anything is described. */
-static bool foresee(struct sandbox *sandbox, cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
-                    cordon_error **error)
+/* Refuses what a run would refuse. The sandbox is closed again before anything is described. */
+static bool plan_like_a_run(struct sandbox *sandbox, cordon_manager *manager, const char *workspace,
+                            const uint64_t *wasm_fuel, cordon_error **error)
 {
     const cordon_config *config = cordon_manager_config(manager);
     if (!sandbox_prepare(sandbox, config, &(struct call_choices){.workspace = workspace}, error) ||
-        (wasm_fuel && !wasm_prepare(sandbox, config, NULL, *wasm_fuel, error)))
+        (wasm_fuel &&
+         !(sandbox->wasm = wasm_prepare(&sandbox->arena, &sandbox->policy, config, NULL, *wasm_fuel, error))))
         return false;
     bool uses_proxy = !sandbox->policy.full_access && sandbox->policy.network.enabled;
     bool is_planned = (!uses_proxy || network_check(&sandbox->policy, error)) && sandbox_plan(sandbox, error);
@@ -250,7 +251,7 @@ static cordon_answer *explain_plan(cordon_manager *manager, const char *workspac
                                    cordon_error **error)
 {
     __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
-    if (!foresee(&sandbox, manager, workspace, wasm_fuel, error))
+    if (!plan_like_a_run(&sandbox, manager, workspace, wasm_fuel, error))
         return NULL;
     auto_answer struct answer_draft draft = answer_draft_new();
     describe_run(&draft, &sandbox);
@@ -259,7 +260,7 @@ static cordon_answer *explain_plan(cordon_manager *manager, const char *workspac
     describe_limits(&draft, &sandbox.plan.limits);
     describe_network(&draft, &sandbox.plan);
     if (sandbox.wasm)
-        describe_wasm(&draft, sandbox.wasm);
+        describe_wasm(&draft, sandbox.wasm, &sandbox.plan);
     describe_promises(&draft, &sandbox.plan);
     return answer_finish(&draft, true, error);
 }
@@ -295,7 +296,7 @@ cordon_answer *cordon_explain_path(cordon_manager *manager, const char *workspac
     }
     __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
     struct access access;
-    if (!foresee(&sandbox, manager, workspace, NULL, error) ||
+    if (!plan_like_a_run(&sandbox, manager, workspace, NULL, error) ||
         !access_explain(&sandbox.arena, &sandbox.plan, sandbox.facts, path, &access, error))
         return NULL;
 

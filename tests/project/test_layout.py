@@ -2,10 +2,11 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 
-from support.runner import REPOSITORY
+from support.runner import BUILD, REPOSITORY
 
 LAYERS = [
     *["base", "wire", "policy", "budget", "facts", "plan", "storage", "backend", "guard", "report", "network", "wasm"],
@@ -54,3 +55,37 @@ def test_a_wrong_include_would_be_noticed(source, name):
 
 def test_no_source_file_outgrows_one_job():
     assert [source for source in SOURCES if len(source.read_text().splitlines()) > LINE_LIMIT] == []
+
+
+BACKEND_NAME = re.compile(r'\b(?:native|docker|host)_backend\b|include\s*"backend/(?:native|docker|host)/')
+
+
+def test_only_the_backend_folder_names_a_backend():
+    naming = {source for source in SOURCES if BACKEND_NAME.search(source.read_text())}
+    assert REPOSITORY / "src/backend/choice.c" in naming
+    assert [source for source in naming if folder_of(source) != "backend"] == []
+
+
+def imports_of(source):
+    built = BUILD / "objects" / source.relative_to(REPOSITORY).with_suffix(".o")
+    listing = subprocess.run(["nm", "--undefined-only", built], capture_output=True, text=True, check=True).stdout
+    return {line.split()[-1] for line in listing.splitlines()}
+
+
+# The planner's own functions, those on memory and text, and what a compiler adds.
+PURE = re.compile(
+    r"(plan|mount|arena|strings|variables|error)_\w+|inside_path|list_reserve|location_link_within|hop_parse"
+    r"|buffer_(append|append_text|format|free|text)|path_(below|join|name|parent)|text_(after|ends_with|of_errno)"
+    r"|cordon_permission_name|qsort|str(n?cmp|r?chr|c?spn|len|str)|mem(cpy|set|cmp|move)|bcmp"
+    r"|__(stack_chk|asan|ubsan|tsan|sanitizer|gcov|start|stop)_\w+|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume"
+)
+
+
+def impure_imports(folder):
+    sources = (REPOSITORY / "src" / folder).glob("*.c")
+    return {name for source in sources for name in imports_of(source) if not PURE.fullmatch(name)}
+
+
+def test_the_planner_calls_nothing_that_does_io():
+    assert "file_read" in impure_imports("facts")
+    assert impure_imports("plan") == set()

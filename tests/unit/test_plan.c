@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "plan/planner.h"
+#include "wire/wasm_messages.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -32,8 +33,8 @@ static int set_up(void **state)
 {
     struct world *world = *state = test_calloc(1, sizeof *world);
     world->policy = (struct policy){.workspace = WORKSPACE, .directory = WORKSPACE, .access = WORKSPACE_READ_WRITE};
-    world->facts.features = (struct features){WALLS_DOCKER, .memory = LEVEL_ENFORCED, .cpus = LEVEL_ENFORCED,
-                                              .landlock = 99, .cpu_count = 2};
+    world->facts.features = (struct features){
+        .is_isolated = true, .memory = LEVEL_ENFORCED, .cpus = LEVEL_ENFORCED, .landlock = 99, .cpu_count = 2};
     world->facts.identity = (struct identity){1000, 1000, "user", "user", true};
     add(world, &world->facts.system, LOCATION_FOLDER, "/usr");
     add(world, &world->facts.system, LOCATION_FOLDER, "/etc");
@@ -179,7 +180,7 @@ static void limits_are_clamped_conceded_or_refused(void **state)
 static void a_host_run_claims_no_wall_and_refuses_what_it_cannot_honour(void **state)
 {
     struct world *world = *state;
-    world->facts.features = (struct features){.walls = WALLS_NONE};
+    world->facts.features = (struct features){.is_isolated = false};
     world->policy.network.enabled = true;
     world->policy.limits = (struct limits){.memory = 1 << 30, .timeout = 1};
     strings_split(&world->arena, &world->facts.environment, "ANY=1 SANDBOX_ALLOW_FULL_ACCESS=1", " ");
@@ -244,6 +245,62 @@ static void restrictions_hold_in_any_mix_of_flags(void **state)
     }
 }
 
+static void a_stage_leaves_no_way_to_write_the_real_workspace(void **state)
+{
+    struct world *world = *state;
+    world->policy.mount_at = "/workspace";
+    add(world, &world->facts.write, LOCATION_FOLDER, "/tmp/a");
+    add(world, &world->facts.write, LOCATION_FOLDER, "/srv/out");
+    add(world, &world->facts.protect, LOCATION_FILE, WORKSPACE "/sub/kept");
+    assert_true(make(world));
+    assert_true(at(world, WORKSPACE)->writable);
+    assert_string_equal(at(world, "/workspace/sub")->target, "/workspace/sub");
+
+    world->facts.stage = (struct stage_facts){WORKSPACE, "/state/layer", "/state/work"};
+    assert_true(make(world));
+    assert_string_equal(at(world, "/workspace/sub")->upper, "/state/layer");
+    assert_string_equal(at(world, "/workspace")->work, "/state/work");
+    assert_false(at(world, WORKSPACE)->writable);
+    assert_false(at(world, "/workspace/sub/kept")->writable);
+    assert_true(at(world, "/srv/out")->writable);
+    assert_true(strings_contain(&world->plan.warnings, "/tmp/a is read-only in a staged run"));
+    assert_true(strings_contain(&world->plan.stage_protected, "sub/kept"));
+
+    world->facts.stage = (struct stage_facts){.source = "/state/layer"};
+    assert_true(make(world));
+    assert_null(at(world, "/workspace")->upper);
+    assert_string_equal(at(world, "/workspace")->source, "/state/layer");
+    assert_string_equal(at(world, "/workspace/sub")->source, "/state/layer/sub");
+}
+
+static const char *access_to(const struct world *world, const char *folder)
+{
+    list_each (preopen, &world->plan.preopens)
+        if (text_equal(preopen->path, folder))
+            return preopen->writable ? "write" : "read";
+    return "none";
+}
+
+static void a_module_gets_its_runtime_and_only_granted_folders(void **state)
+{
+    struct world *world = *state;
+    const struct wasm_facts wasm = {"/lib/helper", "/lib/wasmtime.so", "/srv/a.wasm", .has_fuel = true};
+    world->facts.wasm = &wasm;
+    add(world, &world->facts.read, LOCATION_FOLDER, "/data");
+    assert_true(make(world));
+    assert_string_equal(at(world, INSIDE_WASM_LIBRARY)->source, "/lib/wasmtime.so");
+    assert_string_equal(at(world, INSIDE_WASM_MODULE)->source, "/srv/a.wasm");
+    assert_string_equal(access_to(world, "."), "write");
+    assert_string_equal(access_to(world, "/data"), "read");
+    assert_string_equal(access_to(world, "/usr"), "none");
+    assert_string_equal(level_of(world, "fuel"), "supervised");
+
+    add(world, &world->facts.read, LOCATION_FILE, "/srv/alone.txt");
+    assert_refused(world, "the single file /srv/alone.txt");
+    world->facts.features.is_remote = true;
+    assert_refused(world, "remote engine");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -258,6 +315,8 @@ int main(void)
         TEST(limits_are_clamped_conceded_or_refused),
         TEST(a_host_run_claims_no_wall_and_refuses_what_it_cannot_honour),
         TEST(restrictions_hold_in_any_mix_of_flags),
+        TEST(a_stage_leaves_no_way_to_write_the_real_workspace),
+        TEST(a_module_gets_its_runtime_and_only_granted_folders),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -51,7 +51,8 @@ static bool docker_probe(struct instance *instance, struct features *features, c
     *features = (struct features){
         .cpu_time = LEVEL_SUPERVISED,
         .landlock = instance->policy->runtime ? 0 : landlock_version(),
-        .walls = WALLS_DOCKER,
+        .is_isolated = true,
+        .needs_overlay_work = true,
         .is_remote = docker->is_remote,
         .memory = enforced_if(docker->traits.limits_memory),
         .cpus = enforced_if(docker->traits.limits_cpus),

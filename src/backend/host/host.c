@@ -9,13 +9,13 @@
 
 static bool host_probe(struct instance *instance, struct features *features, cordon_error **error)
 {
-    *features = (struct features){.walls = WALLS_NONE};
+    *features = (struct features){.is_isolated = false};
     return helper_find(instance->arena, "cordon-init", error) != NULL;
 }
 
 static bool host_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
-    if (plan->walls != WALLS_NONE)
+    if (plan->is_isolated)
         return fail(error, ERROR_UNSUPPORTED, "the host cannot carry out a plan that has walls");
     struct process *process = instance->state = arena_alloc(instance->arena, sizeof *process);
     if (!process)

@@ -2,7 +2,6 @@
 #include "backend/init_process.h"
 #include "backend/native/cgroup.h"
 #include "backend/native/cgroup_collect.h"
-#include "backend/native/remedy.h"
 #include "backend/native/steps.h"
 #include "base/clock.h"
 #include "base/landlock.h"
@@ -54,7 +53,9 @@ static bool native_probe(struct instance *instance, struct features *features, c
     bool by_root = is_real_root();
     if (!init_process_start(instance, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->monitor, error))
         return false;
-    *features = (struct features){.walls = WALLS_NATIVE,
+    *features = (struct features){.is_isolated = true,
+                                  .has_user_namespace = true,
+                                  .is_proven_by_opening = true,
                                   .cpu_count = count_cpus(),
                                   .cpu_time = LEVEL_SUPERVISED,
                                   .landlock = landlock_version(),

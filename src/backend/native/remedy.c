@@ -1,4 +1,5 @@
-#include "backend/native/remedy.h"
+/* Why this machine refuses namespaces, and what to do about it. */
+#include "backend/backend.h"
 
 #include "base/file.h"
 #include "base/text.h"

@@ -1,0 +1,36 @@
+/* Which backend carries out a policy. */
+#include "backend/backend.h"
+
+#include "base/text.h"
+
+const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, NULL};
+
+/* "auto" means Docker for an image; otherwise native, then Docker. It never means the host. */
+bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
+                    cordon_error **error)
+{
+    if (policy->full_access)
+        return attempt(context, &host_backend, error);
+    if (policy->backend == BACKEND_NATIVE)
+        return attempt(context, &native_backend, error);
+    if (policy->backend == BACKEND_DOCKER || policy->image || policy->runtime)
+        return attempt(context, &docker_backend, error);
+
+    auto_error cordon_error *native_cause = NULL;
+    auto_error cordon_error *docker_cause = NULL;
+    if (attempt(context, &native_backend, &native_cause))
+        return true;
+    if (native_cause && native_cause->code == ERROR_UNSUPPORTED) {
+        log_debug(log, "native: %s; trying Docker", native_cause->message);
+        if (attempt(context, &docker_backend, &docker_cause))
+            return true;
+    }
+    if (docker_cause && !text_equal(docker_cause->message, native_cause->message)) {
+        error_set(error, native_cause->code, "%s; and with Docker: %s", native_cause->message, docker_cause->message);
+        error_hint(error, "%s", native_cause->hint);
+        if (docker_cause->retryable)
+            error_mark_retryable(error);
+    }
+    error_move(error, &native_cause);
+    return false;
+}
