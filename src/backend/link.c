@@ -46,10 +46,15 @@ static bool fail_as_told(struct frame *frame, cordon_error **error)
 {
     int number = (int)(frame_number(frame) & 0xfff);
     const char *what = frame_text(frame);
-    if (number == 0)
-        return fail_with_hint(error, ERROR_UNSUPPORTED, frame_text(frame), "%s", what);
     errno = number;
-    return fail_errno(error, "%s", what);
+    if (number != 0)
+        return fail_errno(error, "%s", what);
+    error_set(error, ERROR_UNSUPPORTED, "%s", what);
+    error_hint(error, "%s", frame_text(frame));
+    /* The sandbox is untrusted, so it may claim no other cause. */
+    if (frame_number(frame) == CAUSE_NO_OVERLAY)
+        error_set_cause(error, CAUSE_NO_OVERLAY);
+    return false;
 }
 
 static bool await(struct link *link, uint32_t id, enum message wanted, struct frame *reply, int64_t deadline,

@@ -24,7 +24,7 @@ static bool enter_container(struct init *init, const char *path, cordon_error **
         return fail(error, ERROR_INVALID, "the link's path is too long");
     auto_close int link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (link < 0 || connect(link, (struct sockaddr *)&address, sizeof address) != 0)
-        return fail_errno(error, "cannot reach the manager at %s", path);
+        return fail_errno(error, INIT_NO_LINK_TAG "cannot reach the manager at %s", path);
     init->link = take_fd(&link);
 
     return confine_become_pid_1(init, error);

@@ -153,8 +153,10 @@ static int make_overlay(struct builder *builder, const struct wall_step *step)
     bool is_mapped = walls->by_root && (walls->uid == 0 || walls->gid == 0);
     auto_close int tree = overlay_make(lower, stage, is_mapped ? walls_outside_id(walls, walls->uid) : geteuid(),
                                        is_mapped ? walls_outside_id(walls, walls->gid) : getegid(), INERT);
-    if (tree < 0)
+    if (tree < 0) {
         error_set_errno(builder->error, "cannot mount %s as an overlay", source);
+        error_set_cause(builder->error, CAUSE_NO_OVERLAY);
+    }
     return tree >= 0 && detach_layer(builder, lower) && detach_layer(builder, stage) ? take_fd(&tree) : -1;
 }
 

@@ -41,23 +41,25 @@ void reply(struct init *init, const struct frame *frame)
         shutdown(init->link, SHUT_RDWR);
 }
 
-static void send_failure(struct init *init, uint32_t id, int number, const char *what, const char *hint)
+static void send_failure(struct init *init, uint32_t id, int number, const char *what, const char *hint,
+                         enum error_cause cause)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_FAILED, id);
     frame_add_number(&frame, (uint64_t)number);
     frame_add_text(&frame, what);
     frame_add_text(&frame, hint);
+    frame_add_number(&frame, cause);
     reply(init, &frame);
 }
 
 void reply_failure(struct init *init, uint32_t id, int number, const char *what)
 {
-    send_failure(init, id, number, what, "");
+    send_failure(init, id, number, what, "", CAUSE_OTHER);
 }
 
 void reply_refusal(struct init *init, uint32_t id, const cordon_error *error)
 {
-    send_failure(init, id, 0, error->message, error->hint);
+    send_failure(init, id, 0, error->message, error->hint, error->cause);
 }
 
 static bool handle_request(struct init *init)

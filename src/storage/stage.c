@@ -124,8 +124,7 @@ bool stage_hold(struct stage **held, const struct policy *policy, const struct l
 
 bool stage_fall_back(struct stage *stage, cordon_error **cause)
 {
-    if (!stage || !stage->is_new || stage->store.is_copy || !*cause ||
-        !(strstr((*cause)->message, "as an overlay") || strstr((*cause)->message, "upperdir=")))
+    if (!stage || !stage->is_new || stage->store.is_copy || !*cause || (*cause)->cause != CAUSE_NO_OVERLAY)
         return false;
     auto_error cordon_error *refusal = take(*cause);
     log_debug(stage->log, "%s", refusal->message);

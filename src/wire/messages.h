@@ -13,6 +13,7 @@
 #define INIT_MODE_NATIVE "native"           /* builds the walls in a user namespace; the link is INIT_LINK_FD */
 #define INIT_MODE_NATIVE_ROOT "native-root" /* builds them as root, and enters the user namespace last */
 #define INIT_MODE_TRY "try"                 /* cordon-init try TRIAL: says TRIAL_PASSED or the cause on stderr */
+#define INIT_NO_LINK_TAG "[no-link] "       /* starts the message on stderr when INIT_MODE_CONNECT cannot connect */
 #define TRIAL_NAMESPACES "namespaces"
 #define TRIAL_OVERLAY "overlay"
 #define TRIAL_PASSED "passed"
@@ -50,7 +51,7 @@ enum message {
     /* From cordon-init. */
     MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls stand */
     MESSAGE_DONE,
-    MESSAGE_FAILED,  /* errno, or 0 for a wall that could not be built; what failed; the remedy */
+    MESSAGE_FAILED,  /* errno, or 0 for a wall that could not be built; what failed; the remedy; enum error_cause */
     MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr */
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
                         whether it left processes beneath its branch */

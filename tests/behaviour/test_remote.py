@@ -14,7 +14,7 @@ import pytest
 
 from support.engine import docker_cli, eventually, inspect, relay_for
 from support.probes import paused
-from support.relay import CREATE, Relay, answer, forward
+from support.relay import CREATE, START, Relay, answer, forward, rewrite
 from support.remote import pump, tls_engine
 from support.runner import SYSTEM_PATH, unavailable
 
@@ -187,6 +187,24 @@ def test_an_engine_that_only_looks_local_gets_the_stream_link(remote):
         assert "an image is required" in shell(remote, "true", env={"SANDBOX_IMAGE": None}).stderr
         shell(remote, "test -d /.cordon-store && echo far >made", check=True)
     assert (remote.workspace / "made").read_text() == "far\n"
+
+
+def test_a_runtime_that_hides_the_socket_gets_the_stream_link(remote):
+    def hide_socket(spec):
+        spec["Entrypoint"][-1] = "/absent"
+
+    with relay_for(remote) as relay:
+        relay.on(CREATE, rewrite(hide_socket), times=1)
+        relay.on(r"POST \S*/attach.*stdin=1", streaming)
+        shell(remote, "test -d /.cordon-store", check=True)
+
+
+def test_a_stage_is_a_copy_where_the_engine_refuses_an_overlay(docker):
+    refusal = answer(400, {"message": "failed to mount local volume: data: upperdir=/somewhere: invalid argument"})
+    with relay_for(docker) as relay:
+        relay.on(START, refusal, times=1)
+        shell(docker, "touch made", "--stage", "work", check=True)
+    assert json.loads(docker("stages", "--json").stdout) == [{"name": "work", "changes": 1, "layer": "copy"}]
 
 
 def archive_of(*entries):

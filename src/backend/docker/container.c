@@ -2,6 +2,7 @@
 
 #include "backend/docker/layout.h"
 #include "base/text.h"
+#include "wire/messages.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -44,7 +45,7 @@ bool container_create(struct container *container, json_object *spec, const stru
         error_hint(error, "pass --runtime a name that `docker info` lists");
     else if (strcasestr(call_message(&call), "memory limit"))
         error_hint(error, "pass a larger --memory");
-    else if (strcasestr(call_message(&call), "source path does not exist"))
+    else if (failure_cause(call_message(&call)) == CAUSE_NOT_LOCAL)
         error_hint(error, "this engine does not see this machine's files, so an image is required: pass --image");
     return false;
 }
@@ -89,6 +90,8 @@ static void report_early_end(const struct call *attach, cordon_error **error)
     error_hint(error,
                "an image is required (--image) unless the engine and its runtime share this machine's kernel and "
                "files; and the limits must leave room to start");
+    if (strstr(said, INIT_NO_LINK_TAG))
+        error_set_cause(error, CAUSE_NOT_LOCAL);
     /* In silence, it may as well have been the engine that broke off. */
     if (!said[0])
         error_mark_retryable(error);

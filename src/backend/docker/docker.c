@@ -80,13 +80,6 @@ static bool launch(struct instance *instance, const struct spec *spec, const str
            confirm_container(instance->arena, &instance->link, spec, error);
 }
 
-/* An engine in a VM lacks this machine's files, or shares them without their sockets, as gVisor does. */
-static bool is_sign_of_distance(const cordon_error *cause)
-{
-    return strcasestr(cause->message, "source path does not exist") || strcasestr(cause->message, "mounts denied") ||
-           strstr(cause->message, "cannot reach the manager");
-}
-
 static bool docker_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
     struct docker *docker = instance->state;
@@ -114,7 +107,8 @@ static bool docker_open(struct instance *instance, const struct plan *plan, cord
     auto_error cordon_error *cause = NULL;
     if (launch(instance, &spec, plan->policy->image ? NULL : &image, &cause))
         return true;
-    instance->needs_stream |= cause && plan->policy->image && is_sign_of_distance(cause);
+    /* An engine in a VM lacks this machine's files, or shares them without their sockets, as gVisor does. */
+    instance->needs_stream |= cause && plan->policy->image && cause->cause == CAUSE_NOT_LOCAL;
     error_move(error, &cause);
     traits_forget(arena);
     return false;

@@ -295,12 +295,20 @@ bool failure_may_pass(long status, const char *message)
     return (status >= 500 && status != 501) || status == 408 || status == 409 || status == 429;
 }
 
+enum error_cause failure_cause(const char *message)
+{
+    if (strcasestr(message, "source path does not exist") || strcasestr(message, "mounts denied"))
+        return CAUSE_NOT_LOCAL;
+    return strstr(message, "upperdir=") ? CAUSE_NO_OVERLAY : CAUSE_OTHER;
+}
+
 bool call_succeeded(const struct call *call, cordon_error **error)
 {
     if (call->status >= 200 && call->status < 300)
         return true;
     error_set(error, ERROR_ENGINE, "cannot %s: the engine answered %ld: %s", call->purpose, call->status,
               call_message(call));
+    error_set_cause(error, failure_cause(call_message(call)));
     if (failure_may_pass(call->status, call_message(call)))
         error_mark_retryable(error);
     return false;

@@ -74,5 +74,7 @@ void call_free(struct call *call);
 
 /* Whether the cause that an engine gave for a failure may go away by itself. */
 bool failure_may_pass(long status, const char *message);
+/* An engine gives its causes only as text. This is the one place that turns them into typed ones. */
+enum error_cause failure_cause(const char *message);
 /* Percent-encodes all but unreserved characters and those in keep. */
 const char *url_escape(struct arena *arena, const char *text, const char *keep);

@@ -104,11 +104,13 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
     list_each (device, &spec->plan->devices)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "leave out that permission, or use a local engine",
                               "a remote engine cannot reach this machine's %s", device->source);
-    /* A new stage takes these words as its cue to become a copy. */
     list_each (mount, &spec->layout->mounts)
-        if (mount->upper)
-            return fail_with_hint(error, ERROR_UNSUPPORTED, "apply or discard it first, or name a new stage",
-                                  "a remote engine cannot use a stage that is kept as an overlay");
+        if (mount->upper) {
+            error_set(error, ERROR_UNSUPPORTED, "a remote engine cannot use a stage that is kept as an overlay");
+            error_hint(error, "apply or discard it first, or name a new stage");
+            error_set_cause(error, CAUSE_NO_OVERLAY);
+            return false;
+        }
     remote->folder = folder;
     remote->layout = *spec->layout;
     remote->upload = (struct upload){instance->arena, spec->plan, &remote->layout.mounts, instance->cancel_fd,
