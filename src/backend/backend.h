@@ -40,9 +40,17 @@ struct backend {
     bool (*open)(struct instance *instance, const struct plan *plan, cordon_error **error);
     /* After open. It answers as well as it can even when the link is lost, as after a memory kill of cordon-init. */
     void (*measure)(struct instance *instance, struct usage *usage);
-    /* Before close: applies what was changed in copies of the files, where they were not mounted. May be NULL. */
+    /*
+     * Before close: applies what the sandbox changed in files that were copied to it, not mounted. May be NULL.
+     * CAUSE_NOT_SAVED means that the sandbox still has the only copy. It is intact, and download may be called again.
+     * Any other failure is final, and its hint says where the files were saved, or that the sandbox was lost.
+     */
     bool (*download)(struct instance *instance, cordon_error **error);
-    /* The same for a staged workspace, while the sandbox goes on. May be NULL. */
+    /*
+     * The same for a staged workspace alone, any number of times while the sandbox runs. May be NULL.
+     * It uses neither the instance's link nor its arena, so other threads may use those and call measure meanwhile.
+     * The caller keeps it from overlapping with itself, download and close.
+     */
     bool (*update_stage)(struct instance *instance, cordon_error **error);
     /* Closes the link and removes everything, however far probe and open came. No process of the sandbox remains. */
     void (*close)(struct instance *instance);

@@ -1,4 +1,5 @@
-/* Brings a parcel back. What differs from the manifest is unpacked in the state folder, and applied from there. */
+#include "storage/download.h"
+
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -6,11 +7,11 @@
 #include "base/text.h"
 #include "storage/apply.h"
 #include "storage/libarchive.h"
-#include "storage/upload.h"
 
 #include <locale.h>
 
 #define CHUNK ((size_t)1 << 20)
+#define GROWTH_LIMIT ((uint64_t)16 << 30)
 
 struct download {
     struct arena *arena;
@@ -19,9 +20,10 @@ struct download {
     struct libarchive tar;
     struct archive *archive;
     char *chunk;
-    struct strings writable; /* paths; "" is the whole parcel */
+    struct strings writable; /* paths; "" is the whole part */
     struct strings protected;
     struct application application;
+    struct manifest next; /* the changed entries, from which the next manifest is made */
     cordon_error **error;
 };
 
@@ -32,7 +34,7 @@ static bool fail_archive(struct download *download, const char *cause)
                 cause ? cause : "it breaks off");
 }
 
-/* A name in the archive starts with the parcel's number. NULL if the rest is not a plain path. */
+/* A name in the archive starts with the part's number. NULL if the rest is not a plain path. */
 static const char *path_in_part(struct arena *arena, const char *name)
 {
     struct strings parts = {0};
@@ -48,7 +50,7 @@ static const char *path_in_part(struct arena *arena, const char *name)
     return path;
 }
 
-/* As among mounts, the innermost counts: --write can open a path inside a protected folder. */
+/* As with mounts, the innermost path decides: --write can open a path inside a protected folder. */
 static bool is_opened_below(const struct download *download, const char *protected, const char *path)
 {
     list_each (opened, &download->writable)
@@ -103,37 +105,35 @@ static ssize_t read_chunk(struct download *download, uint64_t *digest)
     return count < 0 ? -1 : (ssize_t)length;
 }
 
-/* same is what the file was, if it may be unchanged. One that fits in a chunk is then not written at all. */
+/* same is the uploaded file, if its mode and size match. An unchanged file that fits in one chunk is never written. */
 static bool unpack_file(struct download *download, struct archive_entry *header, const char *path,
-                        const struct sent_file *same, bool *differs)
+                        const struct sent_file *same, uint64_t *digest)
 {
-    uint64_t digest = HASH_START;
-    ssize_t length = read_chunk(download, &digest);
-    if (length >= 0 && (size_t)length < CHUNK && same && same->digest == digest)
+    ssize_t length = read_chunk(download, digest);
+    if (length >= 0 && (size_t)length < CHUNK && same && same->digest == *digest)
         return true;
     const char *name;
     auto_close int parent = make_parent(download, path, &name);
     auto_close int fd = parent < 0 ? -1 : openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    for (; fd >= 0 && length > 0; length = read_chunk(download, &digest))
+    for (; fd >= 0 && length > 0; length = read_chunk(download, digest))
         if (!fd_write_all(fd, download->chunk, (size_t)length))
             close_fd(&fd);
     if (fd < 0 ||
         futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {download->tar.entry_mtime(header), 0}}) != 0)
         return fail_errno(download->error, "cannot unpack %s", path);
-    *differs = !same || same->digest != digest;
-    if (!*differs)
+    if (same && same->digest == *digest)
         unlinkat(parent, name, 0);
     return length == 0 || fail_archive(download, NULL);
 }
 
-/* A hard link comes back as a copy: of the file that was unpacked, or else of the one that was shipped. */
+/* A hard link comes back as a copy: of the file that was unpacked, or else of the one that was uploaded. */
 static bool unpack_hard_link(struct download *download, const char *original, struct change *change)
 {
     struct entry unpacked;
     const char *name;
     if (!original || !entry_read(download->application.files, original, &unpacked))
         return fail_archive(download, "a hard link leads nowhere");
-    const struct sent_file *sent = manifest_find(download->part, original);
+    const struct sent_file *sent = manifest_find(&download->part->manifest, original);
     mode_t source = unpacked.mode ? unpacked.mode : sent ? sent->entry.mode : 0;
     if (!S_ISREG(source) && !S_ISLNK(source))
         return fail_archive(download, "a hard link leads to no file");
@@ -145,15 +145,16 @@ static bool unpack_hard_link(struct download *download, const char *original, st
 }
 
 static bool unpack_link(struct download *download, const char *text, const char *path, const struct sent_file *same,
-                        bool *differs)
+                        uint64_t *digest)
 {
     const char *name;
     if (!text)
         return fail_archive(download, "a link has no text");
-    *differs = !same || same->digest != hash_add(HASH_START, text, strlen(text));
-    auto_close int parent = *differs ? make_parent(download, path, &name) : -1;
-    return !*differs || (parent >= 0 && symlinkat(text, parent, name) == 0) ||
-           fail_errno(download->error, "cannot unpack %s", path);
+    *digest = hash_add(*digest, text, strlen(text));
+    if (same && same->digest == *digest)
+        return true;
+    auto_close int parent = make_parent(download, path, &name);
+    return (parent >= 0 && symlinkat(text, parent, name) == 0) || fail_errno(download->error, "cannot unpack %s", path);
 }
 
 static bool take_entry(struct download *download, struct archive_entry *header)
@@ -165,7 +166,7 @@ static bool take_entry(struct download *download, struct archive_entry *header)
         return fail_archive(download, "a name leads out of its folder");
     if (!path[0] || is_withheld(download->part, path))
         return arena_check(&scratch, download->error);
-    struct sent_file *sent = manifest_find(download->part, path);
+    struct sent_file *sent = manifest_find(&download->part->manifest, path);
     const char *original = tar->entry_hardlink(header);
     struct change change = {.path = path, .mode = tar->entry_mode(header) & (S_IFMT | ENTRY_PERMISSIONS)};
     if (!original && !S_ISREG(change.mode) && !S_ISDIR(change.mode) && !S_ISLNK(change.mode)) {
@@ -185,14 +186,16 @@ static bool take_entry(struct download *download, struct archive_entry *header)
     }
 
     const struct sent_file *same = is_alike ? sent : NULL;
-    bool differs = original || !same;
+    uint64_t digest = HASH_START;
     bool ok = original               ? unpack_hard_link(download, path_in_part(&scratch, original), &change)
-              : S_ISREG(change.mode) ? unpack_file(download, header, path, same, &differs)
-              : S_ISLNK(change.mode) ? unpack_link(download, tar->entry_symlink(header), path, same, &differs)
+              : S_ISREG(change.mode) ? unpack_file(download, header, path, same, &digest)
+              : S_ISLNK(change.mode) ? unpack_link(download, tar->entry_symlink(header), path, same, &digest)
                                      : true;
-    if (ok && differs) {
+    if (ok && (original || !same || same->digest != digest)) {
         change.path = arena_copy(download->arena, path);
         list_add(download->arena, &download->application.changes, change);
+        /* A hard link's content was not read, so it gets a digest that matches nothing. */
+        list_add(download->arena, &download->next, (struct sent_file){change.path, .digest = original ? 0 : digest});
     }
     return ok && arena_check(&scratch, download->error) && arena_check(download->arena, download->error);
 }
@@ -222,7 +225,7 @@ static bool unpack(struct download *download, int fd)
     return ok && (count > 0 || fail_archive(download, "it is empty"));
 }
 
-/* An engine that fails midway may just stop, and all that is missing would pass for deleted. */
+/* An engine that fails midway may just end the archive, and the missing files would then count as deleted. */
 static bool check_end(struct download *download, int fd)
 {
     static const char zeros[1024];
@@ -260,7 +263,7 @@ static void find_writable_paths(struct download *download, const struct upload *
     }
     list_each (path, &part->withheld)
         list_add(download->arena, protected, *path);
-    /* The apply knows of no exceptions. */
+    /* apply_changes cannot exempt a path inside a protected folder, so may_change alone guards such folders. */
     list_each (path, protected)
         if (!is_opened_below(download, *path, NULL))
             list_add(download->arena, &download->application.protected, *path);
@@ -280,31 +283,118 @@ static bool find_changes(struct download *download, int fd)
     return arena_check(download->arena, download->error);
 }
 
-bool download_apply(struct upload *upload, struct upload_part *part, int fd, const char *id, const struct log *log,
-                    cordon_error **error)
+/* Records the applied changes, so that the next download does not take them for edits by the user. */
+static void update_manifest(struct download *download)
+{
+    struct upload_part *part = download->part;
+    list_each (change, &download->application.changes) {
+        struct sent_file *replaced = manifest_find(&part->manifest, change->path);
+        if (replaced)
+            replaced->entry.mode = 0;
+    }
+    list_each (file, &download->next)
+        entry_read(download->application.workspace, file->path, &file->entry);
+    list_each (file, &part->manifest)
+        list_add(download->arena, &download->next, *file);
+
+    struct arena arena = {0};
+    part->manifest = (struct manifest){0};
+    list_each (file, &download->next)
+        if (file->entry.mode)
+            list_add(&arena, &part->manifest,
+                     (struct sent_file){arena_copy(&arena, file->path), file->entry, .digest = file->digest});
+    /* An empty manifest is safe: it can only cause conflicts, and never a deletion. */
+    if (arena.failed)
+        part->manifest.count = 0;
+    manifest_sort(&part->manifest);
+    arena_free(&part->manifest_arena);
+    part->manifest_arena = arena;
+}
+
+static bool fail_not_saved(cordon_error **error)
+{
+    error_set_cause(error, CAUSE_NOT_SAVED);
+    return false;
+}
+
+/* Unpacks the changed files of the untrusted archive in the state folder, and applies them from there. */
+static bool apply_archive(const struct upload *upload, struct upload_part *part, int fd, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     const char *downloads = place_make_state(&arena, "returned", error);
-    if (!downloads)
-        return false;
-    const char *kept = arena_format(&arena, "%s/%s-%zu", downloads, id, (size_t)(part - upload->parts.items));
+    const char *kept =
+        downloads ? arena_format(&arena, "%s/%s-%zu", downloads, upload->id, (size_t)(part - upload->parts.items)) : "";
     const char *files = path_join(&arena, kept, "files");
-    if (!folder_make(AT_FDCWD, files, 0700))
-        return fail_errno(error, "cannot make %s", files);
+    if (!downloads || !arena_check(&arena, error))
+        return fail_not_saved(error);
+    /* This archive supersedes whatever an earlier download saved. */
+    tree_remove(AT_FDCWD, kept);
+    auto_error cordon_error *refusal = NULL;
     auto_close int workspace = open(part->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    auto_close int files_fd = open(files, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    auto_close int journal = open(kept, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct download download = {&arena, part, log, .application = {workspace, files_fd, .journal = journal},
+    if (workspace < 0)
+        error_set_errno(&refusal, "cannot open the folder");
+    auto_close int journal = folder_make(AT_FDCWD, files, 0700) ? open(kept, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    auto_close int files_fd = journal < 0 ? -1 : open(files, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_saved = files_fd >= 0 || fail_errno(error, "cannot make %s", files);
+    struct download download = {&arena, part, upload->log, .application = {workspace, files_fd, .journal = journal},
                                 .error = error};
     find_writable_paths(&download, upload);
-    bool is_unpacked = (workspace >= 0 && files_fd >= 0 && journal >= 0) ? find_changes(&download, fd)
-                                                                         : fail_errno(error, "cannot open a folder");
-    auto_error cordon_error *refusal = NULL;
-    if (is_unpacked && !apply_changes(&download.application, &refusal)) {
+    is_saved = is_saved && find_changes(&download, fd);
+    bool has_changes = is_saved && download.application.changes.count > 0;
+    if (has_changes && (refusal || !apply_changes(&download.application, &refusal))) {
         error_set(error, refusal->code, "%s", refusal->message);
-        error_hint(error, "the files that the command made or changed are in %s", files);
+        error_hint(error, "the files that were made or changed in the sandbox are saved in %s", files);
         return false;
     }
+    if (has_changes)
+        update_manifest(&download);
     tree_remove(AT_FDCWD, kept);
-    return is_unpacked;
+    return is_saved || fail_not_saved(error);
+}
+
+static bool download_part(const struct upload *upload, struct upload_part *part, archive_fetcher *fetch, void *context,
+                          cordon_error **error)
+{
+    uint64_t limit = GROWTH_LIMIT;
+    list_each (sent, &part->manifest)
+        limit += sent->entry.size;
+    auto_close int spool = upload_open_spool(upload, error);
+    if (spool < 0)
+        return fail_not_saved(error);
+    return fetch(context, (size_t)(part - upload->parts.items), spool, limit, error) &&
+           apply_archive(upload, part, spool, error);
+}
+
+static bool is_writable(const struct upload *upload, const struct upload_part *part)
+{
+    list_each (mount, upload->mounts)
+        if (mount->kind == MOUNT_BIND && mount->writable && path_within(mount->source, part->mount->source) &&
+            path_within(mount->target, part->mount->target))
+            return true;
+    return false;
+}
+
+bool download_changes(struct upload *upload, const char *target, archive_fetcher *fetch, void *context,
+                      cordon_error **error)
+{
+    auto_error cordon_error *worst = NULL;
+    list_each (part, &upload->parts) {
+        auto_error cordon_error *problem = NULL;
+        if ((target && !text_equal(part->mount->target, target)) || !is_writable(upload, part) ||
+            download_part(upload, part, fetch, context, &problem))
+            continue;
+        error_prefix(&problem, "the changes to %s were not brought back", part->mount->source);
+        error_hint(&problem,
+                   "the engine must stay reachable, and the state folder needs room for two copies of the files");
+        if (!worst || problem->cause == CAUSE_NOT_SAVED) {
+            cordon_error *lesser = worst;
+            worst = problem;
+            problem = lesser;
+        }
+        if (problem)
+            log_warning(upload->log, "%s; %s", problem->message, problem->hint);
+    }
+    bool ok = !worst;
+    error_move(error, &worst);
+    return ok;
 }

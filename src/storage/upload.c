@@ -1,4 +1,4 @@
-/* Packs the parcels. Nothing that a mount would cover leaves this machine: an empty mount point goes in its place. */
+/* Files that another mount would cover never leave this machine: an empty mount point is packed in their place. */
 #include "storage/upload.h"
 
 #include "base/fd.h"
@@ -49,10 +49,16 @@ static int by_path(const void *a, const void *b)
     return strcmp(((const struct sent_file *)a)->path, ((const struct sent_file *)b)->path);
 }
 
-struct sent_file *manifest_find(const struct upload_part *part, const char *path)
+void manifest_sort(struct manifest *manifest)
+{
+    if (manifest->count)
+        qsort(manifest->items, manifest->count, sizeof *manifest->items, by_path);
+}
+
+struct sent_file *manifest_find(const struct manifest *manifest, const char *path)
 {
     const struct sent_file key = {.path = path};
-    return part->manifest.count ? bsearch(&key, part->manifest.items, part->manifest.count, sizeof key, by_path) : NULL;
+    return manifest->count ? bsearch(&key, manifest->items, manifest->count, sizeof key, by_path) : NULL;
 }
 
 static bool is_covered(const struct packer *packer, const char *path)
@@ -71,7 +77,7 @@ static bool is_covered(const struct packer *packer, const char *path)
 static bool fail_packing(struct packer *packer, const char *path)
 {
     const char *cause = packer->tar.error_string(packer->archive);
-    return fail(packer->error, ERROR_SYSTEM, "cannot pack %s/%s for the engine: %s", packer->part->folder, path,
+    return fail(packer->error, ERROR_SYSTEM, "cannot pack %s/%s for upload: %s", packer->part->folder, path,
                 cause ? cause : "it changed while it was read");
 }
 
@@ -106,7 +112,7 @@ static bool put_content(struct packer *packer, int fd, struct sent_file *sent)
     return true;
 }
 
-/* Adds what a folder holds to pending. What the caller cannot read is there, empty and shut. */
+/* Adds a folder's entries to pending. An entry that the caller cannot read is packed empty and unreadable. */
 static bool put_entry(struct packer *packer, const char *path, struct strings *pending)
 {
     struct arena *arena = packer->upload->arena;
@@ -161,12 +167,11 @@ static bool put_part(struct packer *packer)
         if (!put_entry(packer, pending.items[--pending.count], &pending) || !arena_check(upload->arena, packer->error))
             return false;
     }
-    if (part->manifest.count)
-        qsort(part->manifest.items, part->manifest.count, sizeof *part->manifest.items, by_path);
+    manifest_sort(&part->manifest);
     return true;
 }
 
-static bool pack(struct upload *upload, struct upload_part *parts, size_t count, int fd, cordon_error **error)
+static bool pack(struct upload *upload, int fd, cordon_error **error)
 {
     struct packer packer = {.upload = upload, .error = error};
     const struct libarchive *tar = &packer.tar;
@@ -176,17 +181,17 @@ static bool pack(struct upload *upload, struct upload_part *parts, size_t count,
     packer.header = tar->entry_new();
     bool ok = packer.archive && packer.header && tar->write_set_format_gnutar(packer.archive) == ARCHIVE_OK &&
               tar->write_open_fd(packer.archive, fd) == ARCHIVE_OK;
-    for (size_t i = 0; ok && i < count; i++) {
-        packer.part = &parts[i];
+    for (size_t i = 0; ok && i < upload->parts.count; i++) {
+        packer.part = &upload->parts.items[i];
         ok = put_part(&packer);
     }
     ok = ok && tar->write_close(packer.archive) == ARCHIVE_OK;
     tar->entry_free(packer.header);
     tar->write_free(packer.archive);
-    return ok || fail_errno(error, "cannot pack the files for the engine");
+    return ok || fail_errno(error, "cannot pack the files for upload");
 }
 
-bool upload_pack(struct upload *upload, int fd, cordon_error **error)
+static bool find_parts(struct upload *upload, cordon_error **error)
 {
     list_each (mount, upload->mounts) {
         struct stat status;
@@ -204,26 +209,28 @@ bool upload_pack(struct upload *upload, int fd, cordon_error **error)
                                         .only = path_name(mount->source)};
         list_add(upload->arena, &upload->parts, part);
     }
-    return pack(upload, upload->parts.items, upload->parts.count, fd, error);
+    return true;
 }
 
-bool part_renew(const struct upload *upload, struct upload_part *part, struct arena *arena, cordon_error **error)
+int upload_open_spool(const struct upload *upload, cordon_error **error)
 {
-    auto_close int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (nowhere < 0)
-        return fail_errno(error, "cannot open /dev/null");
-    auto_arena struct arena fresh = {0};
-    struct upload again = *upload;
-    again.arena = &fresh;
-    struct upload_part before = *part;
-    *part = (struct upload_part){before.mount, before.folder, .only = before.only};
-    if (!pack(&again, part, 1, nowhere, error)) {
-        *part = before;
-        return false;
-    }
-    part->withheld = before.withheld;
-    arena_free(arena);
-    *arena = fresh;
-    fresh = (struct arena){0};
-    return true;
+    char path[PATH_MAX];
+    int fd = text_format(path, sizeof path, "%s/spool-XXXXXX", upload->spool_folder) ? mkostemp(path, O_CLOEXEC) : -1;
+    if (fd < 0)
+        error_set_errno(error, "cannot make a file in %s", upload->spool_folder);
+    else
+        unlink(path);
+    return fd;
+}
+
+int upload_pack(struct upload *upload, cordon_error **error)
+{
+    auto_close int fd = upload_open_spool(upload, error);
+    return fd >= 0 && find_parts(upload, error) && pack(upload, fd, error) ? take_fd(&fd) : -1;
+}
+
+void upload_free(struct upload *upload)
+{
+    list_each (part, &upload->parts)
+        arena_free(&part->manifest_arena);
 }

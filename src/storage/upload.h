@@ -1,6 +1,6 @@
 /*
- * What a remote engine cannot bind is shipped to it. Each bind that does not merely repeat the one around it is a
- * parcel, and the parcels lie side by side, by number, in one volume: the store.
+ * Copies of this machine's files for a sandbox that cannot bind them. Each bind is one part of the upload, unless the
+ * bind around it shows the same files. In the archive, each part is a folder that is named by its number.
  */
 #pragma once
 
@@ -12,34 +12,39 @@
 struct sent_file {
     const char *path;
     struct entry entry;
-    uint64_t digest; /* a command that forges a collision hides only its own change */
-    bool is_in_archive;
+    uint64_t digest;    /* a command that forges a collision hides only its own change */
+    bool is_in_archive; /* of the download that is under way */
 };
 
 struct upload_part {
     const struct mount *mount;
     const char *folder; /* on this machine: the mount's source, or the folder that holds it */
     const char *only;   /* the name of a single file in it, or NULL */
-    struct manifest LIST_OF(struct sent_file) manifest; /* of a writable one, sorted */
-    struct strings withheld; /* paths that were not shipped as they are, and so never come back */
+    struct manifest LIST_OF(struct sent_file) manifest; /* what both sides last had in common, sorted by path */
+    struct arena manifest_arena;                        /* holds the manifest once a download has updated it */
+    struct strings withheld; /* paths that were left out or sent empty, and so are never downloaded */
 };
 
+/* The caller fills all but parts. Only upload_pack and upload_locate use the arena. */
 struct upload {
     struct arena *arena;
     const struct plan *plan;
     const struct mounts *mounts;
+    const struct log *log;
+    const char *id;           /* names the folders in which changes are saved */
+    const char *spool_folder; /* private; it holds archives on their way */
     int cancel_fd;
     bool caller_is_root_inside;
     struct upload_parts LIST_OF(struct upload_part) parts;
 };
 
-/* Finds the parcels, and writes them to fd as a tar archive. */
-bool upload_pack(struct upload *upload, int fd, cordon_error **error);
-/* After a return to a folder that only cordon writes: reads the manifest anew, in place of what arena held. */
-bool part_renew(const struct upload *upload, struct upload_part *part, struct arena *arena, cordon_error **error);
-/* Where a bind of the layout lies in the store. */
+/* Finds the parts, and returns a file with their tar archive; or -1. */
+int upload_pack(struct upload *upload, cordon_error **error);
+/* The path of a bind's source in the archive. */
 const char *upload_locate(const struct upload *upload, const struct mount *bind);
-struct sent_file *manifest_find(const struct upload_part *part, const char *path);
-/* fd is the engine's archive of the parcel, and untrusted. Applies what differs from the manifest, or nothing. */
-bool download_apply(struct upload *upload, struct upload_part *part, int fd, const char *id, const struct log *log,
-                    cordon_error **error);
+/* An empty file with no name, in the spool folder; or -1. */
+int upload_open_spool(const struct upload *upload, cordon_error **error);
+void upload_free(struct upload *upload);
+
+void manifest_sort(struct manifest *manifest);
+struct sent_file *manifest_find(const struct manifest *manifest, const char *path);

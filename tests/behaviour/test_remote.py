@@ -246,3 +246,12 @@ def test_an_unsound_archive_changes_nothing(remote, tmp_path, fault):
     assert "were not brought back" in done.stderr
     assert list(remote.workspace.iterdir()) == [kept]
     assert [path.name for path in outside.iterdir()] == ["file"]
+
+
+@pytest.mark.parametrize(("status", "hint"), [(500, "the engine must stay reachable"), (404, "the container is gone")])
+def test_a_failed_download_says_what_became_of_the_changes(remote, tmp_path, status, hint):
+    with Relay(tmp_path / "engine") as relay, tls_engine(tmp_path, relay.path) as env:
+        relay.on(r"GET \S*/archive", answer(status, {"message": "injected"}))
+        relay.on(r"POST \S*/attach", streaming)
+        done = shell(remote, "touch made", env=env)
+    assert (done.returncode, hint in done.stderr, list(remote.workspace.iterdir())) == (125, True, [])

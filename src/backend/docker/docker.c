@@ -129,16 +129,13 @@ static void docker_measure(struct instance *instance, struct usage *usage)
 static bool docker_download(struct instance *instance, cordon_error **error)
 {
     struct docker *docker = instance->state;
-    if (docker)
-        docker->engine.cancel_fd = instance->cancel_fd;
-    return !docker || remote_download(&docker->remote, instance, &docker->container, error);
+    return !docker || remote_download(&docker->remote, &docker->container, instance->cancel_fd, error);
 }
 
 static bool docker_update_stage(struct instance *instance, cordon_error **error)
 {
     struct docker *docker = instance->state;
-    docker->engine.cancel_fd = instance->cancel_fd;
-    return remote_update_stage(&docker->remote, instance, &docker->container, error);
+    return remote_update_stage(&docker->remote, &docker->container, instance->cancel_fd, error);
 }
 
 static void docker_close(struct instance *instance)
@@ -149,7 +146,7 @@ static void docker_close(struct instance *instance)
         return;
     docker->engine.cancel_fd = instance->cancel_fd;
     remote_close(&docker->remote);
-    /* Nothing of the command is left, and the engine removes the container unasked. An image must be free again. */
+    /* The engine removes an empty container by itself. Wait for that only so that the user can remove their image. */
     if (instance->is_empty && !instance->policy->image)
         docker->container.may_exist = false;
     auto_error cordon_error *problem = NULL;

@@ -361,6 +361,16 @@ bool engine_connect(struct engine *engine, cordon_error **error)
     return engine->transfers ? negotiate(engine, error) : fail_no_memory(error);
 }
 
+bool engine_connect_like(struct engine *engine, const struct engine *other, cordon_error **error)
+{
+    engine->address = other->address;
+    engine->route = other->route;
+    engine->version = other->version;
+    engine->curl = other->curl;
+    engine->transfers = engine->curl->multi_init();
+    return engine->transfers || fail_no_memory(error);
+}
+
 void engine_close(struct engine *engine)
 {
     if (engine->transfers)

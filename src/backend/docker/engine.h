@@ -57,6 +57,8 @@ struct call {
 
 /* Reaches the engine at engine->address, and agrees on a version. The caller has set arena and cancel_fd. */
 bool engine_connect(struct engine *engine, cordon_error **error);
+/* The same with no round trip, for the engine that other has reached. Another thread may be using other. */
+bool engine_connect_like(struct engine *engine, const struct engine *other, cordon_error **error);
 void engine_close(struct engine *engine);
 
 /* True once the whole reply is there, whatever its status. */

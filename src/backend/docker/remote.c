@@ -1,18 +1,17 @@
 /*
  * An engine cannot mount part of a volume, but it can bind any path of its own machine. So the files go into the
- * anonymous volume of a holder, and the real container binds them from where that volume lies. It also takes the volume
- * itself, read-only, and so is its last user: the engine removes both when the attach stream ends.
+ * anonymous volume of a holder container, and the real container binds them from where that volume lies. It also takes
+ * the volume itself, read-only, and so is its last user: the engine removes both when the attach stream ends.
  */
 #include "backend/docker/remote.h"
 
-#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "storage/download.h"
 
 #define INSIDE_STORE "/.cordon-store"
 #define GREETING_TIMEOUT (30 * SECOND)
 #define COPY_TIMEOUT (300 * SECOND)
-#define GROWTH_LIMIT ((uint64_t)16 << 30)
 
 bool remote_check(const struct policy *policy, const struct engine_address *address, cordon_error **error)
 {
@@ -20,17 +19,6 @@ bool remote_check(const struct policy *policy, const struct engine_address *addr
            fail_with_hint(error, ERROR_UNSUPPORTED, "name one with --image, or use --backend native",
                           "an image is required, because the engine at %s cannot use this machine's programs",
                           address->url);
-}
-
-static int open_spool(const struct remote *remote, cordon_error **error)
-{
-    char path[PATH_MAX];
-    int fd = text_format(path, sizeof path, "%s/spool-XXXXXX", remote->folder) ? mkostemp(path, O_CLOEXEC) : -1;
-    if (fd < 0)
-        error_set_errno(error, "cannot make a file in %s", remote->folder);
-    else
-        unlink(path);
-    return fd;
 }
 
 static bool create_holder(struct remote *remote, const struct spec *spec, cordon_error **error)
@@ -43,7 +31,7 @@ static bool create_holder(struct remote *remote, const struct spec *spec, cordon
     return failed ? fail_no_memory(error) : container_create(&remote->holder, request, NULL, error);
 }
 
-/* Where the store lies on the engine's machine. */
+/* The path of the holder's volume on the engine's machine. */
 static const char *locate_store(struct remote *remote, cordon_error **error)
 {
     struct engine *engine = remote->holder.engine;
@@ -67,8 +55,8 @@ static const char *locate_store(struct remote *remote, cordon_error **error)
 static const char *upload_files(struct remote *remote, const struct spec *spec, cordon_error **error)
 {
     struct engine *engine = remote->holder.engine;
-    auto_close int spool = open_spool(remote, error);
-    if (spool < 0 || !upload_pack(&remote->upload, spool, error) || !create_holder(remote, spec, error))
+    auto_close int spool = upload_pack(&remote->upload, error);
+    if (spool < 0 || !create_holder(remote, spec, error))
         return NULL;
     auto_call struct call put = {
         .purpose = "copy the files in",
@@ -84,7 +72,7 @@ static bool create(struct remote *remote, struct container *container, const str
 {
     struct arena *arena = remote->upload.arena;
     struct layout there = {0};
-    list_each (mount, &remote->layout.mounts) {
+    list_each (mount, &remote->mounts) {
         struct mount moved = *mount;
         if (mount->kind == MOUNT_BIND)
             moved.source = path_join(arena, store, upload_locate(&remote->upload, mount));
@@ -111,9 +99,14 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
             error_set_cause(error, CAUSE_NO_OVERLAY);
             return false;
         }
-    remote->folder = folder;
-    remote->layout = *spec->layout;
-    remote->upload = (struct upload){instance->arena, spec->plan, &remote->layout.mounts, instance->cancel_fd,
+    remote->mounts = spec->layout->mounts;
+    remote->upload = (struct upload){.arena = instance->arena,
+                                     .plan = spec->plan,
+                                     .mounts = &remote->mounts,
+                                     .log = instance->log,
+                                     .id = instance->id,
+                                     .spool_folder = folder,
+                                     .cancel_fd = instance->cancel_fd,
                                      .caller_is_root_inside = spec->traits->is_rootless};
     remote->holder = (struct container){engine, .name = arena_format(instance->arena, "%s-files", container->name)};
     const char *store = upload_files(remote, spec, error);
@@ -143,64 +136,52 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
     return false;
 }
 
-static bool is_writable(const struct remote *remote, const struct upload_part *part)
-{
-    list_each (mount, &remote->layout.mounts)
-        if (mount->kind == MOUNT_BIND && mount->writable && path_within(mount->source, part->mount->source) &&
-            path_within(mount->target, part->mount->target))
-            return true;
-    return false;
-}
+struct source {
+    const struct container *container;
+    int cancel_fd;
+};
 
-static bool download_part(struct remote *remote, struct instance *instance, const struct container *container,
-                          struct upload_part *part, cordon_error **error)
+/* It has a connection and an arena of its own, so other threads may use the container's meanwhile. */
+static bool fetch_archive(void *context, size_t part, int fd, uint64_t limit, cordon_error **error)
 {
-    auto_close int spool = open_spool(remote, error);
-    auto_arena struct arena scratch = {0};
-    struct call_file file = {.fd = spool, .limit = GROWTH_LIMIT};
-    list_each (sent, &part->manifest)
-        file.limit += sent->entry.size;
-    auto_call struct call download = {.purpose = "copy the files out",
-                                      .method = "GET",
-                                      .path =
-                                          arena_format(&scratch, "/containers/%s/archive?path=%s/%zu", container->name,
-                                                       INSIDE_STORE, (size_t)(part - remote->upload.parts.items)),
-                                      .file = &file,
-                                      .timeout = COPY_TIMEOUT};
-    if (spool >= 0 && engine_call(container->engine, &download, error) && call_succeeded(&download, error) &&
-        download_apply(&remote->upload, part, spool, instance->id, instance->log, error))
+    const struct source *source = context;
+    auto_arena struct arena arena = {0};
+    __attribute__((cleanup(engine_close))) struct engine engine = {.arena = &arena, .cancel_fd = source->cancel_fd};
+    auto_call struct call get = {
+        .purpose = "copy the files out",
+        .method = "GET",
+        .path = arena_format(&arena, "/containers/%s/archive?path=" INSIDE_STORE "/%zu", source->container->name, part),
+        .file = &(struct call_file){.fd = fd, .limit = limit},
+        .timeout = COPY_TIMEOUT};
+    if (engine_connect_like(&engine, source->container->engine, error) && engine_call(&engine, &get, error) &&
+        call_succeeded(&get, error))
         return true;
-    error_prefix(error, "the changes to %s were not brought back", part->mount->source);
+    if (get.status == 404)
+        error_hint(error, "the container is gone, and the changes are lost with it");
+    else
+        error_set_cause(error, CAUSE_NOT_SAVED);
     return false;
 }
 
-bool remote_download(struct remote *remote, struct instance *instance, const struct container *container,
-                     cordon_error **error)
+bool remote_download(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error)
 {
-    bool ok = true;
-    list_each (part, &remote->upload.parts) {
-        auto_error cordon_error *cause = NULL;
-        if (remote->is_open && is_writable(remote, part) && !download_part(remote, instance, container, part, &cause))
-            ok = false;
-        error_move(error, &cause);
-    }
-    remote->is_open = false;
+    auto_error cordon_error *problem = NULL;
+    bool ok = !remote->is_open ||
+              download_changes(&remote->upload, NULL, fetch_archive, &(struct source){container, cancel_fd}, &problem);
+    remote->is_open = problem && problem->cause == CAUSE_NOT_SAVED;
+    error_move(error, &problem);
     return ok;
 }
 
-bool remote_update_stage(struct remote *remote, struct instance *instance, const struct container *container,
-                         cordon_error **error)
+bool remote_update_stage(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error)
 {
-    list_each (part, &remote->upload.parts)
-        if (remote->is_open && text_equal(part->mount->target, remote->upload.plan->workspace))
-            return download_part(remote, instance, container, part, error) &&
-                   part_renew(&remote->upload, part, &remote->renewed, error);
-    return true;
+    return !remote->is_open || download_changes(&remote->upload, remote->upload.plan->workspace, fetch_archive,
+                                                &(struct source){container, cancel_fd}, error);
 }
 
 void remote_close(struct remote *remote)
 {
-    arena_free(&remote->renewed);
+    upload_free(&remote->upload);
     attach_close(&remote->attach);
     container_remove(&remote->holder, NULL);
 }

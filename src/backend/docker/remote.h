@@ -9,24 +9,19 @@
 
 /* It starts zeroed, and must not move. */
 struct remote {
-    struct layout layout;
+    struct mounts mounts;
     struct upload upload;
-    struct container holder; /* never started; it has the store until the real container does */
+    struct container holder; /* never started; it keeps the volume until the real container has it */
     struct attach attach;
-    const char *folder;   /* the run's */
-    struct arena renewed; /* the stage's manifest, once it has been updated */
-    bool is_open;
+    bool is_open; /* the container may hold changes that are not saved on this machine */
 };
 
-/* Refuses a policy that cannot be honoured from afar. */
+/* Refuses a policy that a remote engine cannot honour. */
 bool remote_check(const struct policy *policy, const struct engine_address *address, cordon_error **error);
-/* Ships the files, starts the container, and greets the sandbox's link. */
+/* Uploads the files, starts the container, and greets the instance's link. folder is the run's private one. */
 bool remote_launch(struct remote *remote, struct instance *instance, struct container *container,
                    const struct spec *spec, const char *folder, cordon_error **error);
-/* Applies what has changed in the writable parcels. It is done once, while the container still runs. */
-bool remote_download(struct remote *remote, struct instance *instance, const struct container *container,
-                     cordon_error **error);
-/* The same for the stage alone, any number of times before that. */
-bool remote_update_stage(struct remote *remote, struct instance *instance, const struct container *container,
-                         cordon_error **error);
+/* The download and update_stage of backend.h. They do nothing unless remote_launch has succeeded. */
+bool remote_download(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error);
+bool remote_update_stage(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error);
 void remote_close(struct remote *remote);
