@@ -12,8 +12,8 @@
 #define RUN_ID_SIZE 25
 
 /*
- * One attempt at a sandbox. The caller fills the first part and zeroes the rest, except that link starts as NO_LINK
- * and exiting as NO_PROCESS.
+ * One attempt to build a sandbox on one backend. The caller fills the first part and zeroes the rest, except that link
+ * starts as NO_LINK and exiting as NO_PROCESS.
  */
 struct instance {
     const struct backend *backend;
@@ -31,7 +31,7 @@ struct instance {
     struct strings more_scratch; /* scratch space that open added to the plan's, as for the volumes of an image */
 };
 
-/* A failure whose cause may pass is marked retryable. Nothing has run yet, so a fresh attempt is always safe. */
+/* A failure of probe or open that may be temporary is marked retryable. No command has run yet, so a retry is safe. */
 struct backend {
     const char *name;
     /* Finds out what this machine can do. */

@@ -85,8 +85,8 @@ static bool shares_are_set(const struct cgroup_files *files, uint64_t shares)
     if (files->version != 2)
         return found == (shares < FEWEST_SHARES ? FEWEST_SHARES : shares > MOST_SHARES ? MOST_SHARES : shares);
     /*
-     * Runtimes turn shares into a weight by one of two curves, so the witness is that the weight has left its
-     * default, except for the shares that either curve takes there.
+     * Runtimes turn shares into a weight by one of two formulas, so the check is only that the weight is not the
+     * default. Shares that either formula maps to the default are exempt.
      */
     bool gives_default = (shares >= 1000 && shares <= 1040) || (shares >= 2590 && shares <= 2630);
     return found != UNLIMITED && (found != DEFAULT_WEIGHT || gives_default);

@@ -4,5 +4,5 @@
 #include "backend/backend.h"
 #include "base/process.h"
 
-/* Sets the sandbox's link, which has yet to be greeted. */
+/* Sets the instance's link, which has yet to be greeted. */
 bool init_process_start(struct instance *instance, const char *mode, struct process *process, cordon_error **error);

@@ -59,7 +59,7 @@ bool lease_take(struct lease *lease, struct arena *arena, const char *id, cordon
 
 void lease_release(struct lease *lease)
 {
-    /* A folder that will not go keeps its file, so that a collector tries again. */
+    /* If the folder cannot be removed, its lease file stays, so that a collector tries again. */
     if (lease->fd >= 0 && tree_remove(AT_FDCWD, lease->folder))
         unlink(lease->file);
     close_fd(&lease->fd);
@@ -113,7 +113,7 @@ bool leases_collect(struct arena *arena, const char *leases, int64_t minimum_age
     return ok;
 }
 
-bool chore_is_due(struct arena *arena, const char *name, int64_t interval)
+bool task_is_due(struct arena *arena, const char *name, int64_t interval)
 {
     const char *folder = place_make_state(arena, "chores", NULL);
     if (!folder)

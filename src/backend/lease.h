@@ -30,5 +30,5 @@ enum lease_state lease_inspect(const char *leases, const char *id);
 /* Removes the folders of dead runs that began at least minimum_age nanoseconds ago, and adds their ids to removed. */
 bool leases_collect(struct arena *arena, const char *leases, int64_t minimum_age, struct strings *removed,
                     cordon_error **error);
-/* Whether the chore of this name was last begun at least interval ago. If so, it counts as begun now. */
-bool chore_is_due(struct arena *arena, const char *name, int64_t interval);
+/* Whether the periodic task of this name last began at least interval ago. If so, it counts as begun now. */
+bool task_is_due(struct arena *arena, const char *name, int64_t interval);

@@ -1,4 +1,4 @@
-/* The manager's end of the link to cordon-init, whose every word is untrusted input. */
+/* The library's end of the link to cordon-init. Everything that arrives on it is untrusted input. */
 #pragma once
 
 #include "base/buffer.h"
@@ -13,7 +13,7 @@ struct command_exit {
     bool timed_out;
     int64_t cpu_time;
     uint64_t peak_memory;
-    bool left_processes; /* beneath its branch */
+    bool left_processes; /* beneath its exec helper */
 };
 
 /* Counted over the life of the sandbox. 0 where the backend cannot tell. */
@@ -26,7 +26,7 @@ struct usage {
 
 struct link {
     int fd;
-    int loan;     /* only for a branch that a keeper has lent: the connection to that keeper */
+    int loan;     /* the connection to the keeper that lent this exec helper, if one did */
     int landlock; /* the version that cordon-init found */
     uint32_t last_id;
     /* Exits that arrived while a reply was awaited. */
@@ -55,12 +55,12 @@ struct command {
 bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **error);
 /* Sends the frame, and replaces it with the reply. */
 bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error);
-/* A link to a new branch of cordon-init, which serves one command or file at a time. Close it even after a failure. */
+/* Starts an exec helper, which serves one command or file at a time. Close its link even after a failure. */
 bool link_start_helper(struct link *link, struct link *helper, cordon_error **error);
-/* A branch holds its command's stdout (0) and stderr (1) open. After this, a write to that one raises SIGPIPE. */
+/* An exec helper holds its command's stdout (0) and stderr (1) open. After this, a write to that one raises SIGPIPE. */
 bool link_release_output(struct link *helper, size_t index);
 mode_t own_umask(void);
-/* Puts up the walls that cordon-init builds on every backend, and starts the supervision of limits. */
+/* Has cordon-init build the walls that all backends share, and start supervising limits. */
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error);
 /* What cordon-init has counted by looking at the processes. */
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error);

@@ -1,9 +1,9 @@
-/* Files inside a sandbox, through a branch, which has one open at a time. Paths are absolute. */
+/* Files inside a sandbox, reached through an exec helper, which has one open at a time. Paths are absolute. */
 #pragma once
 
 #include "backend/link.h"
 
-/* An error of the file's own has its errno and names no path; ERROR_PROTOCOL means that the branch is lost. */
+/* An error about the file has its errno and names no path. ERROR_PROTOCOL means that the exec helper is lost. */
 
 /* mode is for a new file, less the caller's umask. size may be NULL. */
 bool link_file_open(struct link *helper, const char *path, enum open_purpose purpose, mode_t mode, uint64_t *size,
@@ -13,8 +13,8 @@ bool link_file_get(struct link *helper, struct buffer *chunk, cordon_error **err
 bool link_file_put(struct link *helper, const char *bytes, size_t length, cordon_error **error);
 /* Closes a file that was written. */
 bool link_file_finish(struct link *helper, cordon_error **error);
-/* A link to target, or a folder if that is "". */
+/* Makes a link to target, or a folder if target is "". */
 bool link_file_make(struct link *helper, const char *path, const char *target, mode_t mode, cordon_error **error);
-/* target receives a link's. */
+/* If path is a link, target receives its text. */
 bool link_file_inspect(struct link *helper, const char *path, bool follows, mode_t *mode, struct buffer *target,
                        cordon_error **error);

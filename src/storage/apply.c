@@ -1,9 +1,8 @@
 /*
- * An apply has two halves. The first writes each new file beside its place under a spare name, and can be undone.
- * Renaming the journal ends it. The second only removes, makes folders and renames, and can be repeated.
- *
- * A journal row holds the entry as it was, the new mode, and the length of the folder that holds the spare file.
- * The first row's path is the random part of the spare names.
+ * An apply has two phases. The first writes each new file beside its place under a temporary name, and can be undone.
+ * Renaming the journal commits it. The second only removes, makes folders and renames, and can be repeated. A journal
+ * row holds the entry as it was, the new mode, and the length of the path of the folder that holds the temporary file.
+ * The first row's path is the random part of the temporary names.
  */
 #include "storage/apply.h"
 
@@ -67,12 +66,12 @@ static bool check(const struct application *application, const struct change *ch
     return true;
 }
 
-static bool has_spare(const struct row *row)
+static bool has_temporary(const struct row *row)
 {
     return row->first && !S_ISDIR((mode_t)row->first);
 }
 
-static int open_spare_folder(struct journal *journal, const struct row *row, char name[static 64])
+static int open_temporary_folder(struct journal *journal, const struct row *row, char name[static 64])
 {
     text_format(name, 64, ".cordon-%s-%zu", journal->rows.items[0].path, (size_t)(row - journal->rows.items));
     auto_free char *folder = strndup(row->path, (size_t)row->second);
@@ -80,7 +79,7 @@ static int open_spare_folder(struct journal *journal, const struct row *row, cha
 }
 
 /* Finds the deepest folder above the row that exists. Those between must be among the changes. */
-static bool place_spare(struct journal *journal, const struct rows *all, struct row *row)
+static bool place_temporary(struct journal *journal, const struct rows *all, struct row *row)
 {
     auto_free char *folder = strdup(row->path);
     if (!folder)
@@ -93,7 +92,7 @@ static bool place_spare(struct journal *journal, const struct rows *all, struct 
             return fail(journal->error, ERROR_INVALID, "%s would lie in no folder, so nothing was applied", row->path);
         auto_close int fd = entry_open(journal->workspace, folder, O_PATH | O_DIRECTORY);
         row->second = (int64_t)strlen(folder);
-        if (fd >= 0 && (faccessat(fd, ".", W_OK, AT_EACCESS) == 0 || (above && !has_spare(row)) ||
+        if (fd >= 0 && (faccessat(fd, ".", W_OK, AT_EACCESS) == 0 || (above && !has_temporary(row)) ||
                         (S_ISDIR(row->entry.mode) && S_ISDIR((mode_t)row->first))))
             return true;
         if (!above && (fd >= 0 || !slash))
@@ -133,13 +132,13 @@ static bool copy_even_unreadable(int files, const struct row *row, int folder, c
     return chmod(through, mode & ENTRY_PERMISSIONS) == 0 && is_copied;
 }
 
-static bool write_spares(struct journal *journal, int files)
+static bool write_temporarys(struct journal *journal, int files)
 {
     list_each (row, &journal->rows) {
         char name[64];
-        if (!has_spare(row))
+        if (!has_temporary(row))
             continue;
-        auto_close int folder = open_spare_folder(journal, row, name);
+        auto_close int folder = open_temporary_folder(journal, row, name);
         if (folder < 0 || !copy_even_unreadable(files, row, folder, name) ||
             !give_owner(journal->workspace, row->path, folder, name))
             return fail_errno(journal->error, "nothing was applied, since %s cannot be copied", row->path);
@@ -151,7 +150,7 @@ static void undo(struct journal *journal)
 {
     list_each (row, &journal->rows) {
         char name[64];
-        auto_close int folder = has_spare(row) ? open_spare_folder(journal, row, name) : -1;
+        auto_close int folder = has_temporary(row) ? open_temporary_folder(journal, row, name) : -1;
         if (folder >= 0)
             unlinkat(folder, name, 0);
     }
@@ -191,16 +190,16 @@ static bool put_new(struct journal *journal, const struct row *row)
     auto_close int parent = entry_open_parent(journal->workspace, row->path, &name);
     if (parent < 0)
         return false;
-    if (!has_spare(row))
+    if (!has_temporary(row))
         return mkdirat(parent, name, 0700) == 0 ? give_owner(parent, "", parent, name) : errno == EEXIST;
 
-    char spare[64];
+    char temporary[64];
     struct entry waiting;
     struct entry now;
-    auto_close int folder = open_spare_folder(journal, row, spare);
-    if (folder < 0 || !entry_read(folder, spare, &waiting) || !entry_read(parent, name, &now))
+    auto_close int folder = open_temporary_folder(journal, row, temporary);
+    if (folder < 0 || !entry_read(folder, temporary, &waiting) || !entry_read(parent, name, &now))
         return false;
-    return !waiting.mode || (check_untouched(journal, row, now) && renameat(folder, spare, parent, name) == 0);
+    return !waiting.mode || (check_untouched(journal, row, now) && renameat(folder, temporary, parent, name) == 0);
 }
 
 /* A folder keeps the setgid bit that it has, or inherited. */
@@ -276,11 +275,11 @@ bool apply_changes(struct application *application, cordon_error **error)
     struct rows steps = {journal.rows.items + 1, .count = journal.rows.count - 1};
     rows_sort(&steps);
     list_each (row, &steps)
-        if (!place_spare(&journal, &steps, row))
+        if (!place_temporary(&journal, &steps, row))
             return false;
 
     /* Copying takes time, so the workspace is checked again. */
-    if (rows_write(journal.folder, PREPARING, &journal.rows, error) && write_spares(&journal, application->files) &&
+    if (rows_write(journal.folder, PREPARING, &journal.rows, error) && write_temporarys(&journal, application->files) &&
         flush(&journal) && check_all(application, error) &&
         (renameat(journal.folder, PREPARING, journal.folder, COMMITTED) == 0 ||
          fail_errno(error, "nothing was applied, since the journal cannot be written")))

@@ -1,4 +1,4 @@
-/* Carries changed files and deletions into a workspace: all of them, or none. */
+/* Applies changed files and deletions to a workspace: all of them, or none. */
 #pragma once
 
 #include "plan/plan.h"

@@ -46,7 +46,7 @@ static int open_locked(const char *path)
     return -1;
 }
 
-/* The record is a link, since that is made whole in one step, whoever else is starting. */
+/* The workspace is recorded in a symbolic link, which is created atomically even when several runs start at once. */
 static bool is_for(int entry, const char *workspace)
 {
     char owner[PATH_MAX];
@@ -82,7 +82,7 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
     const char *folder = place_make_state(arena, FOLDER, &error);
     if (folder) {
         uid_t uid = geteuid() == 0 ? facts->identity.uid : geteuid();
-        /* A workspace's name can be chosen to collide, so is_for has the last word. */
+        /* A workspace's name can be chosen so that its hash collides, so is_for checks the whole path. */
         const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
         auto_close int entry = open_locked(path);
         if (entry >= 0 && is_for(entry, policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {

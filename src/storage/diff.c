@@ -21,7 +21,7 @@ static unsigned git_mode(mode_t mode)
     return S_ISLNK(mode) ? 0120000 : !S_ISREG(mode) ? 0 : mode & S_IXUSR ? 0100755 : 0100644;
 }
 
-/* As git quotes, which also keeps a name from steering a terminal. */
+/* Quotes a name as git does, which also keeps control characters from the terminal. */
 static void put_name(struct buffer *out, const char *prefix, const char *path, bool quotes_spaces)
 {
     bool is_plain = !quotes_spaces || !strchr(path, ' ');
@@ -170,7 +170,7 @@ bool diff_write(const struct store *store, const struct changes *changes, const 
         bool is_protected = apply_is_protected(protected, change);
         if (!entry_read(store->workspace, change->path, &now))
             return fail_errno(error, "cannot look at %s", change->path);
-        /* What a hidden file holds must not come out as the old side. */
+        /* A hidden file's content must not appear as the old side of a diff. */
         if (!is_protected && !(format == CORDON_DIFF_PATCH ? write_patch(&differ, change, now.mode)
                                                            : compare(&differ, change->path, git_mode(now.mode),
                                                                      git_mode(change->mode), &comparison, NULL)))

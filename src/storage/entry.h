@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-/* The bits that travel: never setuid or setgid. */
+/* The mode bits that are copied: never setuid or setgid. */
 #define ENTRY_PERMISSIONS 01777U
 
 /* Enough to tell later whether an entry is as it was. All zero when nothing is there. Times are nanoseconds. */

@@ -25,12 +25,12 @@ struct file_index {
     sem_t wake;
     size_t folders;
     bool is_sorted;
-    /* Of each path; and with a slash after it, of each folder that was listed whole and had not changed. */
+    /* The hash of each path. A folder that was listed whole and had not changed has a second, with a slash added. */
     struct buffer hashes;
 };
 
 /* Takes fd over. hash is that of the folder's path and a slash. */
-static void count_folder(struct file_index *file_index, int fd, uint64_t hash, unsigned depth)
+static void index_folder(struct file_index *file_index, int fd, uint64_t hash, unsigned depth)
 {
     auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir) {
@@ -58,14 +58,14 @@ static void count_folder(struct file_index *file_index, int fd, uint64_t hash, u
         buffer_append(&file_index->hashes, &hash, sizeof hash);
     list_each (name, &folders)
         if (!file_index->is_stopped && !file_index->hashes.failed)
-            count_folder(file_index, entry_open(fd, *name, O_RDONLY | O_DIRECTORY),
+            index_folder(file_index, entry_open(fd, *name, O_RDONLY | O_DIRECTORY),
                          hash_add(hash_add(hash, *name, strlen(*name)), "/", 1), depth + 1);
 }
 
-static void *count(void *context)
+static void *run_indexer(void *context)
 {
     struct file_index *file_index = context;
-    count_folder(file_index, entry_open(file_index->workspace, "", O_RDONLY | O_DIRECTORY), HASH_START, 0);
+    index_folder(file_index, entry_open(file_index->workspace, "", O_RDONLY | O_DIRECTORY), HASH_START, 0);
     return NULL;
 }
 
@@ -76,7 +76,7 @@ struct file_index *file_index_start(int workspace, int64_t since)
         return NULL;
     *file_index = (struct file_index){workspace, since, .hashes = BUFFER_UP_TO(NAME_LIMIT * sizeof(uint64_t))};
     sem_init(&file_index->wake, 0, 0);
-    return thread_start(&file_index->thread, count, file_index) ? take(file_index) : NULL;
+    return thread_start(&file_index->thread, run_indexer, file_index) ? take(file_index) : NULL;
 }
 
 static int by_bytes(const void *a, const void *b)

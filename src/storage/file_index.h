@@ -1,6 +1,6 @@
 /*
- * Which names the workspace held when a run began. A file that the user deletes leaves no change time behind, so
- * only this tells it from one that the command made. It is taken in the background: a start never waits for it.
+ * The names that the workspace held when a run began. A file that the user deletes leaves no change time, so only this
+ * index tells it from a file that the command made. A thread builds it, and a start never waits for that.
  */
 #pragma once
 
@@ -14,9 +14,9 @@ enum presence {
     PRESENCE_PRESENT,
 };
 
-/* NULL if it cannot start, which the rest accept. workspace must stay open. */
+/* NULL if the thread cannot start; the other functions accept NULL. workspace must stay open. */
 struct file_index *file_index_start(int workspace, int64_t since);
-/* Stops the count where it is. */
+/* Stops indexing, even if the index is incomplete. */
 void file_index_stop(struct file_index *file_index);
 /* After file_index_stop. */
 enum presence file_index_lookup(struct file_index *file_index, const char *path);

@@ -29,7 +29,7 @@ static bool add_recorded_protections(const struct store *store, struct strings *
     return arena_check(store->arena, error);
 }
 
-/* A path brings all below it, and the new folders above it. */
+/* Choosing a path also chooses everything below it, and the new folders above it. */
 static bool is_chosen(const struct change *change, const struct strings *paths)
 {
     list_each (path, paths)
@@ -126,7 +126,7 @@ bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_
            review_check_finished(&store, error) && store_remove(&store, error);
 }
 
-static char *hand_over(struct buffer *text, size_t *length, cordon_error **error)
+static char *take_text(struct buffer *text, size_t *length, cordon_error **error)
 {
     char *bytes = text->failed ? NULL : text->bytes ? take(text->bytes) : strdup("");
     if (!bytes)
@@ -154,7 +154,7 @@ char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_di
         else if (format == CORDON_DIFF_PATCH && change->is_stale)
             log_warning(config_log(config), "%s has changed in the workspace since the command saw it", change->path);
     }
-    return diff_write(&store, &changes, &protected, format, &text, error) ? hand_over(&text, length, error) : NULL;
+    return diff_write(&store, &changes, &protected, format, &text, error) ? take_text(&text, length, error) : NULL;
 }
 
 static void describe(bool *failed, json_object *list, const char *workspace, const char *name)
@@ -181,8 +181,8 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
         error_set(error, ERROR_INVALID, "a configuration is needed");
     if (!config || !config_resolve(config, &(struct call_choices){0}, &arena, &policy, error))
         return NULL;
-    const char *shelf = store_shelf(&arena, policy.workspace, error);
-    auto_close int folder = shelf ? open(shelf, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    const char *parent = store_parent_folder(&arena, policy.workspace, error);
+    auto_close int folder = parent ? open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     struct strings names = {0};
     if (folder < 0 || !entry_list(&arena, folder, "", &names)) {
         error_set_errno(error, "cannot list the stages");
@@ -207,5 +207,5 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
     if (json)
         buffer_format(&text, "%s\n", json);
     text.failed |= failed || (as_json && !json);
-    return hand_over(&text, NULL, error);
+    return take_text(&text, NULL, error);
 }

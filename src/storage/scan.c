@@ -24,10 +24,10 @@ struct scan {
     cordon_error **error;
 };
 
-/* What the folders above a path say about it. */
+/* What a path inherits from the folders above it. */
 struct above {
     unsigned depth;
-    bool hides;       /* what the layer lacks here, the command did not see */
+    bool hides;       /* the command did not see the workspace's entries here */
     bool is_deleted;  /* the layer has no folder here */
     bool was_moved;   /* the user put another folder in this place during the run */
     bool was_written; /* the user added or removed a name here during the run */
@@ -52,7 +52,7 @@ static bool is_copied_up(const struct scan *scan, const char *path)
     return has_mark(scan, path, "user.overlay.origin", 0);
 }
 
-static bool travels(mode_t mode)
+static bool is_applicable_type(mode_t mode)
 {
     return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
 }
@@ -102,7 +102,7 @@ static void note_change(struct scan *scan, const char *path, const struct entry 
              (struct change){path, row.entry, staged->mode, row.first || !entry_equal(now, &row.entry)});
 }
 
-/* A copy that equals the workspace's file would only keep the user's later edits from the next run. */
+/* Drops a staged copy that equals the workspace's file: it would hide the user's later edits from the next run. */
 static bool prune(const struct scan *scan, const char *path, bool is_folder)
 {
     const char *name;
@@ -122,11 +122,11 @@ static bool visit(struct scan *scan, const char *path, struct above above)
     bool is_users_own = scan->store->is_copy && !known && !above.is_deleted;
     if (!staged.mode && (!above.hides || is_users_own))
         return true;
-    if (staged.mode && !travels(staged.mode) && (staged.mode & S_IFMT) == (now.mode & S_IFMT))
+    if (staged.mode && !is_applicable_type(staged.mode) && (staged.mode & S_IFMT) == (now.mode & S_IFMT))
         return true;
     /* A whiteout, or a socket or FIFO. */
     bool is_whiteout = S_ISCHR(staged.mode);
-    if (!travels(staged.mode))
+    if (!is_applicable_type(staged.mode))
         staged = (struct entry){0};
 
     bool is_folder = S_ISDIR(staged.mode);
@@ -224,7 +224,7 @@ static bool run_scan(struct scan *scan)
     return true;
 }
 
-/* `git status` rewrites the index, inside and outside. When the command did no more to git, the user's index stays. */
+/* `git status` rewrites the index, inside and outside. If that is the command's only change to git, it is dropped. */
 static void drop_refreshed_index(struct changes *changes)
 {
     struct change *index = NULL;

@@ -58,7 +58,7 @@ static const char *why_no_overlay(const struct store *store)
     return has_mount_below(store->workspace_path) ? "something is mounted in the workspace" : NULL;
 }
 
-/* The top of the layer is the top of the workspace, as the command sees it. */
+/* The command sees the layer's top folder as the workspace's own. */
 static bool make_layer(const struct store *store, cordon_error **error)
 {
     struct stat top;
@@ -115,7 +115,7 @@ bool stage_hold(struct stage **held, const struct policy *policy, const struct l
     stage->is_new = !store->since;
     if (!review_check_finished(store, error))
         return false;
-    /* An earlier run may have been killed before it could settle. */
+    /* An earlier run may have been killed before it updated the record. */
     if (!stage->is_new)
         return scan_settle(store, error) && begin(stage, error);
     const char *reason = why_no_overlay(store);

@@ -13,7 +13,7 @@
 #define HEADING "stage.json"
 #define HEADING_LIMIT 65536
 
-const char *store_shelf(struct arena *arena, const char *workspace, cordon_error **error)
+const char *store_parent_folder(struct arena *arena, const char *workspace, cordon_error **error)
 {
     return place_make_state(arena, arena_format(arena, "stages/%s", fingerprint(arena, workspace)), error);
 }
@@ -21,32 +21,32 @@ const char *store_shelf(struct arena *arena, const char *workspace, cordon_error
 bool store_save(const struct store *store, cordon_error **error)
 {
     bool failed = false;
-    auto_json json_object *heading = json_object_new_object();
-    json_put_number(&failed, heading, "version", STAGE_VERSION);
-    json_put_text(&failed, heading, "workspace", store->workspace_path);
-    json_put_text(&failed, heading, "layer", store->is_copy ? "copy" : "overlay");
-    json_put_number(&failed, heading, "since", store->since);
-    const char *text = failed || !heading ? NULL : json_text(heading);
+    auto_json json_object *header = json_object_new_object();
+    json_put_number(&failed, header, "version", STAGE_VERSION);
+    json_put_text(&failed, header, "workspace", store->workspace_path);
+    json_put_text(&failed, header, "layer", store->is_copy ? "copy" : "overlay");
+    json_put_number(&failed, header, "since", store->since);
+    const char *text = failed || !header ? NULL : json_text(header);
     if (!text)
         return fail_no_memory(error);
     return file_replace(store->folder, HEADING, text, strlen(text), 0600) ||
            fail_errno(error, "cannot write to %s", store->path);
 }
 
-/* A stage with no heading has never been run in. */
-static bool read_heading(struct store *store, cordon_error **error)
+/* A stage with no header file has never been run in. */
+static bool read_header(struct store *store, cordon_error **error)
 {
     auto_buffer struct buffer text = BUFFER_UP_TO(HEADING_LIMIT);
     if (!file_read(store->folder, HEADING, &text))
         return errno == ENOENT || fail_errno(error, "cannot read %s/" HEADING, store->path);
-    auto_json json_object *heading = json_parse(buffer_text(&text), text.length);
-    int64_t version = json_get_number(heading, "version");
-    const char *layer = json_get_text(heading, "layer");
+    auto_json json_object *header = json_parse(buffer_text(&text), text.length);
+    int64_t version = json_get_number(header, "version");
+    const char *layer = json_get_text(header, "layer");
     if (version > STAGE_VERSION)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use the later cordon that made it",
                               "the stage '%s' has format version %" PRId64 ", and this cordon knows up to %d",
                               store->name, version, STAGE_VERSION);
-    store->since = json_get_number(heading, "since");
+    store->since = json_get_number(header, "since");
     store->is_copy = layer && text_equal(layer, "copy");
     return (version >= 1 && layer && store->since) ||
            fail_with_hint(error, ERROR_INVALID, "take what you need from the folder beside it, then remove the stage",
@@ -70,10 +70,10 @@ bool store_open(struct store *store, struct arena *arena, const char *workspace,
                 cordon_error **error)
 {
     *store = (struct store){arena, name, workspace, .folder = -1, .workspace = -1};
-    const char *shelf = check_stage_name(name, error) ? store_shelf(arena, workspace, error) : NULL;
-    if (!shelf)
+    const char *parent = check_stage_name(name, error) ? store_parent_folder(arena, workspace, error) : NULL;
+    if (!parent)
         return false;
-    store->path = arena_format(arena, "%s/%s", shelf, name);
+    store->path = arena_format(arena, "%s/%s", parent, name);
     if (!arena_check(arena, error))
         return false;
     if (mode == STORE_MAKE && mkdir(store->path, 0700) != 0 && errno != EEXIST)
@@ -86,14 +86,14 @@ bool store_open(struct store *store, struct arena *arena, const char *workspace,
         return fail_errno(error, "cannot open %s", store->path);
     if ((store->workspace = open(workspace, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return fail_errno(error, "cannot open %s", workspace);
-    return (mode == STORE_LOOK || lock(store, error)) && read_heading(store, error);
+    return (mode == STORE_LOOK || lock(store, error)) && read_header(store, error);
 }
 
-/* It loses its name first: half of a layer would read as other changes. */
+/* The stage is renamed first, because a half-removed layer would read as different changes. */
 bool store_remove(const struct store *store, cordon_error **error)
 {
-    int shelf_length = (int)(strlen(store->path) - strlen(store->name));
-    const char *gone = arena_format(store->arena, "%.*s.gone-%s", shelf_length, store->path, store->name);
+    int parent_length = (int)(strlen(store->path) - strlen(store->name));
+    const char *gone = arena_format(store->arena, "%.*s.gone-%s", parent_length, store->path, store->name);
     return arena_check(store->arena, error) &&
            ((tree_remove(AT_FDCWD, gone) && rename(store->path, gone) == 0 && tree_remove(AT_FDCWD, gone)) ||
             fail_errno(error, "cannot remove %s", store->path));

@@ -27,7 +27,7 @@ enum store_mode {
 };
 
 /* The folder with all stages of a workspace, or NULL. */
-const char *store_shelf(struct arena *arena, const char *workspace, cordon_error **error);
+const char *store_parent_folder(struct arena *arena, const char *workspace, cordon_error **error);
 /* store_close follows in any case. */
 bool store_open(struct store *store, struct arena *arena, const char *workspace, const char *name, enum store_mode mode,
                 cordon_error **error);

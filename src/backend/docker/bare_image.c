@@ -1,6 +1,6 @@
 /*
- * The image under a sandbox that has none. It holds only the host's links in the root folder, such as /bin, because
- * no mount can make a link there, and a bind in its place would break the relative links below it.
+ * The image for a run that names none. It holds only the host's links in the root folder, such as /bin, because no
+ * mount can make a link there, and a bind in its place would break the relative links below it.
  */
 #include "backend/docker/image.h"
 #include "base/fd.h"
@@ -36,7 +36,7 @@ static bool pack_links(const struct mounts *links, struct buffer *packed, cordon
     tar.write_free(archive);
     if (ok)
         buffer_advance(packed, used);
-    return ok || fail(error, ERROR_SYSTEM, "cannot pack the image that stands under the host's folders");
+    return ok || fail(error, ERROR_SYSTEM, "cannot pack the empty image on which the host's folders are mounted");
 }
 
 void bare_image_describe(struct arena *arena, const struct plan *plan, struct image *image)

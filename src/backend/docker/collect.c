@@ -29,7 +29,10 @@ static bool is_orphan(const struct sweep *sweep, json_object *entry)
     int64_t created = json_get_number(entry, "Created");
     if (!id || (sweep->minimum_age > 0 && created > time(NULL) - sweep->minimum_age / SECOND))
         return false;
-    /* One that runs and has no lease belongs to a live run whose state folder was deleted: else it would exit. */
+    /*
+     * A running container with no lease belongs to a live run whose state folder was deleted. A dead run's container
+     * would have exited.
+     */
     const char *state = json_get_text(entry, "State");
     enum lease_state lease = lease_inspect(sweep->leases, id);
     return lease == LEASE_DEAD || (lease == LEASE_ABSENT && state && !text_equal(state, "running"));
@@ -65,7 +68,7 @@ static bool remove_orphans(struct sweep *sweep, cordon_error **error)
     return ok;
 }
 
-/* Bare images that lost their name to an equal one. A failure costs a few bytes, and is not worth an error. */
+/* Removes bare images whose name went to an identical import. A failure wastes only a few bytes, so it is ignored. */
 static void remove_spare_images(struct engine *engine)
 {
     const char *filters = "{\"dangling\":[\"true\"],\"label\":[\"" BARE_IMAGE_LABEL "\"],\"until\":[\"10m\"]}";
@@ -79,7 +82,7 @@ static void remove_spare_images(struct engine *engine)
 bool docker_collect(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error)
 {
     struct arena *arena = instance->arena;
-    if (only_if_due && !chore_is_due(arena, "docker-reaper", instance->policy->reaper_interval))
+    if (only_if_due && !task_is_due(arena, "docker-reaper", instance->policy->reaper_interval))
         return true;
     struct sweep sweep = {.engine = {.arena = arena, .cancel_fd = instance->cancel_fd},
                           .leases = leases_folder(arena, error),

@@ -34,7 +34,7 @@ static bool is_capped(const struct mounted *mounted, uint64_t size)
     return text_equal(mounted->type, "tmpfs") && mounted->size > 0 && mounted->size < size + LARGEST_PAGE;
 }
 
-/* A link in the image moves a mount, as /var/tmp may lead to /tmp. Then some tmpfs must have the size. */
+/* A link in the image can move a mount, as when /var/tmp leads to /tmp. Then any tmpfs of the right size passes. */
 static bool confirm_scratch(const struct mount_table *table, const struct mount *mount, cordon_error **error)
 {
     const struct mounted *found = mount_table_find(table, mount->target);
@@ -47,7 +47,7 @@ static bool confirm_scratch(const struct mount_table *table, const struct mount 
                           "the size limit of %s was not applied", mount->target);
 }
 
-/* Whether the last mount that holds path is writable, although the deepest that was asked for is not. */
+/* Whether a mount is writable and not covered by a later one, although the layout asks for read-only there. */
 static bool is_wrongly_writable(const struct mount_table *table, const struct layout *layout,
                                 const struct mounted *mounted)
 {

@@ -1,4 +1,4 @@
-/* Reading back from inside the container, because engines drop what they cannot apply and still report success. */
+/* Reads limits and mounts back from inside, because engines drop what they cannot apply and still report success. */
 #pragma once
 
 #include "backend/cgroup_files.h"

@@ -89,7 +89,7 @@ static bool read_answer(int fd, int cancel_fd, struct buffer *answer)
     return false;
 }
 
-/* The question is written before the helper starts, so that one which exits early cannot raise SIGPIPE here. */
+/* The helper's input is written before it starts, so that a helper that exits early cannot raise SIGPIPE here. */
 static bool run_helper(const char *program, const struct strings *env, const char *server, int cancel_fd,
                        struct buffer *answer, cordon_error **error)
 {
@@ -104,7 +104,7 @@ static bool run_helper(const char *program, const struct strings *env, const cha
     auto_close int output = ends[0];
 
     struct process helper = NO_PROCESS;
-    /* It leaves the workspace first, since interpreters look for modules in the working directory. */
+    /* The helper runs outside the workspace, since interpreters look for modules in the working directory. */
     const char *const argv[] = {"/bin/sh", "-c", "cd / && exec \"$0\" get", program, NULL};
     bool is_started = process_start(&helper, argv, env->items, (const int[]){question, ends[1], -1}, 3, error);
     close_fd(&ends[1]);
@@ -136,7 +136,7 @@ static bool ask_helper(struct arena *arena, const struct policy *policy, const c
     auto_json json_object *reply = json_parse(buffer_text(&answer), answer.length);
     const char *username = json_get_text(reply, "Username");
     const char *secret = json_get_text(reply, "Secret");
-    /* What it said is not shown, since that may hold the secret. */
+    /* The helper's output is not shown, since it may hold the secret. */
     if (!username || !secret)
         return strstr(buffer_text(&answer), "credentials not found") ||
                fail_with_hint(error, ERROR_DENIED, "log in to the registry again",

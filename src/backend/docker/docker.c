@@ -1,6 +1,6 @@
 /*
- * The Docker backend. A container runs only cordon-init, which connects back to a socket in the run's folder.
- * The command travels on that link, after open has returned, so any failure here may be retried.
+ * The Docker backend. A container runs only cordon-init, which connects back to a socket in the run's folder. The
+ * command is sent on that link after open has returned, so a failure of open may be retried.
  */
 #include "backend/backend.h"
 #include "backend/docker/collect.h"
@@ -121,7 +121,7 @@ static void docker_measure(struct instance *instance, struct usage *usage)
     struct cgroup_files files = container_cgroup(&instance->link, &docker->traits);
     if (instance->link.fd >= 0 && cgroup_measure(&files, usage))
         return;
-    /* An engine without cgroups has no files to read, although the link is sound. */
+    /* On an engine without cgroups, the files cannot be read although the link works. */
     if (docker->traits.limits_memory && container_ran_out_of_memory(&docker->container))
         usage->memory_kills = 1;
 }

@@ -1,6 +1,6 @@
 /*
- * What a plan makes up (empty folders, files, masks) becomes real in the run's folder and is bound read-only. Each
- * mount slows the start, so whatever lies in such a folder is simply made there, and gets no mount of its own.
+ * A plan's generated entries (empty folders, files, masks) are created in the run's folder and bound read-only. Each
+ * mount slows the start, so an entry inside a generated folder is just created there, with no mount of its own.
  */
 #include "backend/docker/layout.h"
 
@@ -18,11 +18,11 @@
 /* An engine mounts its own over each of these, unless the request has a mount at exactly that path. */
 static const char *const engine_files[] = {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"};
 
-struct work {
+struct builder {
     struct arena *arena;
     const struct image *image;
     const char *folder;
-    struct mounts wanted; /* the source of a made-up one is set once it is made */
+    struct mounts wanted; /* a generated one gets its source once it is created */
     struct layout *layout;
 };
 
@@ -60,38 +60,38 @@ static bool holds_mounts(const struct mounts *mounts, const char *path)
 }
 
 /* An engine refuses two mounts at one path. The later one would have covered the earlier. */
-static void want(struct work *work, struct mount mount)
+static void add_mount(struct builder *builder, struct mount mount)
 {
-    struct mount *earlier_one = (struct mount *)mount_at(&work->wanted, mount.target);
+    struct mount *earlier_one = (struct mount *)mount_at(&builder->wanted, mount.target);
     if (earlier_one)
         *earlier_one = mount;
     else
-        list_add(work->arena, &work->wanted, mount);
+        list_add(builder->arena, &builder->wanted, mount);
 }
 
 /* An engine backs each VOLUME of an image with uncapped disk, unless something else is mounted exactly there. */
-static bool cover_volume(struct work *work, const char *path, uint64_t size, cordon_error **error)
+static bool cover_volume(struct builder *builder, const char *path, uint64_t size, cordon_error **error)
 {
-    if (mount_at(&work->wanted, path))
+    if (mount_at(&builder->wanted, path))
         return true;
-    const struct mount *around = mount_around(&work->wanted, path);
+    const struct mount *around = mount_around(&builder->wanted, path);
     struct mount cover = {.kind = MOUNT_SCRATCH, .is_folder = true, .writable = true, .size = size};
     if (around && around->upper)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "move the workspace with --mount-at",
                               "the image has a volume at %s, inside the staged workspace", path);
     if (around && around->kind == MOUNT_BIND) {
         cover = *around;
-        cover.source = path_join(work->arena, around->source, path_below(path, around->target));
-        const char *resolved = path_resolve(work->arena, cover.source);
+        cover.source = path_join(builder->arena, around->source, path_below(path, around->target));
+        const char *resolved = path_resolve(builder->arena, cover.source);
         if (!resolved || !text_equal(resolved, cover.source))
             return fail_with_hint(error, ERROR_UNSUPPORTED, "make that folder, or move the workspace with --mount-at",
                                   "the image has a volume at %s, and %s is not a folder", path, cover.source);
-    } else if (holds_mounts(&work->wanted, path)) {
+    } else if (holds_mounts(&builder->wanted, path)) {
         cover = (struct mount){.kind = MOUNT_EMPTY, .is_folder = true};
     }
     cover.target = path;
     cover.reason = "a volume of the image";
-    want(work, cover);
+    add_mount(builder, cover);
     return true;
 }
 
@@ -104,50 +104,50 @@ static bool lacks_engine_file(struct arena *arena, const struct mount *etc)
     return false;
 }
 
-static void want_entry(struct work *work, const struct mount *folder, const char *name)
+static void add_etc_entry(struct builder *builder, const struct mount *folder, const char *name)
 {
     struct mount entry = *folder;
-    entry.source = path_join(work->arena, folder->source, name);
-    entry.target = path_join(work->arena, folder->target, name);
+    entry.source = path_join(builder->arena, folder->source, name);
+    entry.target = path_join(builder->arena, folder->target, name);
     struct stat status;
-    if (mount_at(&work->wanted, entry.target) || lstat(entry.source, &status) != 0)
+    if (mount_at(&builder->wanted, entry.target) || lstat(entry.source, &status) != 0)
         return;
     entry.is_folder = S_ISDIR(status.st_mode);
     char content[PATH_MAX];
     ssize_t length = S_ISLNK(status.st_mode) ? readlink(entry.source, content, sizeof content) : 0;
     if (length > 0)
-        want(work, (struct mount){MOUNT_LINK, entry.target, .reason = entry.reason,
-                                  .content = arena_copy_bytes(work->arena, content, (size_t)length)});
+        add_mount(builder, (struct mount){MOUNT_LINK, entry.target, .reason = entry.reason,
+                                          .content = arena_copy_bytes(builder->arena, content, (size_t)length)});
     else if (entry.is_folder || S_ISREG(status.st_mode))
-        want(work, entry);
+        add_mount(builder, entry);
 }
 
-/* An engine cannot make a mount point in a read-only /etc. One that lacks any is made up again, entry by entry. */
-static bool rebuild_etc(struct work *work, cordon_error **error)
+/* An engine cannot make a mount point in a read-only /etc. If /etc lacks one, it is rebuilt entry by entry. */
+static bool rebuild_etc(struct builder *builder, cordon_error **error)
 {
-    const struct mount *found = mount_at(&work->wanted, "/etc");
-    if (!found || found->kind != MOUNT_BIND || found->writable || !lacks_engine_file(work->arena, found))
+    const struct mount *found = mount_at(&builder->wanted, "/etc");
+    if (!found || found->kind != MOUNT_BIND || found->writable || !lacks_engine_file(builder->arena, found))
         return true;
     struct mount etc = *found;
     auto_dir DIR *dir = opendir(etc.source);
     if (!dir)
         return fail_errno(error, "cannot list %s", etc.source);
-    want(work, (struct mount){MOUNT_EMPTY, etc.target, .is_folder = true, .reason = etc.reason});
+    add_mount(builder, (struct mount){MOUNT_EMPTY, etc.target, .is_folder = true, .reason = etc.reason});
     for (const struct dirent *entry; (entry = readdir(dir));)
         if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-            want_entry(work, &etc, entry->d_name);
+            add_etc_entry(builder, &etc, entry->d_name);
     return true;
 }
 
 /* Read-only does not reach the mounts below a bind on older engines, so each gets a read-only bind of its own. */
-static bool cover_submounts(struct work *work, cordon_error **error)
+static bool cover_submounts(struct builder *builder, cordon_error **error)
 {
     auto_buffer struct buffer text = BUFFER_UP_TO(HOST_MOUNTS_LIMIT);
     if (!file_read(AT_FDCWD, "/proc/self/mounts", &text))
         return fail_errno(error, "cannot read /proc/self/mounts");
-    struct mount_table host = mount_table_parse(work->arena, buffer_text(&text));
+    struct mount_table host = mount_table_parse(builder->arena, buffer_text(&text));
     struct mounts found = {0};
-    list_each (bind, &work->wanted) {
+    list_each (bind, &builder->wanted) {
         if (bind->kind != MOUNT_BIND || bind->writable)
             continue;
         list_each (mounted, &host) {
@@ -156,17 +156,17 @@ static bool cover_submounts(struct work *work, cordon_error **error)
                 continue;
             struct mount below = *bind;
             below.source = mounted->path;
-            below.target = path_join(work->arena, bind->target, rest);
+            below.target = path_join(builder->arena, bind->target, rest);
             struct stat status;
-            if (mount_at(&work->wanted, below.target) || mount_around(&work->wanted, below.target) != bind ||
+            if (mount_at(&builder->wanted, below.target) || mount_around(&builder->wanted, below.target) != bind ||
                 stat(below.source, &status) != 0)
                 continue;
             below.is_folder = S_ISDIR(status.st_mode);
-            list_add(work->arena, &found, below);
+            list_add(builder->arena, &found, below);
         }
     }
     list_each (mount, &found)
-        want(work, *mount);
+        add_mount(builder, *mount);
     return true;
 }
 
@@ -175,26 +175,27 @@ static int compare_targets(const void *a, const void *b)
     return strcmp(((const struct mount *)a)->target, ((const struct mount *)b)->target);
 }
 
-static bool gather(struct work *work, const struct plan *plan, cordon_error **error)
+static bool collect_mounts(struct builder *builder, const struct plan *plan, cordon_error **error)
 {
-    const char *init = helper_find(work->arena, "cordon-init", error);
+    const char *init = helper_find(builder->arena, "cordon-init", error);
     if (!init)
         return false;
-    want(work, (struct mount){.kind = MOUNT_EMPTY, .target = INSIDE_FOLDER, .is_folder = true});
+    add_mount(builder, (struct mount){.kind = MOUNT_EMPTY, .target = INSIDE_FOLDER, .is_folder = true});
     list_each (mount, &plan->mounts) {
         if (text_equal(mount->target, "/"))
             return fail_with_hint(error, ERROR_UNSUPPORTED, "name the folders below it, or use --mount-at",
                                   "an engine cannot mount anything at / (%s)", mount->reason);
-        if (!mount_at(&work->image->links, mount->target))
-            want(work, *mount);
+        if (!mount_at(&builder->image->links, mount->target))
+            add_mount(builder, *mount);
     }
-    want(work, (struct mount){.kind = MOUNT_BIND, .target = INSIDE_INIT, .source = init, .reason = "cordon-init"});
-    list_each (volume, &work->image->volumes)
-        if (!cover_volume(work, *volume, plan->limits.tmp_size, error))
+    add_mount(builder,
+              (struct mount){.kind = MOUNT_BIND, .target = INSIDE_INIT, .source = init, .reason = "cordon-init"});
+    list_each (volume, &builder->image->volumes)
+        if (!cover_volume(builder, *volume, plan->limits.tmp_size, error))
             return false;
-    if (!rebuild_etc(work, error) || !cover_submounts(work, error) || !arena_check(work->arena, error))
+    if (!rebuild_etc(builder, error) || !cover_submounts(builder, error) || !arena_check(builder->arena, error))
         return false;
-    qsort(work->wanted.items, work->wanted.count, sizeof *work->wanted.items, compare_targets);
+    qsort(builder->wanted.items, builder->wanted.count, sizeof *builder->wanted.items, compare_targets);
     return true;
 }
 
@@ -212,8 +213,8 @@ static bool make_folders_between(struct arena *arena, const char *top, const cha
     return true;
 }
 
-/* Makes the thing itself, or else the point that it will be mounted on. */
-static bool make_node(const struct work *work, const struct mount *mount, const char *path)
+/* Creates a generated entry, or else the mount point for a mount. */
+static bool make_node(const struct builder *builder, const struct mount *mount, const char *path)
 {
     switch (mount->kind) {
     case MOUNT_EMPTY:
@@ -226,7 +227,7 @@ static bool make_node(const struct work *work, const struct mount *mount, const 
         return symlink(mount->content, path) == 0;
     case MOUNT_HIDDEN:
         if (mount->is_folder)
-            return make_folder(path, holds_mounts(&work->wanted, mount->target) ? 0311 : 0);
+            return make_folder(path, holds_mounts(&builder->wanted, mount->target) ? 0311 : 0);
         return file_create(AT_FDCWD, path, "", 0, 0);
     case MOUNT_BIND:
         break;
@@ -242,46 +243,46 @@ static bool is_engine_file(const char *path)
     return false;
 }
 
-/* Its own files need a mount point in a made-up /etc. */
-static bool make_room_for_engine(struct work *work, const struct mount *etc)
+/* The engine's own files need mount points in a generated /etc. */
+static bool make_room_for_engine(struct builder *builder, const struct mount *etc)
 {
     for (size_t i = 0; i < COUNT_OF(engine_files); i++) {
-        const char *path = path_join(work->arena, etc->source, path_name(engine_files[i]));
-        if (!mount_at(&work->wanted, engine_files[i]) && !file_create(AT_FDCWD, path, "", 0, 0444))
+        const char *path = path_join(builder->arena, etc->source, path_name(engine_files[i]));
+        if (!mount_at(&builder->wanted, engine_files[i]) && !file_create(AT_FDCWD, path, "", 0, 0444))
             return false;
     }
     return true;
 }
 
-static void add_bind(struct work *work, struct mount mount)
+static void add_bind(struct builder *builder, struct mount mount)
 {
     mount.writable = mount.kind == MOUNT_BIND && mount.writable;
     mount.kind = MOUNT_BIND;
-    list_add(work->arena, &work->layout->mounts, mount);
+    list_add(builder->arena, &builder->layout->mounts, mount);
 }
 
-static bool realise(struct work *work, struct mount *mount)
+static bool make_mount(struct builder *builder, struct mount *mount)
 {
-    const struct mount *around = mount_around(&work->wanted, mount->target);
+    const struct mount *around = mount_around(&builder->wanted, mount->target);
     bool is_made_up = mount->kind == MOUNT_EMPTY || mount->kind == MOUNT_FILE || mount->kind == MOUNT_HIDDEN;
     bool is_nested = around && (around->kind == MOUNT_EMPTY || around->kind == MOUNT_HIDDEN);
-    const char *path = is_nested
-                           ? path_join(work->arena, around->source, path_below(mount->target, around->target))
-                           : arena_format(work->arena, "%s/%zu", work->folder, (size_t)(mount - work->wanted.items));
-    if (work->arena->failed || (is_nested && !make_folders_between(work->arena, around->source, path)) ||
-        ((is_nested || is_made_up) && !make_node(work, mount, path)))
+    const char *path =
+        is_nested ? path_join(builder->arena, around->source, path_below(mount->target, around->target))
+                  : arena_format(builder->arena, "%s/%zu", builder->folder, (size_t)(mount - builder->wanted.items));
+    if (builder->arena->failed || (is_nested && !make_folders_between(builder->arena, around->source, path)) ||
+        ((is_nested || is_made_up) && !make_node(builder, mount, path)))
         return false;
     if (is_made_up)
         mount->source = path;
 
     bool needs_mount =
         !is_nested || mount->kind == MOUNT_BIND ||
-        (is_made_up && (is_engine_file(mount->target) || strings_contain(&work->image->volumes, mount->target)));
+        (is_made_up && (is_engine_file(mount->target) || strings_contain(&builder->image->volumes, mount->target)));
     if (mount->kind == MOUNT_SCRATCH)
-        list_add(work->arena, &work->layout->mounts, *mount);
-    else if (needs_mount && mount->source) /* a link that cannot be made shows what it leads to, if anything */
-        add_bind(work, *mount);
-    return mount->kind != MOUNT_EMPTY || !text_equal(mount->target, "/etc") || make_room_for_engine(work, mount);
+        list_add(builder->arena, &builder->layout->mounts, *mount);
+    else if (needs_mount && mount->source) /* where no link can be made, its target is bound instead */
+        add_bind(builder, *mount);
+    return mount->kind != MOUNT_EMPTY || !text_equal(mount->target, "/etc") || make_room_for_engine(builder, mount);
 }
 
 /* JSON cannot carry other bytes, and a near miss would mount something else. */
@@ -300,17 +301,17 @@ static bool check_utf8(const char *path, cordon_error **error)
 bool layout_make(struct arena *arena, const struct plan *plan, const struct image *image, const char *folder,
                  struct layout *layout, cordon_error **error)
 {
-    struct work work = {.arena = arena, .image = image, .folder = folder, .layout = layout};
-    if (!gather(&work, plan, error))
+    struct builder builder = {.arena = arena, .image = image, .folder = folder, .layout = layout};
+    if (!collect_mounts(&builder, plan, error))
         return false;
-    list_each (mount, &work.wanted)
-        if (!realise(&work, mount))
+    list_each (mount, &builder.wanted)
+        if (!make_mount(&builder, mount))
             return arena_check(arena, error) && fail_errno(error, "cannot prepare %s in %s", mount->target, folder);
     list_each (mount, &layout->mounts)
         if (!check_utf8(mount->target, error) || (mount->kind == MOUNT_BIND && !check_utf8(mount->source, error)))
             return false;
 
-    const struct mount *own = mount_at(&work.wanted, INSIDE_FOLDER);
+    const struct mount *own = mount_at(&builder.wanted, INSIDE_FOLDER);
     if (own->kind != MOUNT_EMPTY)
         return fail_with_hint(error, ERROR_INVALID, "choose another path", INSIDE_FOLDER " is reserved for cordon");
     layout->link_folder = own->source;

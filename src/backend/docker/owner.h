@@ -1,4 +1,4 @@
-/* Whose a container is. Only one who can see a run's lease may judge it dead: this user, machine and state folder. */
+/* A container's owner: a user, machine and state folder. Only the owner sees a run's lease, and may judge it dead. */
 #pragma once
 
 #include "base/arena.h"

@@ -14,7 +14,7 @@ struct limits spec_limits(const struct spec *spec)
     limits.millicpus = limits.millicpus < most_millicpus ? limits.millicpus : most_millicpus;
     limits.memory = traits->limits_memory ? limits.memory : 0;
     limits.pids = traits->limits_pids ? limits.pids : 0;
-    /* Sent outright, the default would become a weight below the default on version 2 of cgroups. */
+    /* If it were sent explicitly, the default would become a weight below the default on version 2 of cgroups. */
     if (!traits->shares_cpus || limits.cpu_shares == DEFAULT_SHARES)
         limits.cpu_shares = 0;
     return limits;
@@ -41,7 +41,7 @@ static void put_limits(bool *failed, json_object *host, const struct limits *lim
             json_put_number(failed, host, fields[i].key, (int64_t)fields[i].value);
 }
 
-/* A volume without a name goes with its container. */
+/* An anonymous volume is removed with its container. */
 static void put_overlay(bool *failed, struct arena *arena, json_object *volume, const struct mount *mount)
 {
     json_put_text(failed, volume, "Type", "volume");
@@ -103,7 +103,7 @@ static void put_devices(bool *failed, struct arena *arena, json_object *host, co
     }
 }
 
-/* Whatever an engine can be configured to default to is stated outright. */
+/* Every setting whose default an engine can be configured to change is sent explicitly. */
 static void put_walls(bool *failed, json_object *host, const struct spec *spec)
 {
     json_put_bool(failed, host, "AutoRemove", true);
@@ -120,7 +120,10 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
     put_list(failed, host, "SecurityOpt", (const char *const[]){"no-new-privileges", "label=disable", filter, NULL});
     json_put_text(failed, json_put_object(failed, host, "LogConfig"), "Type", "none");
     json_put_text(failed, json_put_object(failed, host, "Sysctls"), "net.ipv4.ip_unprivileged_port_start", "0");
-    /* uid 0 owns the tmpfs of the last two. The list replaces the engine's own, which is the rest. */
+    /*
+     * uid 0 owns the tmpfs of the last two paths. This list replaces the engine's own, so it repeats the engine's
+     * paths.
+     */
     if (spec->plan->uid == 0)
         put_list(failed, host, "ReadonlyPaths",
                  (const char *const[]){"/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
@@ -141,7 +144,7 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
     json_put_text(&failed, root, "WorkingDir", "/");
     json_put_text(&failed, root, "User", arena_format(arena, "%u:%u", spec->plan->uid, spec->plan->gid));
     json_put_text(&failed, root, "Hostname", INSIDE_HOSTNAME);
-    /* It spares Docker half of its start, but leaves gVisor with no loopback interface. */
+    /* Disabling the network halves the start time under Docker, but leaves gVisor with no loopback interface. */
     json_put_bool(&failed, root, "NetworkDisabled", !spec->plan->policy->runtime);
     put_list(&failed, json_put_object(&failed, root, "Healthcheck"), "Test", (const char *const[]){"NONE", NULL});
 

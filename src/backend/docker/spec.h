@@ -15,7 +15,7 @@ struct spec {
     const char *holder; /* for the stream link: the container whose volume the binds lie in */
 };
 
-/* The plan's limits, less those that the probe said this engine lacks, which the plan does not claim. */
+/* The plan's limits, without those that this engine cannot enforce. The plan does not report those as enforced. */
 struct limits spec_limits(const struct spec *spec);
 /* NULL when memory runs out. */
 json_object *spec_to_json(struct arena *arena, const struct spec *spec);

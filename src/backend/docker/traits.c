@@ -12,10 +12,10 @@
 #define MEMO_LIMIT ((size_t)64 << 10)
 #define MEMO_SECONDS 3600
 
-static const char *const remembered[] = {"MemoryLimit", "CpuCfsQuota",     "CPUShares",     "PidsLimit",
-                                         "NCPU",        "SecurityOptions", "CgroupVersion", "Rootless"};
+static const char *const cached_keys[] = {"MemoryLimit", "CpuCfsQuota",     "CPUShares",     "PidsLimit",
+                                          "NCPU",        "SecurityOptions", "CgroupVersion", "Rootless"};
 
-static const char *memo_path(struct arena *arena)
+static const char *cache_path(struct arena *arena)
 {
     const char *folder = place_make_state(arena, "docker", NULL);
     return folder ? path_join(arena, folder, "engine.json") : NULL;
@@ -54,14 +54,14 @@ static struct traits traits_of(const struct engine *engine, json_object *info)
     return traits;
 }
 
-static void remember(const char *path, const char *engine, json_object *info)
+static void save_cache(const char *path, const char *engine, json_object *info)
 {
     bool failed = false;
     auto_json json_object *memo = json_object_new_object();
     json_put_text(&failed, memo, "engine", engine);
-    for (size_t i = 0; i < COUNT_OF(remembered); i++)
-        if (json_get(info, remembered[i]))
-            json_put(&failed, memo, remembered[i], json_object_get(json_get(info, remembered[i])));
+    for (size_t i = 0; i < COUNT_OF(cached_keys); i++)
+        if (json_get(info, cached_keys[i]))
+            json_put(&failed, memo, cached_keys[i], json_object_get(json_get(info, cached_keys[i])));
     const char *text = failed ? NULL : json_text(memo);
     if (text)
         file_replace(AT_FDCWD, path, text, strlen(text), 0600);
@@ -69,7 +69,7 @@ static void remember(const char *path, const char *engine, json_object *info)
 
 bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **error)
 {
-    const char *path = memo_path(engine->arena);
+    const char *path = cache_path(engine->arena);
     const char *current = identity(engine);
     auto_buffer struct buffer content = BUFFER_UP_TO(MEMO_LIMIT);
     auto_json json_object *memo =
@@ -87,13 +87,13 @@ bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **e
         return fail(error, ERROR_PROTOCOL, "the engine at %s does not describe itself in JSON", engine->address.url);
     *traits = traits_of(engine, info.reply);
     if (path)
-        remember(path, current, info.reply);
+        save_cache(path, current, info.reply);
     return true;
 }
 
 void traits_forget(struct arena *arena)
 {
-    const char *path = memo_path(arena);
+    const char *path = cache_path(arena);
     if (path)
         unlink(path);
 }

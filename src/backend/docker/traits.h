@@ -1,4 +1,4 @@
-/* What an engine can do. Asking is slow, so the answer is remembered for as long as it is the same engine. */
+/* What an engine can do. Asking is slow, so the answer is cached until the engine changes. */
 #pragma once
 
 #include "backend/docker/engine.h"
@@ -11,5 +11,5 @@ struct traits {
 };
 
 bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **error);
-/* For when a run failed, perhaps because the engine has changed. */
+/* Drops the cache after a failed start, since the engine may have changed. */
 void traits_forget(struct arena *arena);

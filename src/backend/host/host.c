@@ -24,7 +24,7 @@ static bool host_open(struct instance *instance, const struct plan *plan, cordon
            link_greet(&instance->link, instance->link.fd, deadline_in(START_TIMEOUT), error);
 }
 
-/* There is no cgroup to ask: what is known comes with the command's exit. */
+/* There is no cgroup to read. The only usage figures arrive with the command's exit. */
 static void host_measure(struct instance *instance, struct usage *usage)
 {
     (void)instance;

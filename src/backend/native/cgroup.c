@@ -65,7 +65,7 @@ static int open_folder(struct cgroup *cgroup, struct instance *instance, enum co
     return cgroup->folder_of[controller] = cgroup->locks[index];
 }
 
-/* In version 2 a controller's files appear once the parent hands it down. */
+/* In version 2 a controller's files appear once the parent enables it for its children. */
 static int open_controller(struct cgroup *cgroup, struct instance *instance, enum controller controller)
 {
     int folder = open_folder(cgroup, instance, controller);
@@ -77,7 +77,7 @@ static int open_controller(struct cgroup *cgroup, struct instance *instance, enu
                                                                                                             : -1;
 }
 
-/* Whether it took shows when it is read back. */
+/* A failed write is noticed when the limit is read back. */
 static void write_number(int folder, const char *name, uint64_t value)
 {
     char text[24];

@@ -18,12 +18,12 @@ struct cgroup {
 
 /*
  * Makes the cgroups that the policy's limits need, and sets the level of each limit: enforced only if it was read back.
- * warden is the process that will start PID 1. features->cpu_count is set already.
+ * monitor is the process that will start PID 1. features->cpu_count is set already.
  */
 void cgroup_make(struct cgroup *cgroup, struct instance *instance, pid_t monitor, struct features *features);
 /* Fails if the plan counts on a limit that was not applied. */
 bool cgroup_check(const struct cgroup *cgroup, const struct plan *plan, cordon_error **error);
 bool cgroup_counts_cpu_time(const struct cgroup *cgroup);
 bool cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage);
-/* Removes those that are empty, and unlocks all. The warden removes the rest once PID 1 has ended. */
+/* Removes those that are empty, and unlocks all. The monitor removes the rest once PID 1 has ended. */
 void cgroup_remove(struct cgroup *cgroup);

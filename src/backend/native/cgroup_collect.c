@@ -49,7 +49,7 @@ bool cgroup_collect(const struct cgroup_place *place, struct instance *instance,
         if (place->parents[each])
             strings_add_once(arena, &parents, place->parents[each]);
 
-    /* A run that finds only its own cgroups pays no more than this look. */
+    /* A run that finds only its own cgroups stops after this cheap check. */
     bool is_worthwhile = !only_if_due;
     list_each (parent, &parents)
         is_worthwhile = is_worthwhile || has_several_children(*parent);
@@ -60,13 +60,13 @@ bool cgroup_collect(const struct cgroup_place *place, struct instance *instance,
     struct strings candidates = {0};
     list_each (parent, &parents)
         ok &= list_candidates(arena, *parent, only_if_due ? instance->policy->orphan_threshold : 0, &candidates, error);
-    if (only_if_due && !(candidates.count && chore_is_due(arena, "cgroup-reaper", instance->policy->reaper_interval)))
+    if (only_if_due && !(candidates.count && task_is_due(arena, "cgroup-reaper", instance->policy->reaper_interval)))
         return ok;
 
     struct strings runs = {0};
     list_each (folder, &candidates) {
         auto_close int fd = open(*folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        /* A folder that has lost its files was removed, and its name may be a live run's by now. */
+        /* A cgroup without files has been removed, and a live run may have taken its name. */
         if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0 || faccessat(fd, "cgroup.procs", F_OK, 0) != 0)
             continue;
         /* EBUSY: its processes are still ending. */

@@ -1,4 +1,4 @@
-/* Removes the cgroups of runs whose caller and warden were both killed. */
+/* Removes the cgroups of runs whose caller and monitor were both killed. */
 #pragma once
 
 #include "backend/native/cgroup_place.h"

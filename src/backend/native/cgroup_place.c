@@ -148,7 +148,7 @@ bool cgroup_place_from_systemd(struct cgroup_place *place, struct instance *inst
         return fail(error, ERROR_UNAVAILABLE, "systemd did not start %s", unit);
 
     /* The scope itself must be empty before its children can have limits. */
-    const char *leaf = path_join(arena, scope, "warden");
+    const char *leaf = path_join(arena, scope, "monitor");
     if (!folder_make(AT_FDCWD, leaf, 0755) ||
         !file_write_text(AT_FDCWD, path_join(arena, leaf, "cgroup.procs"), path_name(process)))
         return fail_errno(error, "cannot use %s", scope);

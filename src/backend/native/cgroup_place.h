@@ -1,4 +1,4 @@
-/* Where this caller may make cgroups without slipping out of the limits that were put on it. */
+/* Finds where this caller may make cgroups without escaping the limits that were put on it. */
 #pragma once
 
 #include "backend/backend.h"
@@ -20,6 +20,6 @@ struct cgroup_place {
 const char *controller_name(enum controller controller);
 /* Changes nothing. */
 struct cgroup_place cgroup_place_find(struct arena *arena);
-/* Has systemd put the warden in a delegated scope, which goes when the warden does. */
+/* Has systemd put the monitor in a delegated scope, which is removed when the monitor ends. */
 bool cgroup_place_from_systemd(struct cgroup_place *place, struct instance *instance, pid_t monitor,
                                cordon_error **error);

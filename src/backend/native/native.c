@@ -1,4 +1,4 @@
-/* The backend that asks the kernel. cordon-init does the work, since the library may run no code after a fork. */
+/* The native backend. cordon-init builds the namespaces, since the library may run no code after a fork. */
 #include "backend/init_process.h"
 #include "backend/native/cgroup.h"
 #include "backend/native/cgroup_collect.h"
@@ -18,7 +18,7 @@ struct native {
     bool is_surveyed; /* the cgroups do not count all that matters */
 };
 
-/* Not merely uid 0 of some user namespace, to whom the kernel's files do not belong. */
+/* False for uid 0 of a user namespace, who does not own the kernel's files. */
 static bool is_real_root(void)
 {
     struct stat status;
@@ -49,7 +49,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
     native->monitor = NO_PROCESS;
     instance->state = native;
 
-    /* Started now, it makes the namespaces while the plan is drawn up. */
+    /* cordon-init starts this early so that it makes the namespaces while the plan is being made. */
     bool by_root = is_real_root();
     if (!init_process_start(instance, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->monitor, error))
         return false;

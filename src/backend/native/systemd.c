@@ -1,4 +1,4 @@
-/* This talks to the manager's private socket, as systemctl does, so it needs no bus daemon and no session bus. */
+/* This talks to systemd's private socket, as systemctl does, so it needs no bus daemon and no session bus. */
 #include "backend/native/systemd.h"
 
 #include "base/clock.h"
@@ -54,7 +54,7 @@ static int connect_to_manager(cordon_error **error)
         error_set_errno(error, "cannot reach systemd at %s", address.sun_path);
         return -1;
     }
-    /* To a manager outside this pid namespace, our process ids name other processes. */
+    /* To a systemd outside this pid namespace, our process ids name other processes. */
     if (peer.pid > 0 && peer.uid == geteuid())
         return take_fd(&fd);
     error_set(error, ERROR_UNAVAILABLE, "the systemd at %s is not this user's", address.sun_path);
@@ -84,7 +84,7 @@ static int note_refusal(struct message *reply, void *context, void *error)
     return 1;
 }
 
-/* A manager sends its signals to every private connection, unasked. */
+/* systemd sends its signals to every private connection, with no subscription. */
 static int run_job(const struct sd_bus *sd, struct bus *bus, const char *unit, pid_t pid, int64_t deadline)
 {
     struct answer answer = {.sd = sd};
