@@ -147,7 +147,7 @@ check:
 soak:
 	@CORDON_SOAK=full $(MAKE) --no-print-directory check PYTEST_FLAGS='tests/soak tests/faults --numprocesses=0 --capture=no'
 
-# FUZZ='dns door' chooses targets.
+# FUZZ='dns acceptor' chooses targets.
 FUZZ_SECONDS ?= 600
 fuzz:
 	@+$(MAKE) --silent BUILD=$(BUILD)/address CC=clang SANITIZE=address,undefined,fuzzer-no-link CFLAGS='-O1 -g1' fuzz-targets

@@ -118,7 +118,7 @@ static void close_question(struct question *question)
     }
 }
 
-bool approvals_hear(struct frame *frame)
+bool approvals_take_answer(struct frame *frame)
 {
     bool is_approved = frame_number(frame) != 0;
     if (!frame_is_whole(frame) || frame->id != answered_count || answered_count == asked_count)

@@ -28,6 +28,6 @@ typedef void approval_resume(int client, const struct destination *destination);
 /* The same, for a socket with no other state: it is kept, and then passed to resume. */
 bool approval_hold(int client, const struct destination *destination, approval_resume *resume);
 /* Takes PROXY_ANSWER. False if it is malformed. */
-bool approvals_hear(struct frame *frame);
+bool approvals_take_answer(struct frame *frame);
 /* Refuses what has waited too long; with NO_DEADLINE, all that waits. */
 void approvals_expire(int64_t now);

@@ -3,5 +3,5 @@
 
 #include "base/error.h"
 
-/* After privileges_shed, and before any thread starts. root_folder holds trusted certificates, or is "". */
+/* After privileges_drop, and before any thread starts. root_folder holds trusted certificates, or is "". */
 bool confine_proxy(const char *root_folder, cordon_error **error);

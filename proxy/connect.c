@@ -6,7 +6,7 @@
 
 #include <microhttpd.h>
 
-bool connect_ask(int fd, const struct route *route)
+bool connect_send_request(int fd, const struct route *route)
 {
     char authority[AUTHORITY_SIZE];
     destination_format(&route->destination, 0, authority);
@@ -51,7 +51,7 @@ static size_t head_size(const char *bytes, size_t length)
     return 0;
 }
 
-enum connect_state connect_hear(int fd, struct buffer *head, struct route *route)
+enum connect_state connect_read_reply(int fd, struct buffer *head, struct route *route)
 {
     size_t room = head->limit - head->length;
     char *end = room > 0 ? buffer_reserve(head, room) : NULL;

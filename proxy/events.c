@@ -12,7 +12,7 @@
 struct entry {
     struct destination destination;
     struct denial denial;
-    uint64_t untold;
+    uint64_t unreported;
 };
 
 struct tally {
@@ -29,7 +29,7 @@ static void count(struct tally *tally, const struct destination *destination, co
         struct entry *entry = &tally->entries[i];
         if (entry->destination.port == destination->port && text_equal(entry->destination.host, destination->host) &&
             text_equal(entry->denial.reason, denial->reason) && text_equal(entry->denial.hint, denial->hint)) {
-            entry->untold++;
+            entry->unreported++;
             return;
         }
     }
@@ -61,17 +61,17 @@ static bool tell(int socket, const struct frame *frame, bool is_last)
 static void flush_tally(int socket, struct tally *tally, uint16_t type, bool is_last)
 {
     for (struct entry *entry = tally->entries; entry < tally->entries + tally->count; entry++) {
-        if (entry->untold == 0)
+        if (entry->unreported == 0)
             continue;
         auto_frame struct frame frame = frame_new(type, 0);
         frame_add_text(&frame, entry->destination.host);
         frame_add_number(&frame, entry->destination.port);
-        frame_add_number(&frame, entry->untold);
+        frame_add_number(&frame, entry->unreported);
         frame_add_text(&frame, entry->denial.reason);
         frame_add_text(&frame, entry->denial.hint);
         if (!tell(socket, &frame, is_last))
             return;
-        entry->untold = 0;
+        entry->unreported = 0;
     }
 }
 

@@ -3,7 +3,7 @@
 #include "base/scope.h"
 #include "proxy/bounds.h"
 
-#define EVENTS_A_TURN 64
+#define EVENT_BATCH 64
 
 struct watcher {
     uint32_t events;
@@ -42,10 +42,10 @@ void loop_close(int *fd)
     close_fd(fd);
 }
 
-void loop_turn(int64_t deadline)
+void loop_iterate(int64_t deadline)
 {
-    struct epoll_event ready[EVENTS_A_TURN];
-    int count = epoll_wait(poller, ready, EVENTS_A_TURN, deadline_timeout(deadline));
+    struct epoll_event ready[EVENT_BATCH];
+    int count = epoll_wait(poller, ready, EVENT_BATCH, deadline_timeout(deadline));
     for (int i = 0; i < count; i++) {
         const struct watcher *watcher = &watchers[ready[i].data.fd];
         if (watcher->events)

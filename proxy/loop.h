@@ -13,4 +13,4 @@ bool loop_watch(int fd, uint32_t events, loop_handler *handler, void *context);
 /* Stops watching *fd and closes it. Accepts -1. */
 void loop_close(int *fd);
 /* Waits until something is ready or the deadline has come, and calls the handlers. */
-void loop_turn(int64_t deadline);
+void loop_iterate(int64_t deadline);

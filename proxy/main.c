@@ -7,13 +7,13 @@
  *                        ▲       (+ secrets)     │
  *                        └──── reply, scrub ◄────┘
  */
+#include "proxy/acceptor.h"
 #include "proxy/approval.h"
 #include "proxy/authority.h"
 #include "proxy/bounds.h"
 #include "proxy/confine.h"
-#include "proxy/door.h"
-#include "proxy/entrances.h"
 #include "proxy/journal.h"
+#include "proxy/listeners.h"
 #include "proxy/loop.h"
 #include "proxy/meter.h"
 #include "proxy/privileges.h"
@@ -36,7 +36,7 @@
 static struct arena arena;
 static struct frame configuration;
 static struct settings settings;
-static bool is_dismissed;
+static bool is_stopping;
 
 static bool tell_manager(uint16_t type, const char *text)
 {
@@ -53,29 +53,29 @@ static bool start_watching(struct frame *frame)
     return frame_is_whole(frame);
 }
 
-static bool obey(struct frame *frame)
+static bool handle_frame(struct frame *frame)
 {
     if (frame->type >= PROXY_STUB && frame->type <= PROXY_CONNECTED)
-        return entrances_hear(frame, &settings.policy);
+        return listeners_handle_frame(frame, &settings.policy);
     if (frame->type == PROXY_WATCH)
         return start_watching(frame);
     if (frame->type == PROXY_CATCH_UP)
         return events_catch_up(PROXY_CONTROL_FD);
     if (frame->type == PROXY_ANSWER)
-        return approvals_hear(frame);
-    return frame->type == PROXY_LISTENER && door_open(frame_take_fd(frame, 0, S_IFSOCK));
+        return approvals_take_answer(frame);
+    return frame->type == PROXY_LISTENER && acceptor_open(frame_take_fd(frame, 0, S_IFSOCK));
 }
 
-static void hear_manager(void *context, int fd, uint32_t events)
+static void read_control(void *context, int fd, uint32_t events)
 {
     (void)context, (void)events;
     auto_frame struct frame frame = frame_new(0, 0);
-    is_dismissed = !frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(MANAGER_TIMEOUT)) || !obey(&frame);
+    is_stopping = !frame_receive(fd, &frame, FRAME_LIMIT, deadline_in(MANAGER_TIMEOUT)) || !handle_frame(&frame);
 }
 
 static bool start(cordon_error **error)
 {
-    if (!privileges_shed(error))
+    if (!privileges_drop(error))
         return false;
     if (!frame_receive(PROXY_CONTROL_FD, &configuration, FRAME_LIMIT, deadline_in(MANAGER_TIMEOUT)))
         return fail_errno(error, "cannot read its settings");
@@ -94,7 +94,7 @@ static bool start(cordon_error **error)
     if (settings.intercepts)
         tls_warm_up();
     tunnels_start(&settings.policy);
-    if (!loop_start() || !routes_start(&settings.policy) || !loop_watch(PROXY_CONTROL_FD, EPOLLIN, hear_manager, NULL))
+    if (!loop_start() || !routes_start(&settings.policy) || !loop_watch(PROXY_CONTROL_FD, EPOLLIN, read_control, NULL))
         return fail_errno(error, "cannot start its event loop");
     return upstream_start(error) && server_start(&arena, &settings, error);
 }
@@ -102,9 +102,9 @@ static bool start(cordon_error **error)
 static void serve(void)
 {
     int64_t next_sweep = deadline_in(SECOND);
-    while (!is_dismissed) {
-        door_regulate();
-        loop_turn(earlier(next_sweep, earlier(upstream_deadline(), server_deadline())));
+    while (!is_stopping) {
+        acceptor_update_watch();
+        loop_iterate(earlier(next_sweep, earlier(upstream_deadline(), server_deadline())));
         upstream_run();
         server_run();
 
@@ -113,8 +113,8 @@ static void serve(void)
             continue;
         next_sweep = now + SECOND;
         approvals_expire(now);
-        door_expire(now);
-        entrances_expire(now);
+        acceptor_expire(now);
+        listeners_expire(now);
         tunnels_expire(now);
         server_expire(now);
         events_flush(PROXY_CONTROL_FD, false);

@@ -10,7 +10,7 @@
 static uint64_t caps[FLOW_COUNT], totals[FLOW_COUNT];
 static enum flow capped;
 static struct denial denial;
-static bool has_news;
+static bool has_changed;
 
 void meter_start(const struct network_policy *policy)
 {
@@ -24,7 +24,7 @@ bool meter_take(enum flow flow, size_t length)
         return true;
     if (capped)
         return false;
-    has_news = true;
+    has_changed = true;
     if (!caps[flow] || length <= caps[flow] - totals[flow]) {
         totals[flow] += length;
         return true;
@@ -44,11 +44,11 @@ const struct denial *meter_denial(void)
 void meter_flush(int socket, bool is_last)
 {
     struct pollfd room = {.fd = socket, .events = POLLOUT};
-    if (!has_news || (!is_last && poll(&room, 1, 0) != 1))
+    if (!has_changed || (!is_last && poll(&room, 1, 0) != 1))
         return;
     auto_frame struct frame frame = frame_new(PROXY_TRAFFIC, 0);
     frame_add_number(&frame, totals[FLOW_SENT]);
     frame_add_number(&frame, totals[FLOW_RECEIVED]);
     frame_add_number(&frame, capped);
-    has_news = !frame_send(socket, &frame, deadline_in(SECOND));
+    has_changed = !frame_send(socket, &frame, deadline_in(SECOND));
 }

@@ -31,7 +31,7 @@ static bool drop_capfeatures(void)
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && syscall(SYS_capset, &header, none) == 0;
 }
 
-bool privileges_shed(cordon_error **error)
+bool privileges_drop(cordon_error **error)
 {
     return (forbid_dumps() && bound_descriptors() && drop_capfeatures()) || fail_errno(error, "cannot shed privileges");
 }

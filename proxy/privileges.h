@@ -3,4 +3,4 @@
 
 #include "base/error.h"
 
-bool privileges_shed(cordon_error **error);
+bool privileges_drop(cordon_error **error);

@@ -14,7 +14,7 @@
 /* Shared by all connections, each of which keeps only what its reader would not take at once. */
 static char scratch[BODY_WINDOW];
 /* A bulk transfer passes through this pipe, uncopied. It is empty between calls. */
-static int conduit[2] = {-1, -1};
+static int splice_pipe[2] = {-1, -1};
 
 static ssize_t socket_result(ssize_t result)
 {
@@ -75,35 +75,35 @@ static bool may_read(const struct side *from, const struct side *to)
     return !from->is_held && !from->has_ended && !to->is_shut && to->unsent.length == 0;
 }
 
-static bool open_conduit(void)
+static bool open_pipe(void)
 {
-    if (conduit[0] < 0 && pipe2(conduit, O_CLOEXEC | O_NONBLOCK) == 0)
-        fcntl(conduit[0], F_SETPIPE_SZ, 2 * (int)BODY_WINDOW);
-    return conduit[0] >= 0;
+    if (splice_pipe[0] < 0 && pipe2(splice_pipe, O_CLOEXEC | O_NONBLOCK) == 0)
+        fcntl(splice_pipe[0], F_SETPIPE_SZ, 2 * (int)BODY_WINDOW);
+    return splice_pipe[0] >= 0;
 }
 
 /* With whatever it holds: one connection's bytes must never reach another. */
-static void drop_conduit(void)
+static void drop_pipe(void)
 {
-    close_fd(&conduit[0]);
-    close_fd(&conduit[1]);
+    close_fd(&splice_pipe[0]);
+    close_fd(&splice_pipe[1]);
 }
 
 /* How much the conduit took. Whatever is no plain data, such as the end or an urgent byte, is left to recv. */
-static ssize_t fill_conduit(const struct side *from)
+static ssize_t fill_pipe(const struct side *from)
 {
-    ssize_t count = splice(from->fd, NULL, conduit[1], NULL, sizeof scratch, SPLICE_F_NONBLOCK);
+    ssize_t count = splice(from->fd, NULL, splice_pipe[1], NULL, sizeof scratch, SPLICE_F_NONBLOCK);
     return count >= 0 ? count : errno == EINVAL || socket_result(count) == WOULD_BLOCK ? 0 : BROKEN;
 }
 
 /* How much would not go, and is in scratch now. */
-static ssize_t empty_conduit(const struct side *to, ssize_t count)
+static ssize_t empty_pipe(const struct side *to, ssize_t count)
 {
-    ssize_t sent = splice(conduit[0], NULL, to->fd, NULL, (size_t)count, SPLICE_F_NONBLOCK);
+    ssize_t sent = splice(splice_pipe[0], NULL, to->fd, NULL, (size_t)count, SPLICE_F_NONBLOCK);
     ssize_t left = sent > 0 ? count - sent : count;
-    if (left == 0 || read(conduit[0], scratch, sizeof scratch) == left)
+    if (left == 0 || read(splice_pipe[0], scratch, sizeof scratch) == left)
         return left;
-    drop_conduit();
+    drop_pipe();
     return BROKEN;
 }
 
@@ -115,7 +115,7 @@ static bool pass_on(struct side *to, size_t count)
 
 static bool read_and_pass_on(struct side *from, struct side *to)
 {
-    ssize_t count = from->is_bulk && open_conduit() ? fill_conduit(from) : 0;
+    ssize_t count = from->is_bulk && open_pipe() ? fill_pipe(from) : 0;
     bool is_spliced = count > 0;
     if (count == 0)
         count = from->tls ? read_tls(from) : socket_result(recv(from->fd, scratch, sizeof scratch, 0));
@@ -127,10 +127,10 @@ static bool read_and_pass_on(struct side *from, struct side *to)
         return true;
     from->is_bulk = count >= BULK && !from->tls && !to->tls;
     if (!meter_take(from->flow, (size_t)count)) {
-        drop_conduit();
+        drop_pipe();
         return false;
     }
-    ssize_t left = is_spliced ? empty_conduit(to, count) : count;
+    ssize_t left = is_spliced ? empty_pipe(to, count) : count;
     return left >= 0 && pass_on(to, (size_t)left);
 }
 

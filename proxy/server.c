@@ -162,7 +162,7 @@ static void add_secrets(struct exchange *exchange)
     scrubber_start(&exchange->scrubber, &exchange->patterns);
 }
 
-static void judge(void *context)
+static void authorize(void *context)
 {
     struct exchange *exchange = context;
     struct request *request = &exchange->request;
@@ -198,11 +198,11 @@ static bool begin(struct exchange *exchange, const char *method)
         return false;
     }
 
-    exchange->approval = (struct approval_wait){.decided = judge, .context = exchange};
+    exchange->approval = (struct approval_wait){.decided = authorize, .context = exchange};
     if (!request->names_other_host && approval_await(&exchange->approval, &request->destination))
         exchange->deadline = deadline_in(IDLE_TIMEOUT);
     else
-        judge(exchange);
+        authorize(exchange);
     return true;
 }
 

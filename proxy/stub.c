@@ -13,7 +13,7 @@
 
 #define WAITING_LIMIT 64 /* more wait in the socket */
 
-struct asker {
+struct lookup {
     struct dns_query query;
     struct sockaddr_storage from; /* of any family; it is only handed back */
     socklen_t from_size;
@@ -28,21 +28,21 @@ struct known_name {
 
 static const struct network_policy *policy;
 static int stub = -1;
-static struct asker askers[WAITING_LIMIT];
+static struct lookup lookups[WAITING_LIMIT];
 static struct known_name known[PROXY_NAME_LIMIT];
 static size_t known_count;
 
-static void answer(const struct asker *asker, ns_rcode code, const struct address *address)
+static void answer(const struct lookup *lookup, ns_rcode code, const struct address *address)
 {
     unsigned char bytes[DNS_ANSWER_SIZE];
-    size_t length = dns_answer(&asker->query, code, address, bytes);
-    sendto(stub, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL, (const struct sockaddr *)&asker->from, asker->from_size);
+    size_t length = dns_answer(&lookup->query, code, address, bytes);
+    sendto(stub, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL, (const struct sockaddr *)&lookup->from, lookup->from_size);
 }
 
 /* The ports go along, since the caller may have approved a rule that the manager's policy lacks. */
 static bool ask_manager(const char *name, const struct name_ports *ports)
 {
-    for (const struct asker *each = askers; each < askers + WAITING_LIMIT; each++)
+    for (const struct lookup *each = lookups; each < lookups + WAITING_LIMIT; each++)
         if (each->awaits_address && text_equal(each->query.name, name))
             return true;
     auto_frame struct frame frame = frame_new(PROXY_WANTS_NAME, 0);
@@ -53,12 +53,12 @@ static bool ask_manager(const char *name, const struct name_ports *ports)
     return frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_TIMEOUT));
 }
 
-static void resolve(struct asker *asker)
+static void resolve(struct lookup *lookup)
 {
-    const char *name = asker->query.name;
+    const char *name = lookup->query.name;
     for (size_t i = 0; i < known_count; i++) {
         if (text_equal(known[i].name, name)) {
-            answer(asker, ns_r_noerror, &known[i].address);
+            answer(lookup, ns_r_noerror, &known[i].address);
             return;
         }
     }
@@ -67,22 +67,22 @@ static void resolve(struct asker *asker)
     struct denial denial;
     memcpy(destination.host, name, sizeof destination.host);
     if (!match_name(policy, name, &ports, &denial)) {
-        if (approval_await(&asker->approval, &destination))
+        if (approval_await(&lookup->approval, &destination))
             return;
         events_denied(&destination, &denial);
-        answer(asker, ns_r_nxdomain, NULL);
-    } else if (!asker->query.wants_ipv4) {
-        answer(asker, ns_r_noerror, NULL);
+        answer(lookup, ns_r_nxdomain, NULL);
+    } else if (!lookup->query.wants_ipv4) {
+        answer(lookup, ns_r_noerror, NULL);
     } else if (ask_manager(name, &ports)) {
-        asker->awaits_address = true;
+        lookup->awaits_address = true;
     } else {
-        answer(asker, ns_r_servfail, NULL);
+        answer(lookup, ns_r_servfail, NULL);
     }
 }
 
-static struct asker *free_asker(void)
+static struct lookup *unused_lookup(void)
 {
-    for (struct asker *each = askers; each < askers + WAITING_LIMIT; each++)
+    for (struct lookup *each = lookups; each < lookups + WAITING_LIMIT; each++)
         if (!each->awaits_address && !each->approval.question)
             return each;
     return NULL;
@@ -90,34 +90,35 @@ static struct asker *free_asker(void)
 
 static loop_handler read_query;
 
-static bool regulate(void)
+static bool update_watch(void)
 {
-    return loop_watch(stub, free_asker() ? EPOLLIN : 0, read_query, NULL);
+    return loop_watch(stub, unused_lookup() ? EPOLLIN : 0, read_query, NULL);
 }
 
-static void resolve_again(void *asker)
+static void resolve_again(void *lookup)
 {
-    resolve(asker);
-    regulate();
+    resolve(lookup);
+    update_watch();
 }
 
 static void read_query(void *context, int fd, uint32_t events)
 {
     (void)context, (void)events;
     unsigned char bytes[NS_PACKETSZ];
-    struct asker *asker = free_asker();
-    if (!asker)
+    struct lookup *lookup = unused_lookup();
+    if (!lookup)
         return;
-    *asker = (struct asker){.from_size = sizeof asker->from, .approval = {.decided = resolve_again, .context = asker}};
+    *lookup =
+        (struct lookup){.from_size = sizeof lookup->from, .approval = {.decided = resolve_again, .context = lookup}};
     ssize_t length =
-        recvfrom(fd, bytes, sizeof bytes, MSG_DONTWAIT, (struct sockaddr *)&asker->from, &asker->from_size);
-    if (length < 0 || !dns_parse(bytes, (size_t)length, &asker->query))
+        recvfrom(fd, bytes, sizeof bytes, MSG_DONTWAIT, (struct sockaddr *)&lookup->from, &lookup->from_size);
+    if (length < 0 || !dns_parse(bytes, (size_t)length, &lookup->query))
         return;
-    if (asker->query.problem)
-        answer(asker, asker->query.problem, NULL);
+    if (lookup->query.problem)
+        answer(lookup, lookup->query.problem, NULL);
     else
-        resolve(asker);
-    regulate();
+        resolve(lookup);
+    update_watch();
 }
 
 bool stub_open(int given_socket, const struct network_policy *given_policy)
@@ -125,23 +126,23 @@ bool stub_open(int given_socket, const struct network_policy *given_policy)
     loop_close(&stub);
     stub = given_socket;
     policy = given_policy;
-    return regulate();
+    return update_watch();
 }
 
-bool stub_learn(struct frame *frame)
+bool stub_add_name(struct frame *frame)
 {
-    struct known_name learnt;
-    if (!text_format(learnt.name, sizeof learnt.name, "%s", frame_text(frame)))
+    struct known_name entry;
+    if (!text_format(entry.name, sizeof entry.name, "%s", frame_text(frame)))
         return false;
-    bool has_address = address_parse(frame_text(frame), &learnt.address);
+    bool has_address = address_parse(frame_text(frame), &entry.address);
     if (has_address && known_count < PROXY_NAME_LIMIT)
-        known[known_count++] = learnt;
+        known[known_count++] = entry;
 
-    for (struct asker *each = askers; each < askers + WAITING_LIMIT; each++) {
-        if (each->awaits_address && text_equal(each->query.name, learnt.name)) {
-            answer(each, has_address ? ns_r_noerror : ns_r_servfail, has_address ? &learnt.address : NULL);
+    for (struct lookup *each = lookups; each < lookups + WAITING_LIMIT; each++) {
+        if (each->awaits_address && text_equal(each->query.name, entry.name)) {
+            answer(each, has_address ? ns_r_noerror : ns_r_servfail, has_address ? &entry.address : NULL);
             each->awaits_address = false;
         }
     }
-    return frame_is_whole(frame) && regulate();
+    return frame_is_whole(frame) && update_watch();
 }

@@ -7,4 +7,4 @@
 /* Takes over a datagram socket. */
 bool stub_open(int given_socket, const struct network_policy *given_policy);
 /* Takes PROXY_NAMED, and answers the queries that waited for it. */
-bool stub_learn(struct frame *frame);
+bool stub_add_name(struct frame *frame);

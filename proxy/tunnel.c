@@ -74,7 +74,7 @@ static void break_tunnel(struct tunnel *tunnel)
 }
 
 /* Only for the first bytes on a socket, which always fit. */
-static bool say(int fd, const char *bytes, size_t length)
+static bool send_whole(int fd, const char *bytes, size_t length)
 {
     return send(fd, bytes, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
@@ -89,14 +89,14 @@ void tunnel_refuse(int client, unsigned status, const char *explanation)
                   "HTTP/1.1 %u %s (cordon: %s)\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
                   "Connection: close\r\n\r\ncordon: %s\n",
                   status, MHD_get_reason_phrase_for(status), line, strlen(line) + strlen("cordon: \n"), line);
-    say(client, buffer_text(&reply), reply.length);
+    send_whole(client, buffer_text(&reply), reply.length);
     /* Unread input would turn the close into a reset, which can overtake the reply. */
     recv(client, NULL, BODY_WINDOW, MSG_TRUNC);
     close(client);
 }
 
 /* A direct client may speak anything, so only on HTTP's own port is it told why. */
-static void turn_away(int client, bool speaks_http, unsigned status, const char *explanation)
+static void reject(int client, bool speaks_http, unsigned status, const char *explanation)
 {
     if (speaks_http) {
         tunnel_refuse(client, status, explanation);
@@ -109,15 +109,15 @@ static void turn_away(int client, bool speaks_http, unsigned status, const char 
 static void refuse(struct tunnel *tunnel, unsigned status, const char *explanation)
 {
     loop_watch(tunnel->client.fd, 0, NULL, NULL);
-    turn_away(take_fd(&tunnel->client.fd), !tunnel->is_direct || tunnel->route.destination.port == 80, status,
-              explanation);
+    reject(take_fd(&tunnel->client.fd), !tunnel->is_direct || tunnel->route.destination.port == 80, status,
+           explanation);
     end_tunnel(tunnel);
 }
 
-static bool announce(struct tunnel *tunnel)
+static bool confirm_connect(struct tunnel *tunnel)
 {
     static const char established[] = "HTTP/1.1 200 Connection established\r\n\r\n";
-    return tunnel->is_direct || say(tunnel->client.fd, established, sizeof established - 1);
+    return tunnel->is_direct || send_whole(tunnel->client.fd, established, sizeof established - 1);
 }
 
 static void wait_for(struct tunnel *tunnel, uint32_t from_client, uint32_t from_server)
@@ -158,7 +158,7 @@ static bool check_first_bytes(struct tunnel *tunnel)
     if (state == HELLO_DENIED) {
         static const char unrecognized_name_alert[] = {21, 3, 3, 0, 2, 2, 112};
         events_denied(&tunnel->route.destination, &tunnel->hello.denial);
-        say(tunnel->client.fd, unrecognized_name_alert, sizeof unrecognized_name_alert);
+        send_whole(tunnel->client.fd, unrecognized_name_alert, sizeof unrecognized_name_alert);
         return false;
     }
     if (!meter_take(FLOW_SENT, bytes->length))
@@ -213,7 +213,7 @@ static void dial(struct tunnel *tunnel, int problem)
 static void start_relaying(struct tunnel *tunnel)
 {
     tunnel->client.is_held = true;
-    if (announce(tunnel))
+    if (confirm_connect(tunnel))
         keep_relaying(tunnel);
     else
         end_tunnel(tunnel);
@@ -223,15 +223,15 @@ static void ask_proxy(struct tunnel *tunnel)
 {
     tunnel->stage = ASKING;
     tunnel->deadline = deadline_in(OPENING_TIMEOUT);
-    if (connect_ask(tunnel->server.fd, &tunnel->route))
+    if (connect_send_request(tunnel->server.fd, &tunnel->route))
         wait_for(tunnel, 0, EPOLLIN);
     else
         dial(tunnel, errno);
 }
 
-static void hear_proxy(struct tunnel *tunnel)
+static void read_proxy_reply(struct tunnel *tunnel)
 {
-    enum connect_state state = connect_hear(tunnel->server.fd, &tunnel->proxy_answer, &tunnel->route);
+    enum connect_state state = connect_read_reply(tunnel->server.fd, &tunnel->proxy_answer, &tunnel->route);
     if (state == CONNECT_OPEN)
         start_relaying(tunnel);
     else if (state == CONNECT_FAILED)
@@ -253,7 +253,7 @@ static void finish_dialling(struct tunnel *tunnel)
     }
 }
 
-static void shake_hands(struct tunnel *tunnel)
+static void continue_handshake(struct tunnel *tunnel)
 {
     SSL *tls = tunnel->client.tls;
     ERR_clear_error();
@@ -293,7 +293,7 @@ static void sniff(struct tunnel *tunnel)
         return;
     }
     tunnel->stage = HANDSHAKING;
-    shake_hands(tunnel);
+    continue_handshake(tunnel);
 }
 
 static void tunnel_ready(void *context, int fd, uint32_t events)
@@ -304,11 +304,11 @@ static void tunnel_ready(void *context, int fd, uint32_t events)
     else if (tunnel->stage == DIALLING)
         finish_dialling(tunnel);
     else if (tunnel->stage == ASKING)
-        hear_proxy(tunnel);
+        read_proxy_reply(tunnel);
     else if (tunnel->stage == SNIFFING)
         sniff(tunnel);
     else if (tunnel->stage == HANDSHAKING)
-        shake_hands(tunnel);
+        continue_handshake(tunnel);
 }
 
 static void route_found(void *context)
@@ -330,7 +330,7 @@ static void open_tunnel(int client, const struct destination *destination, bool 
         char explanation[EXPLANATION_SIZE];
         events_denied(destination, &denial);
         denial_explain(destination, &denial, explanation, sizeof explanation);
-        turn_away(client, !is_direct || destination->port == 80, 403, explanation);
+        reject(client, !is_direct || destination->port == 80, 403, explanation);
         return;
     }
     struct tunnel *tunnel = malloc(sizeof *tunnel);
@@ -357,7 +357,7 @@ static void open_tunnel(int client, const struct destination *destination, bool 
         tunnel->server.flow = FLOW_RECEIVED;
         if (route_find(&tunnel->route))
             route_found(tunnel);
-    } else if (announce(tunnel)) {
+    } else if (confirm_connect(tunnel)) {
         wait_for(tunnel, EPOLLIN, 0);
     } else {
         end_tunnel(tunnel);

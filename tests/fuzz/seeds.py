@@ -67,7 +67,7 @@ SEEDS = {
         + b"".join(record(each, 1, struct.pack(">I", 3)) for each in [2, 5, 6, 7, 3, 4])
         for kind in range(7)
     ],
-    "door": [
+    "acceptor": [
         parts("CONN", "ECT b.test:443 HTTP/1.1\r\n", "\r\n"),
         parts(CONNECT, "GET /a/%2e/b HTTP/1.1\r\nHost: a.test:1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"),
         parts(CONNECT, b"\x16\x03\x01\x00\x2d\x01\x00\x00\x29\x03\x03" + bytes(33) + b"\x00\x02\x13\x01\x01\x00"),

@@ -22,7 +22,7 @@ static bool works(deed *attempt, bool is_confined, const char *root_folder)
 {
     pid_t child = fork();
     if (child == 0) {
-        if (chdir(folder) != 0 || (is_confined && !(privileges_shed(NULL) && confine_proxy(root_folder, NULL))))
+        if (chdir(folder) != 0 || (is_confined && !(privileges_drop(NULL) && confine_proxy(root_folder, NULL))))
             syscall(SYS_exit_group, 2);
         syscall(SYS_exit_group, attempt() ? 0 : 1);
     }

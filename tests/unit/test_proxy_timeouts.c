@@ -1,7 +1,7 @@
 /* Silent connections are closed when their time is up and not before. The sweeps are told what time it is. */
 #include "base/fd.h"
+#include "proxy/acceptor.h"
 #include "proxy/bounds.h"
-#include "proxy/door.h"
 #include "proxy/loop.h"
 #include "proxy/route.h"
 #include "proxy/tunnel.h"
@@ -41,12 +41,12 @@ UNIT_CASE(a_client_that_never_speaks_has_30_seconds)
 {
     union socket_address address;
     int64_t start = clock_now();
-    assert_true(door_open(listen_on_loopback(&address)));
+    assert_true(acceptor_open(listen_on_loopback(&address)));
     auto_close int client = socket(AF_INET, SOCK_STREAM, 0);
     assert_int_equal(connect(client, &address.any, sizeof address.ipv4), 0);
-    door_regulate();
-    loop_turn(deadline_in(5 * SECOND));
-    assert_closed_after(client, door_expire, start, 30 * SECOND);
+    acceptor_update_watch();
+    loop_iterate(deadline_in(5 * SECOND));
+    assert_closed_after(client, acceptor_expire, start, 30 * SECOND);
 }
 
 UNIT_CASE(a_silent_tunnel_has_an_hour)
@@ -65,7 +65,7 @@ UNIT_CASE(a_silent_tunnel_has_an_hour)
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
     auto_close int client = pair[0];
     tunnel_open(pair[1], &destination);
-    loop_turn(deadline_in(5 * SECOND));
+    loop_iterate(deadline_in(5 * SECOND));
     assert_closed_after(client, tunnels_expire, start, 3600 * SECOND);
     assert_int_equal(tunnel_count(), 0);
     close(server);

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 #define CHUNK ((size_t)64 << 10)
-#define CHUNKS_A_TURN 8
+#define CHUNK_BATCH 8
 #define HEAD_LIMIT 8192
 #define STREAM_STDOUT 1
 
@@ -41,7 +41,7 @@ static void unframe(struct attach *attach, const char *bytes, size_t length, str
 static int receive(void *context, struct buffer *arrived)
 {
     struct attach *attach = context;
-    for (int i = 0; i < CHUNKS_A_TURN; i++) {
+    for (int i = 0; i < CHUNK_BATCH; i++) {
         char bytes[CHUNK];
         size_t count = 0;
         CURLcode result = attach->curl->easy_recv(attach->handle, bytes, sizeof bytes, &count);
@@ -64,9 +64,9 @@ static bool fail_attach(struct attach *attach, struct engine *engine, const char
 {
     if (fd_wait(engine->cancel_fd, POLLIN, -1, clock_now()))
         return fail(error, ERROR_CANCELLED, "cancelled while waiting to attach to the container");
-    const char *complaint = dial_complaint(&attach->dial, engine->arena);
+    const char *ssh_error = dial_error_line(&attach->dial, engine->arena);
     error_set(error, ERROR_UNAVAILABLE, "cannot attach to the container at %s: %s", engine->address.url,
-              complaint ? complaint : cause);
+              ssh_error ? ssh_error : cause);
     error_mark_retryable(error);
     return false;
 }
@@ -130,7 +130,7 @@ bool attach_open(struct attach *attach, struct engine *engine, const char *conta
     return dial_engine(attach, engine, error) && upgrade(attach, engine, container, error);
 }
 
-static void *carry(void *context)
+static void *run_bridge(void *context)
 {
     struct attach *attach = context;
     bridge_run(attach->link, &attach->carrier, attach->folder);
@@ -150,7 +150,7 @@ int attach_bridge(struct attach *attach, const char *folder, cordon_error **erro
     attach->link = far;
     attach->folder = private;
 
-    if (!thread_start(&attach->thread, carry, attach)) {
+    if (!thread_start(&attach->thread, run_bridge, attach)) {
         error_set_errno(error, "cannot start the stream link's thread");
         return -1;
     }

@@ -52,7 +52,7 @@ static size_t on_header(char *line, size_t size, size_t length, void *context)
 static size_t on_body(char *bytes, size_t size, size_t length, void *context)
 {
     struct call *call = context;
-    call->last_heard = clock_now();
+    call->last_activity = clock_now();
     if (call->file && call->status == 200 && text_equal(call->method, "GET")) {
         call->file->done += length;
         return call->file->done <= call->file->limit && fd_write_all(call->file->fd, bytes, length) ? length : 0;
@@ -88,7 +88,7 @@ static bool set_route(struct engine *engine, struct call *call, cordon_error **e
 static size_t on_upload(char *bytes, size_t size, size_t length, void *context)
 {
     struct call *call = context;
-    call->last_heard = clock_now();
+    call->last_activity = clock_now();
     ssize_t count = pread(call->file->fd, bytes, size * length, (off_t)call->file->done);
     call->file->done += count < 0 ? 0 : (size_t)count;
     return count < 0 ? CURL_READFUNC_ABORT : (size_t)count;
@@ -127,7 +127,7 @@ static bool send_request(struct engine *engine, struct call *call, cordon_error 
     call->engine = engine;
     call->handle = handle;
     call->body = BUFFER_UP_TO(ENGINE_REPLY_LIMIT);
-    call->last_heard = clock_now();
+    call->last_activity = clock_now();
     bool ok = handle && set_route(engine, call, error) && set_body(engine, call) &&
               (!call->header || add_header(call, call->header)) && !set(handle, CURLOPT_HTTPHEADER, call->headers) &&
               !set(handle, CURLOPT_CUSTOMREQUEST, call->method) && !set(handle, CURLOPT_FORBID_REUSE, 1L) &&
@@ -183,11 +183,11 @@ static bool check_transport(const struct call *call, cordon_error **error)
     if (call->file && call->result == CURLE_WRITE_ERROR)
         return fail(error, ERROR_SYSTEM, "cannot %s: %s", call->purpose,
                     call->file->done > call->file->limit ? "they have grown too large" : "the state folder is full");
-    const char *complaint = dial_complaint(&call->dial, call->engine->arena);
-    if (complaint)
+    const char *ssh_error = dial_error_line(&call->dial, call->engine->arena);
+    if (ssh_error)
         return fail_with_hint(error, ERROR_UNAVAILABLE, "`ssh HOST docker version` must work without a prompt",
                               "cannot %s: the way to %s failed: %s", call->purpose, call->engine->address.url,
-                              complaint);
+                              ssh_error);
     if (call->engine->route.has_tls && is_refusal_of_tls(call))
         return fail_with_hint(error, ERROR_DENIED,
                               "check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH or the context",
@@ -215,7 +215,7 @@ static bool await(struct call *call, bool headers_suffice, int fd, cordon_error 
             return false;
         if (call->finished || (headers_suffice && call->status == 200))
             return true;
-        int64_t deadline = call->last_heard + (call->timeout ? call->timeout : ENGINE_TIMEOUT);
+        int64_t deadline = call->last_activity + (call->timeout ? call->timeout : ENGINE_TIMEOUT);
         if (clock_now() >= abandon)
             return fail(error, ERROR_CANCELLED, "cancelled while waiting to %s", call->purpose);
         if (clock_now() >= deadline)
@@ -254,7 +254,7 @@ bool engine_begin(struct engine *engine, struct call *call, cordon_error **error
 
 bool engine_watch(struct call *call, int fd, cordon_error **error)
 {
-    call->last_heard = clock_now();
+    call->last_activity = clock_now();
     return await(call, false, fd, error);
 }
 

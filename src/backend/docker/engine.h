@@ -52,7 +52,7 @@ struct call {
     struct dial dial;
     struct curl_slist *headers;
     CURLcode result;
-    int64_t last_heard;
+    int64_t last_activity;
 };
 
 /* Reaches the engine at engine->address, and agrees on a version. The caller has set arena and cancel_fd. */

@@ -10,7 +10,7 @@
 
 #define ADDRESS_HINT "name an engine as unix:///var/run/docker.sock, tcp://HOST:2376 or ssh://USER@HOST"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
-#define COMPLAINT_LIMIT 4096
+#define STDERR_LIMIT 4096
 #define DIAL_BACKLOG 16
 
 struct endpoint {
@@ -133,12 +133,12 @@ static bool dial_listen(struct dial *dial, const struct libcurl *curl, CURL *han
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct sockaddr *any = (struct sockaddr *)&address;
-    auto_close int complaints = memfd_create("ssh", MFD_CLOEXEC);
+    auto_close int stderr_fd = memfd_create("ssh", MFD_CLOEXEC);
     auto_close int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (complaints < 0 || listener < 0 || bind(listener, any, sizeof address.sun_family) != 0 ||
+    if (stderr_fd < 0 || listener < 0 || bind(listener, any, sizeof address.sun_family) != 0 ||
         listen(listener, DIAL_BACKLOG) != 0 || getsockname(listener, any, &(socklen_t){sizeof address}) != 0)
         return fail_errno(error, "cannot make the streams of ssh");
-    *dial = (struct dial){true, NO_PROCESS, take_fd(&listener), take_fd(&complaints)};
+    *dial = (struct dial){true, NO_PROCESS, take_fd(&listener), take_fd(&stderr_fd)};
     return !curl->easy_setopt(handle, CURLOPT_ABSTRACT_UNIX_SOCKET, address.sun_path + 1) || fail_no_memory(error);
 }
 
@@ -153,7 +153,7 @@ bool dial_answer(struct dial *dial, const struct route *route, cordon_error **er
         if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 || peer.pid != getpid())
             continue;
         close_fd(&dial->listener);
-        const int fds[] = {fd, fd, dial->complaints};
+        const int fds[] = {fd, fd, dial->stderr_fd};
         return process_start(&dial->ssh, route->ssh.items, (const char *const *)environ, fds, COUNT_OF(fds), error);
     }
     return true;
@@ -182,10 +182,10 @@ bool route_apply(const struct route *route, const struct libcurl *curl, CURL *ha
     return ok || fail_no_memory(error);
 }
 
-const char *dial_complaint(const struct dial *dial, struct arena *arena)
+const char *dial_error_line(const struct dial *dial, struct arena *arena)
 {
-    char said[COMPLAINT_LIMIT];
-    ssize_t length = dial->is_used ? pread(dial->complaints, said, sizeof said - 1, 0) : 0;
+    char said[STDERR_LIMIT];
+    ssize_t length = dial->is_used ? pread(dial->stderr_fd, said, sizeof said - 1, 0) : 0;
     while (length > 0 && (said[length - 1] == '\n' || said[length - 1] == '\r'))
         length--;
     if (length <= 0)
@@ -200,7 +200,7 @@ void dial_end(struct dial *dial)
     if (!dial->is_used)
         return;
     close_fd(&dial->listener);
-    close_fd(&dial->complaints);
+    close_fd(&dial->stderr_fd);
     process_finish(&dial->ssh, clock_now());
     *dial = (struct dial){0};
 }

@@ -18,7 +18,7 @@ struct dial {
     bool is_used;
     struct process ssh;
     int listener;
-    int complaints; /* a file that holds its stderr */
+    int stderr_fd; /* a file that holds its stderr */
 };
 
 bool route_choose(struct arena *arena, const struct engine_address *address, struct route *route, cordon_error **error);
@@ -28,5 +28,5 @@ bool route_apply(const struct route *route, const struct libcurl *curl, CURL *ha
 /* Starts ssh if libcurl has connected meanwhile. Call it after each round of transfers. */
 bool dial_answer(struct dial *dial, const struct route *route, cordon_error **error);
 /* The last line that ssh wrote, or NULL. */
-const char *dial_complaint(const struct dial *dial, struct arena *arena);
+const char *dial_error_line(const struct dial *dial, struct arena *arena);
 void dial_end(struct dial *dial);

@@ -1,6 +1,6 @@
 /* A connection to the proxy, in parts. CONNECT to a.test:1 is inspected, and then every request is denied. */
+#include "proxy/acceptor.h"
 #include "proxy/authority.h"
-#include "proxy/door.h"
 #include "proxy/events.h"
 #include "proxy/loop.h"
 #include "proxy/route.h"
@@ -13,7 +13,7 @@
 
 static struct arena arena;
 static struct settings settings;
-static const struct sockaddr_un address = {AF_UNIX, "door"};
+static const struct sockaddr_un address = {AF_UNIX, "acceptor"};
 
 static void add_rule(struct rules *rules, const char *text)
 {
@@ -33,15 +33,15 @@ static void start(void)
     tunnels_start(&settings.policy);
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     REQUIRE(chdir(scratch()) == 0 && bind(listener, (const struct sockaddr *)&address, sizeof address) == 0);
-    REQUIRE(listen(listener, 1) == 0 && authority_start(&certificate) && loop_start() && door_open(listener));
+    REQUIRE(listen(listener, 1) == 0 && authority_start(&certificate) && loop_start() && acceptor_open(listener));
     REQUIRE(routes_start(&settings.policy) && server_start(&arena, &settings, NULL));
 }
 
-static void turn(void)
+static void run_loop(void)
 {
     for (int i = 0; i < 6; i++) {
-        door_regulate();
-        loop_turn(0);
+        acceptor_update_watch();
+        loop_iterate(0);
         server_run();
     }
 }
@@ -52,7 +52,7 @@ FUZZ(bytes, length)
         start();
     int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
     REQUIRE(connect(client, (const struct sockaddr *)&address, sizeof address) == 0);
-    for (struct parts rest = {bytes, length}; rest.length > 0; turn()) {
+    for (struct parts rest = {bytes, length}; rest.length > 0; run_loop()) {
         struct parts part = next_part(&rest);
         send(client, part.bytes, part.length, MSG_NOSIGNAL);
     }
@@ -60,8 +60,8 @@ FUZZ(bytes, length)
     recv(client, reply, sizeof reply - 1, 0);
     REQUIRE(!text_after(reply, "HTTP/1.1 502")); /* which would mean that a request was let through */
     close(client);
-    turn();
-    door_expire(NO_DEADLINE);
+    run_loop();
+    acceptor_expire(NO_DEADLINE);
     tunnels_expire(NO_DEADLINE);
-    turn();
+    run_loop();
 }

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 /* Takes over the listener. */
-bool door_open(int given_listener);
+bool acceptor_open(int given_listener);
 /* Before each turn of the loop: accepts only while there is room for more connections. */
-void door_regulate(void);
+void acceptor_update_watch(void);
 /* About once a second. */
-void door_expire(int64_t now);
+void acceptor_expire(int64_t now);

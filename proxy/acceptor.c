@@ -2,12 +2,12 @@
  * A connection that does not start with CONNECT goes to the HTTP server unread. Of one that does, only the head is
  * read here; the destination and the socket then go to tunnel.c.
  */
-#include "proxy/door.h"
+#include "proxy/acceptor.h"
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "proxy/bounds.h"
-#include "proxy/entrances.h"
+#include "proxy/listeners.h"
 #include "proxy/loop.h"
 #include "proxy/published.h"
 #include "proxy/server.h"
@@ -21,47 +21,47 @@
 #define CONNECT_LENGTH (sizeof CONNECT_WORD - 1)
 #define CONNECT_HEAD_LIMIT ((size_t)16 << 10)
 
-struct visitor {
+struct client {
     int fd;
     bool is_connect;
     bool has_low_water;
     struct buffer head;
     int64_t deadline;
-    LIST_ENTRY(visitor) others;
+    LIST_ENTRY(client) others;
 };
 
 static int listener = -1;
-static LIST_HEAD(, visitor) visitors;
-static size_t visitor_count;
+static LIST_HEAD(, client) clients;
+static size_t client_count;
 static bool is_out_of_descriptors;
 
-static void set_low_water(struct visitor *visitor, int bytes)
+static void set_low_water(struct client *client, int bytes)
 {
-    setsockopt(visitor->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
-    visitor->has_low_water = bytes > 1;
+    setsockopt(client->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+    client->has_low_water = bytes > 1;
 }
 
 /* Frees the visitor, and returns its socket. */
-static int release(struct visitor *visitor)
+static int release(struct client *client)
 {
-    int fd = visitor->fd;
+    int fd = client->fd;
     loop_watch(fd, 0, NULL, NULL);
-    LIST_REMOVE(visitor, others);
-    visitor_count--;
-    buffer_free(&visitor->head);
-    free(visitor);
+    LIST_REMOVE(client, others);
+    client_count--;
+    buffer_free(&client->head);
+    free(client);
     return fd;
 }
 
-static void answer_connect(struct visitor *visitor)
+static void answer_connect(struct client *client)
 {
-    const char *authority = buffer_text(&visitor->head) + CONNECT_LENGTH;
+    const char *authority = buffer_text(&client->head) + CONNECT_LENGTH;
     size_t length = strcspn(authority, " \r\n");
     struct destination destination;
     if (text_after(authority + length, " HTTP/1.") && destination_parse(authority, length, 0, &destination))
-        tunnel_open(release(visitor), &destination);
+        tunnel_open(release(client), &destination);
     else
-        tunnel_refuse(release(visitor), 400, "CONNECT needs a host name or address, and a port");
+        tunnel_refuse(release(client), 400, "CONNECT needs a host name or address, and a port");
 }
 
 /* The length of the head, with its empty line; or 0. */
@@ -74,31 +74,31 @@ static size_t head_length(const struct buffer *head, size_t length)
 }
 
 /* Looks before it reads, because what follows the head belongs to the tunnel. */
-static void read_head(struct visitor *visitor)
+static void read_head(struct client *client)
 {
-    struct buffer *head = &visitor->head;
+    struct buffer *head = &client->head;
     size_t room = head->limit - head->length;
     char *end = buffer_reserve(head, room);
-    ssize_t seen = end ? recv(visitor->fd, end, room, MSG_PEEK) : 0;
+    ssize_t seen = end ? recv(client->fd, end, room, MSG_PEEK) : 0;
     if (seen < 0 && errno == EAGAIN)
         return;
     size_t whole = seen > 0 ? head_length(head, head->length + (size_t)seen) : 0;
     ssize_t wanted = whole ? (ssize_t)(whole - head->length) : seen;
-    if (seen <= 0 || recv(visitor->fd, end, (size_t)wanted, 0) != wanted) {
-        close(release(visitor));
+    if (seen <= 0 || recv(client->fd, end, (size_t)wanted, 0) != wanted) {
+        close(release(client));
         return;
     }
     buffer_advance(head, (size_t)wanted);
     if (whole)
-        answer_connect(visitor);
+        answer_connect(client);
     else if (head->length == head->limit)
-        tunnel_refuse(release(visitor), 431, "the headers of CONNECT are too large");
+        tunnel_refuse(release(client), 431, "the headers of CONNECT are too large");
 }
 
-static void visitor_ready(void *context, int fd, uint32_t events)
+static void client_ready(void *context, int fd, uint32_t events)
 {
-    struct visitor *visitor = context;
-    if (!visitor->is_connect) {
+    struct client *client = context;
+    if (!client->is_connect) {
         char start[CONNECT_LENGTH];
         ssize_t seen = recv(fd, start, sizeof start, MSG_PEEK);
         if (seen < 0 && errno == EAGAIN)
@@ -106,60 +106,60 @@ static void visitor_ready(void *context, int fd, uint32_t events)
         bool may_connect = seen > 0 && memcmp(start, CONNECT_WORD, (size_t)seen) == 0;
         bool is_partial = may_connect && (size_t)seen < sizeof start;
         if (seen <= 0 || (is_partial && events & EPOLLRDHUP)) {
-            close(release(visitor));
+            close(release(client));
             return;
         }
         /* Bytes that are left unread would wake the loop without end, were it not for the low-water mark. */
-        if (is_partial || visitor->has_low_water)
-            set_low_water(visitor, is_partial ? (int)sizeof start : 1);
+        if (is_partial || client->has_low_water)
+            set_low_water(client, is_partial ? (int)sizeof start : 1);
         if (is_partial)
             return;
         if (!may_connect) {
-            server_adopt(release(visitor), NULL, false);
+            server_adopt(release(client), NULL, false);
             return;
         }
-        visitor->is_connect = true;
+        client->is_connect = true;
     }
-    read_head(visitor);
+    read_head(client);
 }
 
-static void accept_visitor(void *context, int listening, uint32_t events)
+static void accept_client(void *context, int listening, uint32_t events)
 {
     (void)context, (void)events;
     auto_close int fd = accept4(listening, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     is_out_of_descriptors = fd < 0 && (errno == EMFILE || errno == ENFILE);
-    struct visitor *visitor = fd >= 0 ? malloc(sizeof *visitor) : NULL;
-    if (!visitor)
+    struct client *client = fd >= 0 ? malloc(sizeof *client) : NULL;
+    if (!client)
         return;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    *visitor = (struct visitor){
+    *client = (struct client){
         .fd = take_fd(&fd), .head = BUFFER_UP_TO(CONNECT_HEAD_LIMIT), .deadline = deadline_in(OPENING_TIMEOUT)};
-    LIST_INSERT_HEAD(&visitors, visitor, others);
-    visitor_count++;
-    if (!loop_watch(visitor->fd, EPOLLIN | EPOLLRDHUP, visitor_ready, visitor))
-        close(release(visitor));
+    LIST_INSERT_HEAD(&clients, client, others);
+    client_count++;
+    if (!loop_watch(client->fd, EPOLLIN | EPOLLRDHUP, client_ready, client))
+        close(release(client));
 }
 
-bool door_open(int given_listener)
+bool acceptor_open(int given_listener)
 {
     loop_close(&listener);
     listener = given_listener;
     return fd_set_nonblocking(listener);
 }
 
-void door_regulate(void)
+void acceptor_update_watch(void)
 {
-    bool has_room = visitor_count + tunnel_count() + server_connection_count() + published_count() < CONNECTION_LIMIT;
-    entrances_regulate(has_room);
-    loop_watch(listener, has_room && !is_out_of_descriptors ? EPOLLIN : 0, accept_visitor, NULL);
+    bool has_room = client_count + tunnel_count() + server_connection_count() + published_count() < CONNECTION_LIMIT;
+    listeners_update_watch(has_room);
+    loop_watch(listener, has_room && !is_out_of_descriptors ? EPOLLIN : 0, accept_client, NULL);
 }
 
-void door_expire(int64_t now)
+void acceptor_expire(int64_t now)
 {
     is_out_of_descriptors = false;
-    for (struct visitor *visitor = LIST_FIRST(&visitors), *next; visitor; visitor = next) {
-        next = LIST_NEXT(visitor, others);
-        if (now >= visitor->deadline)
-            close(release(visitor));
+    for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
+        next = LIST_NEXT(client, others);
+        if (now >= client->deadline)
+            close(release(client));
     }
 }

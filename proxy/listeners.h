@@ -5,8 +5,8 @@
 #include "wire/frame.h"
 
 /* Takes a frame about the stub, an entrance or a published port. False if it is none of these, or malformed. */
-bool entrances_hear(struct frame *frame, const struct network_policy *policy);
+bool listeners_handle_frame(struct frame *frame, const struct network_policy *policy);
 /* Before each turn of the loop. */
-void entrances_regulate(bool has_room);
+void listeners_update_watch(bool has_room);
 /* About once a second. */
-void entrances_expire(int64_t now);
+void listeners_expire(int64_t now);
