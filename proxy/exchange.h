@@ -10,6 +10,7 @@
 #include "proxy/scrub.h"
 
 #include <curl/curl.h>
+#include <microhttpd.h>
 
 struct reply {
     unsigned status;
@@ -46,15 +47,20 @@ struct exchange {
 
     /* The server's side. */
     CURL *transfer;
-    struct websocket *websocket; /* once a request for one has a connection */
+    void (*connected)(struct exchange *exchange); /* takes over the connection of a WebSocket request */
+    struct websocket *websocket;                  /* NULL until then */
     struct curl_slist *header_lines, *addresses;
     bool is_paused;
     char problem[CURL_ERROR_SIZE];
 };
 
-/* Lets the client's side go on, if it waits. */
+int connection_socket(struct MHD_Connection *connection);
+/* Pauses the client's connection until exchange_wake. */
+void exchange_suspend(struct exchange *exchange);
 void exchange_wake(struct exchange *exchange);
-/* Has libmicrohttpd run at the end of this turn of the loop. */
-void exchange_note_work(void);
+/* libmicrohttpd runs only when work has been noted for it, and never from inside a libcurl callback. */
+void exchanges_note_work(void);
+bool exchanges_have_work(void);
+void exchanges_run(struct MHD_Daemon *http);
 /* The first failure wins. */
 void exchange_fail(struct exchange *exchange, unsigned status, const char *format, ...) PRINTF_LIKE(3);

@@ -8,10 +8,7 @@
 #include "proxy/upstream.h"
 #include "proxy/websocket.h"
 
-#include <microhttpd.h>
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/param.h>
 
 /* libmicrohttpd keeps a request's headers, and then its reply's, in this much. */
@@ -28,47 +25,6 @@ static struct MHD_Daemon *http;
 static struct origin origins[FD_LIMIT]; /* by descriptor */
 static LIST_HEAD(, exchange) exchanges;
 static size_t plain_count;
-static bool has_work;
-
-static int socket_of(struct MHD_Connection *connection)
-{
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
-static void suspend(struct exchange *exchange)
-{
-    if (!exchange->is_suspended)
-        MHD_suspend_connection(exchange->connection);
-    exchange->is_suspended = true;
-}
-
-void exchange_wake(struct exchange *exchange)
-{
-    exchange->deadline = deadline_in(IDLE_TIMEOUT);
-    if (!exchange->is_suspended)
-        return;
-    exchange->is_suspended = false;
-    MHD_resume_connection(exchange->connection);
-    has_work = true;
-}
-
-void exchange_note_work(void)
-{
-    has_work = true;
-}
-
-void exchange_fail(struct exchange *exchange, unsigned status, const char *format, ...)
-{
-    if (!exchange->failure) {
-        va_list arguments;
-        va_start(arguments, format);
-        (void)vsnprintf(exchange->route.explanation, sizeof exchange->route.explanation, format, arguments);
-        va_end(arguments);
-        exchange->failure = status;
-    }
-    exchange->is_over = true;
-    exchange_wake(exchange);
-}
 
 static void route_found(void *context)
 {
@@ -92,6 +48,7 @@ static void *new_exchange(void *unused, const char *target, struct MHD_Connectio
         return NULL;
     *exchange = (struct exchange){
         .connection = connection,
+        .connected = websocket_begin,
         .route = {.found = route_found, .context = exchange},
         .upload = BUFFER_UP_TO(2 * BODY_WINDOW + CONNECTION_MEMORY),
         .download = BUFFER_UP_TO(DOWNLOAD_LIMIT),
@@ -130,7 +87,7 @@ static void connection_changed(void *unused, struct MHD_Connection *connection, 
 {
     (void)unused;
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
-        *is_counted = origins[socket_of(connection)].is_secure ? NULL : connection;
+        *is_counted = origins[connection_socket(connection)].is_secure ? NULL : connection;
         plain_count += *is_counted != NULL;
         return;
     }
@@ -192,7 +149,8 @@ static bool begin(struct exchange *exchange, const char *method)
     exchange->is_begun = true;
     request->method = arena_copy(&exchange->arena, method);
     MHD_get_connection_values_n(exchange->connection, MHD_HEADER_KIND, copy_header, exchange);
-    const char *problem = request_interpret(&exchange->arena, request, &origins[socket_of(exchange->connection)]);
+    const char *problem =
+        request_interpret(&exchange->arena, request, &origins[connection_socket(exchange->connection)]);
     if (problem) {
         exchange_fail(exchange, 400, "the request is refused: %s", problem);
         return false;
@@ -211,7 +169,7 @@ static void take_upload(struct exchange *exchange, const char *bytes, size_t *si
 {
     struct buffer *upload = &exchange->upload;
     if (!exchange->is_over && upload->length - exchange->upload_position >= BODY_WINDOW) {
-        suspend(exchange);
+        exchange_suspend(exchange);
         return;
     }
     if (exchange->upload_position >= BODY_WINDOW) {
@@ -240,7 +198,7 @@ static ssize_t give_download(void *context, uint64_t position, char *out, size_t
     }
     if (exchange->is_over)
         return exchange->failure ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
-    suspend(exchange);
+    exchange_suspend(exchange);
     return 0;
 }
 
@@ -320,14 +278,14 @@ static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, c
     }
     if (exchange->is_over || exchange->reply.has_head)
         return answer(exchange);
-    suspend(exchange);
+    exchange_suspend(exchange);
     return MHD_YES;
 }
 
 static void note_work(void *context, int fd, uint32_t events)
 {
     (void)context, (void)fd, (void)events;
-    has_work = true;
+    exchanges_note_work();
 }
 
 bool server_start(struct arena *arena, const struct settings *given_settings, cordon_error **error)
@@ -359,7 +317,7 @@ void server_adopt(int fd, const struct destination *destination, bool is_secure)
         origins[fd].destination = *destination;
     const struct sockaddr_in client = {.sin_family = AF_INET};
     MHD_add_connection(http, fd, (const struct sockaddr *)&client, sizeof client);
-    has_work = true;
+    exchanges_note_work();
 }
 
 size_t server_connection_count(void)
@@ -370,21 +328,20 @@ size_t server_connection_count(void)
 int64_t server_deadline(void)
 {
     MHD_UNSIGNED_LONG_LONG wait;
-    has_work |= MHD_get_timeout(http, &wait) == MHD_YES && wait == 0;
-    return has_work ? 0 : NO_DEADLINE;
+    if (MHD_get_timeout(http, &wait) == MHD_YES && wait == 0)
+        exchanges_note_work();
+    return exchanges_have_work() ? 0 : NO_DEADLINE;
 }
 
 void server_run(void)
 {
-    if (!has_work)
-        return;
-    has_work = false;
-    MHD_run(http);
+    if (exchanges_have_work())
+        exchanges_run(http);
 }
 
 static bool has_hung_up(const struct exchange *exchange, int64_t now)
 {
-    struct pollfd client = {.fd = socket_of(exchange->connection), .events = POLLRDHUP};
+    struct pollfd client = {.fd = connection_socket(exchange->connection), .events = POLLRDHUP};
     int64_t last_progress = exchange->deadline - IDLE_TIMEOUT;
     return !exchange->route.is_waiting && now - last_progress > HANGUP_TIMEOUT && poll(&client, 1, 0) == 1;
 }
@@ -406,5 +363,5 @@ void server_expire(int64_t now)
         route_cancel(&exchange->route);
         upstream_end(exchange);
     }
-    has_work = true;
+    exchanges_note_work();
 }

@@ -7,7 +7,6 @@
 #include "proxy/meter.h"
 #include "proxy/reply.h"
 #include "proxy/tls.h"
-#include "proxy/websocket.h"
 
 #include <openssl/err.h>
 #include <sys/param.h>
@@ -344,7 +343,7 @@ void upstream_run(void)
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &context);
         struct exchange *exchange = (void *)context;
         if (message->data.result == CURLE_OK && exchange->request.wants_websocket) {
-            websocket_begin(exchange);
+            exchange->connected(exchange);
             continue;
         }
         /* What the scrubber holds back of a broken reply may be the start of a secret, and is dropped. */

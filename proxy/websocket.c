@@ -233,7 +233,7 @@ void websocket_close(struct exchange *exchange)
     loop_watch(websocket->client, 0, NULL, NULL);
     websocket->client = -1;
     MHD_upgrade_action(take(websocket->upgrade), MHD_UPGRADE_ACTION_CLOSE);
-    exchange_note_work();
+    exchanges_note_work();
 }
 
 void websocket_free(struct exchange *exchange)

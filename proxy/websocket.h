@@ -3,8 +3,6 @@
 
 #include "proxy/exchange.h"
 
-#include <microhttpd.h>
-
 /* Once the exchange's transfer has connected. */
 void websocket_begin(struct exchange *exchange);
 /* For a reply of 101. When libmicrohttpd has sent it, frames start to pass. */
