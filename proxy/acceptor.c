@@ -5,6 +5,7 @@
 #include "proxy/acceptor.h"
 
 #include "base/fd.h"
+#include "base/http.h"
 #include "base/text.h"
 #include "proxy/bounds.h"
 #include "proxy/listeners.h"
@@ -64,37 +65,6 @@ static void answer_connect(struct client *client)
         tunnel_refuse(release(client), 400, "CONNECT needs a host name or address, and a port");
 }
 
-/* The length of the head, with its empty line; or 0. */
-static size_t head_length(const struct buffer *head, size_t length)
-{
-    for (size_t i = 2; i < length; i++)
-        if (head->bytes[i] == '\n' && (head->bytes[i - 1] == '\n' || memcmp(head->bytes + i - 2, "\n\r", 2) == 0))
-            return i + 1;
-    return 0;
-}
-
-/* Looks before it reads, because what follows the head belongs to the tunnel. */
-static void read_head(struct client *client)
-{
-    struct buffer *head = &client->head;
-    size_t room = head->limit - head->length;
-    char *end = buffer_reserve(head, room);
-    ssize_t seen = end ? recv(client->fd, end, room, MSG_PEEK) : 0;
-    if (seen < 0 && errno == EAGAIN)
-        return;
-    size_t whole = seen > 0 ? head_length(head, head->length + (size_t)seen) : 0;
-    ssize_t wanted = whole ? (ssize_t)(whole - head->length) : seen;
-    if (seen <= 0 || recv(client->fd, end, (size_t)wanted, 0) != wanted) {
-        close(release(client));
-        return;
-    }
-    buffer_advance(head, (size_t)wanted);
-    if (whole)
-        answer_connect(client);
-    else if (head->length == head->limit)
-        tunnel_refuse(release(client), 431, "the headers of CONNECT are too large");
-}
-
 static void client_ready(void *context, int fd, uint32_t events)
 {
     struct client *client = context;
@@ -120,7 +90,13 @@ static void client_ready(void *context, int fd, uint32_t events)
         }
         client->is_connect = true;
     }
-    read_head(client);
+    enum http_head_state state = http_head_receive(fd, &client->head);
+    if (state == HTTP_HEAD_WHOLE)
+        answer_connect(client);
+    else if (state == HTTP_HEAD_TOO_LARGE)
+        tunnel_refuse(release(client), 431, "the headers of CONNECT are too large");
+    else if (state == HTTP_HEAD_CLOSED)
+        close(release(client));
 }
 
 static void accept_client(void *context, int listening, uint32_t events)

@@ -1,5 +1,6 @@
 #include "proxy/connect.h"
 
+#include "base/http.h"
 #include "base/text.h"
 #include "proxy/bounds.h"
 #include "proxy/scrub.h"
@@ -42,36 +43,17 @@ static enum connect_state give_up(struct route *route, const char *why)
     return CONNECT_FAILED;
 }
 
-/* The size of the head, or 0 if it has not ended. */
-static size_t head_size(const char *bytes, size_t length)
-{
-    for (size_t i = 2; i < length; i++)
-        if (bytes[i] == '\n' && (bytes[i - 1] == '\n' || (bytes[i - 1] == '\r' && bytes[i - 2] == '\n')))
-            return i + 1;
-    return 0;
-}
-
 enum connect_state connect_read_reply(int fd, struct buffer *head, struct route *route)
 {
-    size_t room = head->limit - head->length;
-    char *end = room > 0 ? buffer_reserve(head, room) : NULL;
-    if (!end)
-        return give_up(route, "sent too long an answer");
-    ssize_t seen = recv(fd, end, room, MSG_PEEK);
-    if (seen < 0 && errno == EAGAIN)
+    enum http_head_state state = http_head_receive(fd, head);
+    if (state == HTTP_HEAD_PARTIAL)
         return CONNECT_WAITING;
-    size_t size = seen > 0 ? head_size(head->bytes, head->length + (size_t)seen) : 0;
-    ssize_t taken = seen > 0 ? recv(fd, end, size ? size - head->length : (size_t)seen, 0) : -1;
-    if (taken <= 0)
-        return give_up(route, "closed the connection without an answer");
-    buffer_advance(head, (size_t)taken);
-    if (size == 0)
-        return CONNECT_WAITING;
-
-    const char *version = text_after(buffer_text(head), "HTTP/1.");
-    long status = version && *version ? strtol(version + 1, NULL, 10) : 0;
+    if (state != HTTP_HEAD_WHOLE)
+        return give_up(route, state == HTTP_HEAD_CLOSED ? "closed the connection without an answer"
+                                                        : "sent too long an answer");
+    unsigned status = http_status(head->bytes, head->length);
     buffer_free(head);
-    if (status < 100 || status > 999)
+    if (status == 0)
         return give_up(route, "does not answer in HTTP");
     if (status < 200)
         return CONNECT_WAITING;

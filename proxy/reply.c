@@ -1,5 +1,6 @@
 #include "proxy/reply.h"
 
+#include "base/http.h"
 #include "base/text.h"
 #include "proxy/bounds.h"
 #include "proxy/connect.h"
@@ -121,12 +122,12 @@ static bool end_head(struct exchange *exchange)
     return release_head(exchange);
 }
 
-static bool add_header(struct exchange *exchange, const char *line, const char *colon, const char *end)
+static bool add_header(struct exchange *exchange, const struct http_field *field)
 {
     auto_buffer struct buffer name = BUFFER_UP_TO(HEADER_LIMIT);
     auto_buffer struct buffer value = BUFFER_UP_TO(HEADER_LIMIT);
-    headers_add(&exchange->arena, &exchange->reply.headers, line, (size_t)(colon - line), colon + 1,
-                (size_t)(end - colon - 1));
+    headers_add(&exchange->arena, &exchange->reply.headers, field->name, field->name_length, field->value,
+                field->value_length);
     if (exchange->patterns.count == 0 || exchange->arena.failed)
         return true;
 
@@ -140,16 +141,6 @@ static bool add_header(struct exchange *exchange, const char *line, const char *
     *header = (struct header){arena_copy(&exchange->arena, buffer_text(&name)),
                               arena_copy(&exchange->arena, buffer_text(&value))};
     return true;
-}
-
-/* 0 if the line has none. */
-static unsigned status_of(const char *line, size_t length)
-{
-    char digits[4] = "";
-    size_t start = strlen("HTTP/1.1 ");
-    if (length >= start + 3)
-        memcpy(digits, line + start, 3);
-    return strspn(digits, "0123456789") == 3 ? (unsigned)strtoul(digits, NULL, 10) : 0;
 }
 
 bool reply_take_line(struct exchange *exchange, const char *line, size_t length)
@@ -166,13 +157,13 @@ bool reply_take_line(struct exchange *exchange, const char *line, size_t length)
     if (length == 0)
         return end_head(exchange);
     if (reply->headers.count == 0 && length > 5 && memcmp(line, "HTTP/", 5) == 0) {
-        reply->status = status_of(line, length);
+        reply->status = http_status(line, length);
         return true;
     }
-    const char *colon = memchr(line, ':', length);
-    if (!colon || memchr(line, '\0', length))
+    struct http_field field;
+    if (!http_field_parse(line, length, &field))
         return refuse(exchange, "a header is malformed or folded");
-    return add_header(exchange, line, colon, line + length);
+    return add_header(exchange, &field);
 }
 
 bool reply_take_body(struct exchange *exchange, const char *bytes, size_t length, bool is_last)

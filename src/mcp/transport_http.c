@@ -1,5 +1,6 @@
 /* Streamable HTTP. Each message is a POST on its caller's thread, answered by JSON or by a stream of events. */
 #include "base/base64.h"
+#include "base/http.h"
 #include "base/libcurl.h"
 #include "base/text.h"
 #include "mcp/transport.h"
@@ -98,15 +99,13 @@ static void gather_headers(struct transfer *transfer)
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
     struct transfer *transfer = context;
-    char line[SESSION_SIZE];
-    text_format(line, sizeof line, "%.*s", (int)(size * count), bytes);
-    line[strcspn(line, "\r\n")] = '\0';
-    if (strncasecmp(line, "content-type:", 13) == 0)
-        transfer->is_stream = strcasestr(line, "text/event-stream") != NULL;
+    char value[SESSION_SIZE];
+    if (http_field_copy(bytes, size * count, "Content-Type", value, sizeof value))
+        transfer->is_stream = strcasestr(value, "text/event-stream") != NULL;
     /* Only initialize, which goes without a revision, begins a session. */
-    if (strncasecmp(line, "mcp-session-id:", 15) == 0 && !transfer->exchange->revision) {
+    if (http_field_copy(bytes, size * count, "Mcp-Session-Id", value, sizeof value) && !transfer->exchange->revision) {
         pthread_mutex_lock(&transfer->remote->lock);
-        text_format(transfer->remote->session, SESSION_SIZE, "%s", line + 15 + strspn(line + 15, " \t"));
+        text_format(transfer->remote->session, SESSION_SIZE, "%s", value);
         pthread_mutex_unlock(&transfer->remote->lock);
     }
     return size * count;

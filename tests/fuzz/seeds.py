@@ -74,6 +74,7 @@ SEEDS = {
         parts("POST http://a.test:1/ HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n", "1\r\na\r\n0\r\n\r\n"),
         parts("PUT http://[::1]/ HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\na"),
     ],
+    "http": [parts("HTTP/1.1 200 OK\r\nA: b\r", "\n\r", "\nrest"), b"Name:\t value \r\n"],
     "websocket": [parts(b"\x01\x07s3cr/et", b"\x89\x00\x80\x7e\x00\x07+va lue"), parts("s3cr%2F", "et\\u002bva+lue")],
     "dns": [b"ab\x01\x00\x00\x01" + bytes(6) + b"\x01a\x04test\x00\x00\x01\x00\x01"],
     "engine": [

@@ -2,6 +2,7 @@
 #include "backend/docker/attach.h"
 
 #include "base/fd.h"
+#include "base/http.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -112,7 +113,7 @@ static bool upgrade(struct attach *attach, struct engine *engine, const char *co
             return fail_attach(attach, engine, "the request was not taken", error);
 
     char head[HEAD_LIMIT] = "";
-    for (size_t length = 0; length < 4 || !text_equal(head + length - 4, "\r\n\r\n");) {
+    for (size_t length = 0; !http_head_ends(head, length);) {
         size_t count = 0;
         CURLcode result = attach->curl->easy_recv(attach->handle, head + length, 1, &count);
         length += count;
@@ -120,9 +121,9 @@ static bool upgrade(struct attach *attach, struct engine *engine, const char *co
                                   : count == 0 || length + 1 == sizeof head)
             return fail_attach(attach, engine, "no reply came", error);
     }
-    head[strcspn(head, "\r")] = '\0';
-    return text_after(head, "HTTP/1.1 101") || text_after(head, "HTTP/1.1 200") ||
-           fail_attach(attach, engine, head, error);
+    unsigned status = http_status(head, strlen(head));
+    head[strcspn(head, "\r\n")] = '\0';
+    return status == 101 || status == 200 || fail_attach(attach, engine, head, error);
 }
 
 bool attach_open(struct attach *attach, struct engine *engine, const char *container, cordon_error **error)

@@ -1,10 +1,8 @@
 #include "backend/docker/engine.h"
 
 #include "base/fd.h"
+#include "base/http.h"
 #include "base/text.h"
-
-#include <ctype.h>
-#include <strings.h>
 
 /* 1.40 brought binds that leave out submounts. */
 #define OLDEST_VERSION 40
@@ -27,23 +25,11 @@ const char *url_escape(struct arena *arena, const char *text, const char *keep)
     return escaped;
 }
 
-static void keep_header(const char *line, size_t length, const char *name, char *out, size_t size)
-{
-    size_t start = strlen(name);
-    if (length < start || strncasecmp(line, name, start) != 0)
-        return;
-    while (start < length && line[start] == ' ')
-        start++;
-    while (length > start && isspace((unsigned char)line[length - 1]))
-        length--;
-    text_format(out, size, "%.*s", (int)(length - start), line + start);
-}
-
 static size_t on_header(char *line, size_t size, size_t length, void *context)
 {
     struct call *call = context;
-    keep_header(line, length, "Api-Version:", call->api_version, sizeof call->api_version);
-    keep_header(line, length, "Server:", call->server, sizeof call->server);
+    http_field_copy(line, length, "Api-Version", call->api_version, sizeof call->api_version);
+    http_field_copy(line, length, "Server", call->server, sizeof call->server);
     if (length <= 2)
         call->engine->curl->easy_getinfo(call->handle, CURLINFO_RESPONSE_CODE, &call->status);
     return size * length;
