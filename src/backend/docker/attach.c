@@ -15,23 +15,23 @@
 #define HEAD_LIMIT 8192
 #define STREAM_STDOUT 1
 
-static void unframe(struct attach *attach, const char *bytes, size_t length, struct buffer *arrived)
+void attach_demux(struct demux *demux, const char *bytes, size_t length, struct buffer *out, char *text, size_t size)
 {
     while (length > 0) {
         size_t step = 1;
-        if (attach->left == 0) {
-            attach->header[attach->header_length++] = (unsigned char)*bytes;
-            for (size_t i = 4; attach->header_length == ATTACH_HEADER_SIZE && i < ATTACH_HEADER_SIZE; i++)
-                attach->left = attach->left << 8 | attach->header[i];
-            attach->header_length %= ATTACH_HEADER_SIZE;
+        if (demux->left == 0) {
+            demux->header[demux->header_length++] = (unsigned char)*bytes;
+            for (size_t i = 4; demux->header_length == sizeof demux->header && i < sizeof demux->header; i++)
+                demux->left = demux->left << 8 | demux->header[i];
+            demux->header_length %= sizeof demux->header;
         } else {
-            step = length < attach->left ? length : attach->left;
-            attach->left -= step;
-            size_t said = strlen(attach->stderr_tail);
-            if (attach->header[0] == STREAM_STDOUT)
-                buffer_append(arrived, bytes, step);
+            step = length < demux->left ? length : demux->left;
+            demux->left -= step;
+            size_t used = strlen(text);
+            if (out && demux->header[0] == STREAM_STDOUT)
+                buffer_append(out, bytes, step);
             else
-                text_format(attach->stderr_tail + said, sizeof attach->stderr_tail - said, "%.*s", (int)step, bytes);
+                text_format(text + used, size - used, "%.*s", (int)step, bytes);
         }
         bytes += step;
         length -= step;
@@ -48,7 +48,7 @@ static int receive(void *context, struct buffer *arrived)
         CURLcode result = attach->curl->easy_recv(attach->handle, bytes, sizeof bytes, &count);
         if (result != CURLE_OK || count == 0)
             return result == CURLE_AGAIN ? 0 : -1;
-        unframe(attach, bytes, count, arrived);
+        attach_demux(&attach->demux, bytes, count, arrived, attach->stderr_tail, sizeof attach->stderr_tail);
     }
     return 1;
 }

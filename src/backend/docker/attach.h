@@ -6,7 +6,11 @@
 
 #include <pthread.h>
 
-#define ATTACH_HEADER_SIZE 8
+/* The engine sends stdout and stderr in frames: the stream's number, three zeros, a big-endian length, the bytes. */
+struct demux {
+    unsigned char header[8];
+    size_t header_length, left;
+};
 
 /* It starts zeroed, and must not move. */
 struct attach {
@@ -15,15 +19,15 @@ struct attach {
     CURL *handle;
     struct dial dial;
     struct carrier carrier;
-    /* The engine's own framing, which tells stdout from stderr. */
-    unsigned char header[ATTACH_HEADER_SIZE];
-    size_t header_length, left;
+    struct demux demux;
     char stderr_tail[256]; /* the start of cordon-init's stderr; to be read only after attach_close */
     bool is_running;
     pthread_t thread;
     int link, folder;
 };
 
+/* Appends stdout to out, if there is one, and as much of the rest as fits to text. demux starts zeroed. */
+void attach_demux(struct demux *demux, const char *bytes, size_t length, struct buffer *out, char *text, size_t size);
 bool attach_open(struct attach *attach, struct engine *engine, const char *container, cordon_error **error);
 /* Starts the bridge, and returns the link; or -1. Only the user can enter folder. */
 int attach_bridge(struct attach *attach, const char *folder, cordon_error **error);

@@ -1,5 +1,6 @@
 #include "backend/docker/container.h"
 
+#include "backend/docker/attach.h"
 #include "backend/docker/layout.h"
 #include "base/text.h"
 #include "wire/messages.h"
@@ -11,7 +12,6 @@
 
 #define EXIT_TIMEOUT (5 * SECOND)
 #define REMOVE_TIMEOUT (15 * SECOND)
-#define STREAM_HEADER_SIZE 8
 
 static const char *path_of(const struct container *container, const char *rest)
 {
@@ -64,35 +64,19 @@ static int listen_in(int folder)
     return ok ? take_fd(&fd) : -1;
 }
 
-/* Each frame of an attach stream is a header that ends in a big-endian length, and that many bytes. */
-static void unframe(const struct buffer *stream, char *out, size_t size)
-{
-    size_t used = 0;
-    for (size_t at = 0; at + STREAM_HEADER_SIZE <= stream->length;) {
-        size_t length = 0;
-        for (size_t i = 4; i < STREAM_HEADER_SIZE; i++)
-            length = length << 8 | (unsigned char)stream->bytes[at + i];
-        at += STREAM_HEADER_SIZE;
-        for (; length > 0 && at < stream->length; length--, at++)
-            if (used + 1 < size)
-                out[used++] = stream->bytes[at];
-    }
-    while (used > 0 && out[used - 1] == '\n')
-        used--;
-    out[used] = '\0';
-}
-
 static void report_early_end(const struct call *attach, cordon_error **error)
 {
-    char said[ERROR_TEXT_LIMIT];
-    unframe(&attach->body, said, sizeof said);
+    char said[ERROR_TEXT_LIMIT] = "";
+    attach_demux(&(struct demux){0}, attach->body.bytes, attach->body.length, NULL, said, sizeof said);
+    for (size_t end = strlen(said); end > 0 && said[end - 1] == '\n';)
+        said[--end] = '\0';
     error_set(error, ERROR_ENGINE, "the container ended before cordon-init connected%s%s", said[0] ? ": " : "", said);
     error_hint(error,
                "an image is required (--image) unless the engine and its runtime share this machine's kernel and "
                "files; and the limits must leave room to start");
     if (strstr(said, INIT_NO_LINK_TAG))
         error_set_cause(error, CAUSE_NOT_LOCAL);
-    /* In silence, it may as well have been the engine that broke off. */
+    /* With nothing on stderr, the cause may be the engine, so another try may work. */
     if (!said[0])
         error_mark_retryable(error);
 }
@@ -107,7 +91,7 @@ int container_start(struct container *container, const char *link_folder, cordon
         return -1;
     }
 
-    /* The stream carries only cordon-init's last words, and its end says that the container has died. */
+    /* The stream carries only cordon-init's stderr, and its end says that the container has died. */
     auto_call struct call attach = {.purpose = "attach to the container",
                                     .method = "POST",
                                     .path = path_of(container, "/attach?stream=1&stderr=1")};
