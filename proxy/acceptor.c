@@ -10,6 +10,7 @@
 #include "proxy/bounds.h"
 #include "proxy/listeners.h"
 #include "proxy/loop.h"
+#include "proxy/meter.h"
 #include "proxy/published.h"
 #include "proxy/server.h"
 #include "proxy/tunnel.h"
@@ -107,6 +108,7 @@ static void accept_client(void *context, int listening, uint32_t events)
     struct client *client = fd >= 0 ? malloc(sizeof *client) : NULL;
     if (!client)
         return;
+    meter_note_activity();
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     *client = (struct client){
         .fd = take_fd(&fd), .head = BUFFER_UP_TO(CONNECT_HEAD_LIMIT), .deadline = deadline_in(OPENING_TIMEOUT)};
@@ -135,7 +137,7 @@ void acceptor_expire(int64_t now)
     is_out_of_descriptors = false;
     for (struct client *client = LIST_FIRST(&clients), *next; client; client = next) {
         next = LIST_NEXT(client, others);
-        if (now >= client->deadline)
+        if (loop_has_expired(client->deadline, now))
             close(release(client));
     }
 }

@@ -8,5 +8,5 @@
 bool acceptor_open(int given_listener);
 /* Before each turn of the loop: accepts only while there is room for more connections. */
 void acceptor_update_watch(void);
-/* About once a second. */
+/* In each sweep. */
 void acceptor_expire(int64_t now);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "proxy/journal.h"
+#include "proxy/loop.h"
 
 #define QUESTION_LIMIT 64
 #define HELD_LIMIT 256
@@ -144,6 +145,6 @@ void approvals_expire(int64_t now)
     if (now == NO_DEADLINE)
         timeout = 0;
     for (size_t i = answered_count; i < question_count; i++)
-        if (now >= questions[i].deadline)
+        if (!questions[i].is_closed && loop_has_expired(questions[i].deadline, now))
             close_question(&questions[i]);
 }

@@ -3,11 +3,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "proxy/journal.h"
+#include "proxy/loop.h"
 #include "proxy/meter.h"
 #include "wire/frame.h"
 #include "wire/proxy_messages.h"
-
-#include <poll.h>
 
 struct entry {
     struct destination destination;
@@ -54,8 +53,7 @@ void events_denied(const struct destination *destination, const struct denial *d
 
 static bool tell(int socket, const struct frame *frame, bool is_last)
 {
-    struct pollfd room = {.fd = socket, .events = POLLOUT};
-    return (is_last || poll(&room, 1, 0) == 1) && frame_send(socket, frame, deadline_in(SECOND));
+    return (is_last || loop_can_send(socket)) && frame_send(socket, frame, deadline_in(SECOND));
 }
 
 static void flush_tally(int socket, struct tally *tally, uint16_t type, bool is_last)

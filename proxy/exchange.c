@@ -1,6 +1,7 @@
 #include "proxy/exchange.h"
 
 #include "proxy/bounds.h"
+#include "proxy/loop.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,6 +26,7 @@ void exchange_wake(struct exchange *exchange)
     if (!exchange->is_suspended)
         return;
     exchange->is_suspended = false;
+    loop_watch(connection_socket(exchange->connection), 0, NULL, NULL);
     MHD_resume_connection(exchange->connection);
     has_work = true;
 }

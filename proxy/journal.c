@@ -6,9 +6,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "proxy/loop.h"
 #include "wire/frame.h"
-
-#include <poll.h>
 
 #define PROMPT_LIMIT 100
 #define WAITING_LIMIT 256
@@ -39,8 +38,7 @@ bool journal_is_kept(void)
 static void send_waiting(bool may_block)
 {
     for (; waiting_count > 0; waiting_count--, first = (first + 1) % WAITING_LIMIT) {
-        struct pollfd room = {.fd = PROXY_CONTROL_FD, .events = POLLOUT};
-        if (!may_block && poll(&room, 1, 0) != 1)
+        if (!may_block && !loop_can_send(PROXY_CONTROL_FD))
             return;
         const struct event *event = &waiting[first];
         auto_frame struct frame frame = frame_new(PROXY_EVENT, 0);

@@ -8,7 +8,7 @@ void journal_start(void);
 bool journal_is_kept(void);
 /* reason and number are those of PROXY_EVENT. */
 void journal_note(enum proxy_event kind, const struct destination *destination, const char *reason, uint64_t number);
-/* Once a second, and last of all. */
+/* In each sweep, and at exit. */
 void journal_flush(bool is_last);
 /* Sends every event that waits. */
 void journal_catch_up(void);

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "proxy/loop.h"
+#include "proxy/meter.h"
 #include "proxy/published.h"
 #include "proxy/stub.h"
 #include "proxy/tunnel.h"
@@ -32,6 +33,7 @@ static void accept_client(void *context, int fd, uint32_t events)
         is_out_of_descriptors |= errno == EMFILE || errno == ENFILE;
         return;
     }
+    meter_note_activity();
     setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (listener->is_published)
         published_open(client, listener->destination.port);

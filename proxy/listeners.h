@@ -8,5 +8,5 @@
 bool listeners_handle_frame(struct frame *frame, const struct network_policy *policy);
 /* Before each turn of the loop. */
 void listeners_update_watch(bool has_room);
-/* About once a second. */
+/* In each sweep. */
 void listeners_expire(int64_t now);

@@ -3,6 +3,8 @@
 #include "base/scope.h"
 #include "proxy/bounds.h"
 
+#include <poll.h>
+
 #define EVENT_BATCH 64
 
 struct watcher {
@@ -12,6 +14,7 @@ struct watcher {
 };
 
 static int poller = -1;
+static int64_t next_expiry = NO_DEADLINE;
 /* Events are looked up by descriptor, so that one whose owner was freed earlier in the same turn is dropped. */
 static struct watcher watchers[FD_LIMIT];
 
@@ -36,6 +39,12 @@ bool loop_watch(int fd, uint32_t events, loop_handler *handler, void *context)
     return true;
 }
 
+void loop_unwatch(void *context, int fd, uint32_t events)
+{
+    (void)context, (void)events;
+    loop_watch(fd, 0, NULL, NULL);
+}
+
 void loop_close(int *fd)
 {
     loop_watch(*fd, 0, NULL, NULL);
@@ -51,4 +60,25 @@ void loop_iterate(int64_t deadline)
         if (watcher->events)
             watcher->handler(watcher->context, ready[i].data.fd, ready[i].events);
     }
+}
+
+bool loop_has_expired(int64_t deadline, int64_t now)
+{
+    next_expiry = earlier(next_expiry, deadline);
+    return now >= deadline;
+}
+
+bool loop_can_send(int fd)
+{
+    if (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) == 1)
+        return true;
+    next_expiry = 0;
+    return false;
+}
+
+int64_t loop_take_expiry(void)
+{
+    int64_t expiry = next_expiry;
+    next_expiry = NO_DEADLINE;
+    return expiry;
 }

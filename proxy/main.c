@@ -27,6 +27,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #define MANAGER_TIMEOUT (10 * SECOND)
@@ -101,7 +102,7 @@ static bool start(cordon_error **error)
 
 static void serve(void)
 {
-    int64_t next_sweep = deadline_in(SECOND);
+    int64_t next_sweep = NO_DEADLINE;
     while (!is_stopping) {
         acceptor_update_watch();
         loop_iterate(earlier(next_sweep, earlier(upstream_deadline(), server_deadline())));
@@ -109,16 +110,18 @@ static void serve(void)
         server_run();
 
         int64_t now = clock_now();
+        next_sweep = earlier(next_sweep, now + SECOND);
         if (now < next_sweep)
             continue;
-        next_sweep = now + SECOND;
+        server_expire(now);
         approvals_expire(now);
         acceptor_expire(now);
         listeners_expire(now);
         tunnels_expire(now);
-        server_expire(now);
         events_flush(PROXY_CONTROL_FD, false);
         meter_flush(PROXY_CONTROL_FD, false);
+        int64_t expiry = loop_take_expiry();
+        next_sweep = MAX(expiry, now + SECOND);
     }
     approvals_expire(NO_DEADLINE);
     meter_flush(PROXY_CONTROL_FD, true);

@@ -3,9 +3,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "proxy/loop.h"
 #include "wire/frame.h"
-
-#include <poll.h>
 
 static uint64_t caps[FLOW_COUNT], totals[FLOW_COUNT];
 static enum flow capped;
@@ -18,13 +17,18 @@ void meter_start(const struct network_policy *policy)
     caps[FLOW_RECEIVED] = policy->max_received;
 }
 
+void meter_note_activity(void)
+{
+    has_changed = true;
+}
+
 bool meter_take(enum flow flow, size_t length)
 {
+    has_changed = true;
     if (flow == FLOW_NONE)
         return true;
     if (capped)
         return false;
-    has_changed = true;
     if (!caps[flow] || length <= caps[flow] - totals[flow]) {
         totals[flow] += length;
         return true;
@@ -43,8 +47,7 @@ const struct denial *meter_denial(void)
 
 void meter_flush(int socket, bool is_last)
 {
-    struct pollfd room = {.fd = socket, .events = POLLOUT};
-    if (!has_changed || (!is_last && poll(&room, 1, 0) != 1))
+    if (!has_changed || (!is_last && !loop_can_send(socket)))
         return;
     auto_frame struct frame frame = frame_new(PROXY_TRAFFIC, 0);
     frame_add_number(&frame, totals[FLOW_SENT]);

@@ -112,7 +112,7 @@ void published_expire(int64_t now)
 {
     for (struct connection *connection = TAILQ_FIRST(&connections), *next; connection; connection = next) {
         next = TAILQ_NEXT(connection, others);
-        if (now >= connection->deadline)
+        if (loop_has_expired(connection->deadline, now))
             end_connection(connection, false);
     }
 }

@@ -8,5 +8,5 @@ void published_open(int client, uint16_t port);
 /* Takes PROXY_CONNECTED. */
 bool published_join(struct frame *frame);
 size_t published_count(void);
-/* About once a second. */
+/* In each sweep. */
 void published_expire(int64_t now);

@@ -328,9 +328,12 @@ size_t server_connection_count(void)
 int64_t server_deadline(void)
 {
     MHD_UNSIGNED_LONG_LONG wait;
-    if (MHD_get_timeout(http, &wait) == MHD_YES && wait == 0)
+    bool has_timeout = MHD_get_timeout(http, &wait) == MHD_YES;
+    if (has_timeout && wait == 0)
         exchanges_note_work();
-    return exchanges_have_work() ? 0 : NO_DEADLINE;
+    if (exchanges_have_work())
+        return 0;
+    return has_timeout ? deadline_in((int64_t)wait * MILLISECOND) : NO_DEADLINE;
 }
 
 void server_run(void)
@@ -339,22 +342,27 @@ void server_run(void)
         exchanges_run(http);
 }
 
+/* A client that is still there is watched until exchange_wake, so that its hanging up brings another sweep. */
 static bool has_hung_up(const struct exchange *exchange, int64_t now)
 {
     struct pollfd client = {.fd = connection_socket(exchange->connection), .events = POLLRDHUP};
     int64_t last_progress = exchange->deadline - IDLE_TIMEOUT;
-    return !exchange->route.is_waiting && now - last_progress > HANGUP_TIMEOUT && poll(&client, 1, 0) == 1;
+    if (poll(&client, 1, 0) == 1)
+        return !exchange->route.is_waiting && loop_has_expired(last_progress + HANGUP_TIMEOUT, now);
+    loop_watch(client.fd, EPOLLRDHUP, loop_unwatch, NULL);
+    return false;
 }
 
 /* libmicrohttpd notices neither a time-out nor a disconnect while a connection is suspended. */
 void server_expire(int64_t now)
 {
+    exchanges_run(http);
     struct exchange *exchange;
     LIST_FOREACH(exchange, &exchanges, others)
     {
-        if (now >= exchange->deadline)
+        if (exchange->websocket && loop_has_expired(exchange->deadline, now))
             websocket_close(exchange);
-        if (!exchange->is_suspended || (now < exchange->deadline && !has_hung_up(exchange, now)))
+        if (!exchange->is_suspended || (!loop_has_expired(exchange->deadline, now) && !has_hung_up(exchange, now)))
             continue;
         exchange_fail(exchange, 504, "%s %s took too long",
                       exchange->route.is_waiting ? "the look-up of" : "the reply from",
@@ -363,5 +371,4 @@ void server_expire(int64_t now)
         route_cancel(&exchange->route);
         upstream_end(exchange);
     }
-    exchanges_note_work();
 }

@@ -13,5 +13,5 @@ size_t server_connection_count(void);
 int64_t server_deadline(void);
 /* After each turn of the loop. */
 void server_run(void);
-/* About once a second. */
+/* In each sweep. */
 void server_expire(int64_t now);

@@ -392,7 +392,7 @@ void tunnels_expire(int64_t now)
 {
     for (struct tunnel *tunnel = LIST_FIRST(&tunnels), *next; tunnel; tunnel = next) {
         next = LIST_NEXT(tunnel, others);
-        if (now < tunnel->deadline)
+        if (!loop_has_expired(tunnel->deadline, now))
             continue;
         if (tunnel->stage == RESOLVING)
             refuse(tunnel, 504, "the name's look-up took too long");

@@ -37,12 +37,6 @@ static void socket_ready(void *context, int fd, uint32_t events)
         (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) | (events & EPOLLOUT ? CURL_CSELECT_OUT : 0));
 }
 
-static void stop_watching(void *context, int fd, uint32_t events)
-{
-    (void)context, (void)events;
-    loop_watch(fd, 0, NULL, NULL);
-}
-
 /* An idle connection stays in the loop until it stirs, which spares two system calls when it is used again. */
 static int watch_socket(CURL *transfer, curl_socket_t fd, int wanted, void *unused, void *unused_too)
 {
@@ -51,7 +45,7 @@ static int watch_socket(CURL *transfer, curl_socket_t fd, int wanted, void *unus
     if (wanted != CURL_POLL_REMOVE)
         loop_watch(fd, events, socket_ready, NULL);
     else
-        loop_watch(fd, fd < FD_LIMIT && is_connection[fd] ? EPOLLIN : 0, stop_watching, NULL);
+        loop_watch(fd, fd < FD_LIMIT && is_connection[fd] ? EPOLLIN : 0, loop_unwatch, NULL);
     return 0;
 }
 

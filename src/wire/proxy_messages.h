@@ -64,8 +64,9 @@ enum proxy_message {
     PROXY_FAILED,     /* the cause; the proxy then exits */
     PROXY_ALLOWED,    /* host, port, count, "", "" */
     PROXY_DENIED,     /* host, port, count, reason, hint */
-    PROXY_TRAFFIC,    /* all bytes sent, all bytes received, the flow whose cap closed the network */
-    PROXY_OMITTED,    /* count of requests for which the lists had no room */
+    /* Follows any new connection or any bytes within a second, and never comes while the network is idle. */
+    PROXY_TRAFFIC, /* all bytes sent, all bytes received, the flow whose cap closed the network */
+    PROXY_OMITTED, /* count of requests for which the lists had no room */
     PROXY_CAUGHT_UP,
 
     PROXY_EVENT = 96, /* enum proxy_event, host, port, count, reason, number */

@@ -3,9 +3,11 @@
 #include "proxy/acceptor.h"
 #include "proxy/bounds.h"
 #include "proxy/loop.h"
+#include "proxy/meter.h"
 #include "proxy/route.h"
 #include "proxy/tunnel.h"
 #include "unit.h"
+#include "wire/frame.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -31,7 +33,9 @@ static bool is_closed(int fd, int milliseconds)
 
 static void assert_closed_after(int fd, void (*sweep)(int64_t), int64_t start, int64_t timeout)
 {
+    loop_take_expiry();
     sweep(start + timeout - SECOND);
+    assert_in_range(loop_take_expiry(), start + timeout, deadline_in(timeout));
     assert_false(is_closed(fd, 0));
     sweep(deadline_in(timeout));
     assert_true(is_closed(fd, 5000));
@@ -71,6 +75,38 @@ UNIT_CASE(a_silent_tunnel_has_an_hour)
     close(server);
 }
 
+static bool reports_traffic(void)
+{
+    int pair[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+    auto_close int manager = pair[0];
+    meter_flush(pair[1], false);
+    close(pair[1]);
+    auto_frame struct frame frame = frame_new(0, 0);
+    return frame_receive(manager, &frame, FRAME_LIMIT, deadline_in(5 * SECOND)) && frame.type == PROXY_TRAFFIC;
+}
+
+UNIT_CASE(a_connection_or_a_byte_is_reported_once_and_silence_never)
+{
+    union socket_address address;
+    reports_traffic();
+    assert_true(acceptor_open(listen_on_loopback(&address)));
+    acceptor_update_watch();
+    assert_false(reports_traffic());
+
+    auto_close int client = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(connect(client, &address.any, sizeof address.ipv4), 0);
+    loop_iterate(deadline_in(5 * SECOND));
+    assert_true(reports_traffic());
+    assert_false(reports_traffic());
+
+    for (enum flow flow = FLOW_NONE; flow < FLOW_COUNT; flow++) {
+        assert_true(meter_take(flow, 1));
+        assert_true(reports_traffic());
+        assert_false(reports_traffic());
+    }
+}
+
 static int start_proxy(void **state)
 {
     (void)state;
@@ -84,6 +120,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_client_that_never_speaks_has_30_seconds),
         cmocka_unit_test(a_silent_tunnel_has_an_hour),
+        cmocka_unit_test(a_connection_or_a_byte_is_reported_once_and_silence_never),
     };
     return cmocka_run_group_tests(tests, start_proxy, NULL);
 }
