@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 declare -A PACKAGES=(
     [build]="gcc make binutils libc6-dev pkg-config libjson-c-dev libcurl4-openssl-dev libmicrohttpd-dev libssl-dev
              libseccomp-dev libarchive-dev libgit2-dev"
-    [demo]="ca-certificates curl openssl python3 docker.io:docker"
-    [test]="ca-certificates curl git openssl python3 python3-venv docker.io:docker libcmocka-dev clang clang-format
+    [demo]="ca-certificates curl openssl python3"
+    [test]="ca-certificates curl git openssl python3 python3-venv libcmocka-dev clang clang-format
             clang-tidy shellcheck strace procps docker-registry busybox-static apache2-utils openssh-client
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq"
@@ -108,6 +108,9 @@ for group in build "$@"; do
     read -r -d '' -a names <<<"${PACKAGES[$group]}" || true
     wanted+=("${names[@]}")
 done
+
+# Only CI insists on a Docker engine. Elsewhere, the tests that need one are skipped without it.
+[[ -z ${CI:-} || " $* " != *" test "* ]] || wanted+=(docker.io:docker)
 
 if command -v apt-get >/dev/null; then
     install_missing "${wanted[@]}"

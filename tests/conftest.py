@@ -10,7 +10,7 @@ import pytest
 
 from support.remote import machine_image, tls_engine
 from support.remote_choice import choose_remote_tests
-from support.runner import BUILD, ENGINE_SOCKET, ORDINARY_UID, Cordon, User, unavailable
+from support.runner import BUILD, ORDINARY_UID, Cordon, User, require_engine, unavailable
 from support.servers import Authority, serving
 from support.threat_model import NAMED_TESTS
 
@@ -59,8 +59,8 @@ def make_cordon(installation):
     roots = []
 
     def make(user, backend):
-        if backend == "docker" and not os.access(ENGINE_SOCKET, os.W_OK):
-            unavailable(f"no Docker engine can be reached at {ENGINE_SOCKET}")
+        if backend == "docker":
+            require_engine()
         roots.append(user.own(public_folder()))
         return Cordon(installation, roots[-1], user, backend)
 

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from support.make import BUILD_FOLDER, BUILD_SECONDS, make
-from support.runner import BUILD, REPOSITORY, unavailable
+from support.runner import BUILD, REPOSITORY, engine_problem, require_engine, unavailable
 from support.servers import PINS
 
 pytestmark = [pytest.mark.timeout(BUILD_SECONDS + 10), pytest.mark.xdist_group("packages")]
@@ -66,7 +66,7 @@ def test_an_installed_copy_builds_with_a_secret_and_serves_a_c_program(plain, ht
     plain.write("a.c", "int main(void) { return 0; }")
     line = f'cc a.c && ./a.out && ! touch /usr/a 2>&- && curl -fsSo /dev/null -H "X-Key: $KEY" {https.url()}'
     options = [*PINS, "--secret", f"KEY={https.host()}", "--upstream-ca", authority.path, "-c", line]
-    for backend in ["native", "docker"]:
+    for backend in ["native"] if engine_problem() else ["native", "docker"]:
         https.requests.clear()
         plain.host(prefix / "bin/cordon", "build", "--backend", backend, *options, env={"KEY": "real-key"}, check=True)
         assert [request.headers["X-Key"] for request in https.requests] == ["real-key"]
@@ -76,6 +76,7 @@ def test_an_installed_copy_builds_with_a_secret_and_serves_a_c_program(plain, ht
     plain.host("gcc", plain.write("client.c", CLIENT), *flags, "-o", "client", check=True)
     assert "[libcordon.so.0]" in output("readelf", "-d", plain.workspace / "client")
     assert plain.host("./client", env={"LD_LIBRARY_PATH": prefix / "lib"}).returncode == 7
+    require_engine()  # Without one, only the native half was tested.
     for pattern in ["man/man1/cordon-run.1*", "zsh/*/_cordon", "cordon/policy.schema.json", "doc/cordon/docs/mcp.md"]:
         assert any(prefix.glob(f"share/{pattern}")), pattern
 

@@ -11,10 +11,11 @@ import tarfile
 import time
 
 from support.relay import CREATE, Relay
-from support.runner import unavailable
+from support.runner import require_engine, unavailable
 
 
 def docker_cli(*arguments, **options):
+    require_engine()
     return subprocess.run(["docker", *arguments], capture_output=True, check=True, timeout=60, **options).stdout
 
 

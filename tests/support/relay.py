@@ -9,7 +9,7 @@ import socketserver
 import threading
 from dataclasses import dataclass
 
-from support.runner import ENGINE_SOCKET
+from support.runner import ENGINE_SOCKET, require_engine
 
 PATIENCE = 60
 CREATE = r"POST \S*/containers/create"
@@ -102,6 +102,7 @@ class Relay(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
 
     def __init__(self, path):
+        require_engine()
         super().__init__(str(path), Handler)
         path.chmod(0o600)
         self.path = path

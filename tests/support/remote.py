@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 from support.engine import docker_cli
-from support.runner import BUILD, ENGINE_SOCKET, unavailable
+from support.runner import BUILD, ENGINE_SOCKET, require_engine, unavailable
 from support.servers import Authority
 
 PATIENCE = 120
@@ -84,8 +84,7 @@ def tls_engine(folder, target=ENGINE_SOCKET):
 @contextlib.contextmanager
 def machine_image():
     """busybox, and a few of this machine's programs with their libraries."""
-    if not os.access(ENGINE_SOCKET, os.W_OK):
-        unavailable(f"no Docker engine can be reached at {ENGINE_SOCKET}")
+    require_engine()
     busybox = shutil.which("busybox") or unavailable("busybox-static is not installed")
     python = Path("/usr/bin/python3").resolve()
     library = Path("/usr/lib") / python.name

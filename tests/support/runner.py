@@ -1,7 +1,9 @@
 """Runs the built cordon as a user would: with a home, a workspace and an environment of the test's own."""
 
+import functools
 import json
 import os
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,25 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+@functools.cache
+def engine_problem():
+    """Why no Docker engine answers, or None if one does."""
+    with socket.socket(socket.AF_UNIX) as engine:
+        engine.settimeout(30)
+        try:
+            engine.connect(str(ENGINE_SOCKET))
+            engine.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+            cause = None if b" 200 " in engine.recv(64) else "its reply to a ping is not 200"
+        except OSError as error:
+            cause = error.strerror or str(error)
+    return cause and f"no Docker engine answers at {ENGINE_SOCKET}: {cause}"
+
+
+def require_engine():
+    if problem := engine_problem():
+        unavailable(problem)
 
 
 @dataclass
