@@ -80,7 +80,7 @@ static void client_ready(void *context, int fd, uint32_t events)
             close(release(client));
             return;
         }
-        /* Bytes that are left unread would wake the loop without end, were it not for the low-water mark. */
+        /* The low-water mark keeps bytes that were only peeked at from waking the loop again and again. */
         if (is_partial || client->has_low_water)
             set_low_water(client, is_partial ? (int)sizeof start : 1);
         if (is_partial)

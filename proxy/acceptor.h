@@ -1,4 +1,4 @@
-/* The front door: accepts the sandbox's connections, and takes CONNECT, which libmicrohttpd cannot answer. */
+/* Accepts the sandbox's connections, and takes CONNECT, which libmicrohttpd cannot answer. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 
 /* Takes over the listener. */
 bool acceptor_open(int given_listener);
-/* Before each turn of the loop: accepts only while there is room for more connections. */
+/* Before each iteration of the loop. Accepts only while the proxy is below its connection limit. */
 void acceptor_update_watch(void);
 /* In each sweep. */
 void acceptor_expire(int64_t now);

@@ -25,9 +25,9 @@ struct held {
 
 static struct arena *arena;
 static struct network_policy *policy;
-static int64_t timeout; /* 0: nobody to ask */
+static int64_t timeout; /* 0: approvals are off */
 static struct question questions[QUESTION_LIMIT];
-/* They are put to the manager in order, one at a time. */
+/* Questions go to the manager in order, one at a time. */
 static size_t question_count, asked_count, answered_count;
 static size_t held_count;
 
@@ -50,7 +50,8 @@ static void ask_next(void)
         _exit(1);
 }
 
-/* A denial by a deny rule has no hint. A rule for an address would lift the address check, so that comes first. */
+/* A denial by a deny rule has no hint. A rule for an address would lift the address check, so that check must pass
+ * first. */
 static bool lacks_only_a_rule(const struct destination *destination)
 {
     struct denial denial;

@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 
 struct approval_wait {
-    /* Set by the caller. decided judges the destination again, since the rules now hold the answer. */
+    /* Set by the caller. decided checks the destination again, since the rules now hold the answer. */
     void (*decided)(void *context);
     void *context;
 

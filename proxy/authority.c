@@ -70,7 +70,7 @@ static X509 *issue(EVP_PKEY *key, const char *name, const struct extension *exte
 
 bool authority_start(struct buffer *certificate)
 {
-    /* Strict clients want every one of these, here and in the leaves. */
+    /* Strict clients require all of these extensions, in the CA and in leaf certificates. */
     static const struct extension extensions[] = {
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign,cRLSign"},

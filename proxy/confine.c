@@ -17,7 +17,7 @@ static const char *const readable[] = {
     "/etc/pki/ca-trust",
     /* The TLS libraries' settings. */
     "/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies", "/etc/gnutls",
-    /* The resolver's, and the folders in which they are rewritten when the network changes. */
+    /* The resolver's settings, and the folders in which they are rewritten when the network changes. */
     "/etc/gai.conf", "/etc/host.conf", "/etc/hosts", "/etc/mdns.allow", "/etc/nsswitch.conf", "/etc/resolv.conf",
     "/run/NetworkManager", "/run/resolvconf", "/run/systemd/resolve", "/var/lib/libvirt/dnsmasq"};
 
@@ -26,7 +26,7 @@ static const char *const name_services[] = {"/run/avahi-daemon",    "/run/nscd",
                                             "/run/nslcd",           "/run/systemd/machine",
                                             "/run/systemd/resolve", "/var/lib/sss/pipes"};
 
-/* A path that cannot be opened goes without its rights. A file takes none of a folder's. */
+/* A path that cannot be opened gets no rule. A rule on a file must leave out the rights of folders. */
 static bool grant(int ruleset, const char *path, uint64_t rights)
 {
     auto_close int fd = open(path, O_PATH | O_CLOEXEC);
@@ -50,7 +50,7 @@ static bool apply_landlock(int version, const char *root_folder)
     for (size_t i = 0; knows_sockets && i < COUNT_OF(name_services); i++)
         granted = granted && grant(ruleset, name_services[i], RIGHT_RESOLVE_UNIX);
 #ifdef __SANITIZE_ADDRESS__
-    /* For the names in a finding's stack trace. */
+    /* Lets a sanitizer put function names in its stack traces. */
     granted = granted && grant(ruleset, "/proc/self", READING) && grant(ruleset, "/proc/self/exe", READING);
 #endif
     return granted && landlock_enforce(ruleset) == 0;

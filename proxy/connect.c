@@ -21,7 +21,7 @@ bool connect_send_request(int fd, const struct route *route)
     return !request.failed && send(fd, request.bytes, request.length, MSG_NOSIGNAL) == (ssize_t)request.length;
 }
 
-/* The proxy's own words are left out: they may quote the credentials. */
+/* The upstream proxy's own message is left out, because it may quote the credentials. */
 unsigned connect_explain(struct route *route, long status)
 {
     const struct destination *proxy = &route->hop->destination;

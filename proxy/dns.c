@@ -57,7 +57,7 @@ static ns_rcode read_question(const unsigned char *bytes, size_t length, struct 
     unsigned type = number_at(bytes + end);
     if (number_at(bytes + end + NS_INT16SZ) != ns_c_in)
         return ns_r_notimpl;
-    /* Programs look addresses up in reverse unasked, which is no attempt to reach a host. */
+    /* Programs make reverse look-ups by themselves, so one is not reported as an attempt to reach a host. */
     if (type == ns_t_ptr || !read_host_name(bytes + NS_HFIXEDSZ, query->name))
         return ns_r_nxdomain;
     query->wants_ipv4 = type == ns_t_a || type == ns_t_any;
@@ -77,7 +77,7 @@ bool dns_parse(const unsigned char *bytes, size_t length, struct dns_query *quer
 size_t dns_answer(const struct dns_query *query, ns_rcode code, const struct address *address,
                   unsigned char out[DNS_ANSWER_SIZE])
 {
-    /* A pointer to the question's name, the type, the class, the life and the length of the address. */
+    /* A pointer to the question's name, the type, the class, the TTL and the length of the address. */
     static const unsigned char record[] = {
         NS_CMPRSFLGS, NS_HFIXEDSZ, 0, ns_t_a, 0, ns_c_in, 0, 0, 0, ANSWER_LIFE_SECONDS, 0, NS_INADDRSZ,
     };

@@ -16,7 +16,7 @@ struct dns_query {
     bool wants_ipv4;
 };
 
-/* False if the bytes deserve no answer at all. */
+/* False if the packet is to be dropped without an answer. */
 bool dns_parse(const unsigned char *bytes, size_t length, struct dns_query *query);
 /* Returns the length. address, an IPv4 one or NULL, is given only if the query asks for that kind. */
 size_t dns_answer(const struct dns_query *query, ns_rcode code, const struct address *address,

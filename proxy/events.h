@@ -5,11 +5,11 @@
 
 void events_allowed(const struct destination *destination);
 void events_denied(const struct destination *destination, const struct denial *denial);
-/* Sends what is new. Unless it is the last time, what the socket has no room for waits for the next. */
+/* Sends the new counts. Only the last call waits for room in the socket; other calls leave the rest for later. */
 void events_flush(int socket, bool is_last);
 /* The body of a 403. */
 void denial_explain(const struct destination *destination, const struct denial *denial, char *out, size_t size);
 
 #define EXPLANATION_SIZE 1536
-/* Tells all that is untold, empties the lists, and sends PROXY_CAUGHT_UP. */
+/* Sends everything unreported, empties the lists, and sends PROXY_CAUGHT_UP. */
 bool events_catch_up(int socket);

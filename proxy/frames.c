@@ -82,7 +82,7 @@ static bool take_payload(struct frames *frames, const char *bytes, size_t length
 
     size_t size = frames->clean.length;
     if (first & CONTROL) {
-        /* Where a placeholder leaves no room, a close keeps its code and loses its reason. */
+        /* If a placeholder makes a close frame too long, the frame keeps its code and loses its reason. */
         if (size > SHORT_LIMIT)
             size = (first & OPCODE) == CLOSE ? 2 : SHORT_LIMIT;
         return !is_last || write_frame(frames, first, size, out);

@@ -15,7 +15,7 @@ static const char *keep(struct arena *arena, const struct buffer *text)
     return arena_copy(arena, buffer_text(text));
 }
 
-/* text itself, if it holds no placeholder. */
+/* Returns text itself if it holds no placeholder. */
 static const char *swap(struct arena *arena, const char *text, const struct credential *credential)
 {
     if (!strstr(text, credential->placeholder))
@@ -145,7 +145,7 @@ void inject_credentials(struct arena *arena, const struct credentials *credentia
     list_each (header, &request->headers)
         if (strcasecmp(header->name, "Host") != 0)
             header->value = swap_in_header(arena, header->value, &usable, patterns);
-    /* A forge takes Basic from git but a token from its API's clients, so the command's own scheme is kept. */
+    /* A git host wants Basic from git but a token from API clients, so the command's own scheme is kept. */
     list_each (credential, &usable)
         if (credential->secret->injection != INJECT_BASIC || !authorization ||
             !strstr(authorization, credential->placeholder))

@@ -15,13 +15,13 @@
 
 struct listener {
     int fd;
-    bool is_published; /* it is on the host, and only the destination's port counts */
+    bool is_published; /* it listens on the host, and only the destination's port is used */
     struct destination destination;
 };
 
 static struct listener listeners[PROXY_DIRECT_LISTENER_LIMIT];
 static size_t count;
-static size_t watched_count; /* the first so many are accepting */
+static size_t watched_count; /* this many listeners, from the first, are accepting */
 static bool is_out_of_descriptors;
 
 static void accept_client(void *context, int fd, uint32_t events)

@@ -1,12 +1,12 @@
-/* Listeners whose clients know of no proxy. The manager says what each one stands for. */
+/* Listeners for clients that do not speak to a proxy. The manager names each listener's one destination. */
 #pragma once
 
 #include "policy/policy.h"
 #include "wire/frame.h"
 
-/* Takes a frame about the stub, an entrance or a published port. False if it is none of these, or malformed. */
+/* Takes a frame about the stub, a listener or a published port. False if it is none of these, or malformed. */
 bool listeners_handle_frame(struct frame *frame, const struct network_policy *policy);
-/* Before each turn of the loop. */
+/* Before each iteration of the loop. */
 void listeners_update_watch(bool has_room);
 /* In each sweep. */
 void listeners_expire(int64_t now);

@@ -15,7 +15,7 @@ struct watcher {
 
 static int poller = -1;
 static int64_t next_expiry = NO_DEADLINE;
-/* Events are looked up by descriptor, so that one whose owner was freed earlier in the same turn is dropped. */
+/* Events are looked up by descriptor, so that an event is dropped if its owner was freed in the same batch. */
 static struct watcher watchers[FD_LIMIT];
 
 bool loop_start(void)

@@ -1,4 +1,4 @@
-/* The one event loop. Readiness is level-triggered, and a handler must bear being called when nothing is ready. */
+/* The one event loop. Readiness is level-triggered, and a handler may be called when nothing is ready. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,7 @@
 typedef void loop_handler(void *context, int fd, uint32_t events);
 
 bool loop_start(void);
-/* Sets what fd is watched for. With no events it is not watched, which must be so before it is closed. */
+/* Sets what fd is watched for. No events means not watched. Stop watching a descriptor before closing it. */
 bool loop_watch(int fd, uint32_t events, loop_handler *handler, void *context);
 /* A handler that only stops watching fd. */
 loop_handler loop_unwatch;

@@ -1,11 +1,11 @@
 /*
  * cordon-proxy: the only way out of one sandbox. One thread runs one event loop; only name look-ups have their own.
  *
- *   door ──CONNECT──► tunnel ──open──────────────────────► relay ──► the server
- *     │                  │ inspected: TLS is terminated
- *     └──plain HTTP──► server ──► request ──► upstream ──────────► the server
- *                        ▲       (+ secrets)     │
- *                        └──── reply, scrub ◄────┘
+ *   acceptor ──CONNECT──► tunnel ──open──────────────────────► relay ──► the server
+ *         │                  │ inspected: TLS is terminated
+ *         └──plain HTTP──► server ──► request ──► upstream ──────────► the server
+ *                            ▲       (+ secrets)     │
+ *                            └──── reply, scrub ◄────┘
  */
 #include "proxy/acceptor.h"
 #include "proxy/approval.h"
@@ -33,7 +33,7 @@
 #define MANAGER_TIMEOUT (10 * SECOND)
 #define CERTIFICATE_LIMIT ((size_t)8 << 10)
 
-/* Static, because what points into them lasts until the process exits. */
+/* Static, because pointers into them are used until the process exits. */
 static struct arena arena;
 static struct frame configuration;
 static struct settings settings;
@@ -136,7 +136,7 @@ int main(void)
         return 2;
     }
     (void)signal(SIGPIPE, SIG_IGN);
-    /* Or the heap would shrink and grow again with every few requests. */
+    /* Without these, the heap would shrink and grow again with every few requests. */
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
     mallopt(M_MXFAST, 0);
 

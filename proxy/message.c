@@ -119,7 +119,7 @@ void headers_drop_hop(struct arena *arena, struct headers *headers)
     list_each (header, headers)
         if (is_named(header, "Connection"))
             strings_split(arena, &options, header->value, ", \t");
-    /* A reply's Content-Encoding must stay in sight of the scrubber. */
+    /* A reply's Content-Encoding must stay, because the scrubber needs to know of compression. */
     for (size_t i = 0; i < options.count && i < CONNECTION_OPTION_LIMIT; i++)
         if (strcasecmp(options.items[i], "Content-Encoding") != 0)
             headers_remove(headers, options.items[i]);
@@ -191,7 +191,7 @@ const char *request_interpret(struct arena *arena, struct request *request, cons
     request->wants_websocket =
         text_equal(request->method, "GET") && !is_chunked && request->length <= 0 && headers_name_websocket(headers);
     headers_drop_hop(arena, headers);
-    /* The server must see the host that the rules were held against, whatever Host said beside a whole URL. */
+    /* The server must see the host that the rules were checked against, whatever Host said beside a whole URL. */
     headers_set(arena, headers, "Host", authority);
     return NULL;
 }

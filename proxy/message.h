@@ -27,7 +27,7 @@ struct request {
     /* Filled by request_interpret. */
     struct destination destination;
     bool is_secure;
-    bool names_other_host; /* than the one that CONNECT named */
+    bool names_other_host; /* its Host differs from the one that CONNECT named */
     bool has_body;
     bool expects_continue;
     bool wants_websocket; /* any other upgrade is dropped */
@@ -36,7 +36,7 @@ struct request {
 
 /* The value of the first header of this name, or NULL. */
 const char *headers_get(const struct headers *headers, const char *name);
-/* In Upgrade. */
+/* Whether the Upgrade header names WebSocket. */
 bool headers_name_websocket(const struct headers *headers);
 void headers_remove(struct headers *headers, const char *name);
 /* Replaces every header of this name. */

@@ -22,10 +22,10 @@ struct connection {
 static TAILQ_HEAD(, connection) connections = TAILQ_HEAD_INITIALIZER(connections);
 static size_t count;
 static uint32_t last_id;
-/* One question at a time, so that neither side can fill the control socket while the other is writing. */
+/* Only one request is outstanding, so that the proxy and the manager cannot both block on a full control socket. */
 static bool is_asking;
 
-/* Unless it is whole, with a reset, so that neither end takes what was cut short for all. */
+/* A broken connection ends with a reset, so that neither end mistakes truncated data for complete. */
 static void end_connection(struct connection *connection, bool is_whole)
 {
     const struct linger reset = {.l_onoff = !is_whole};

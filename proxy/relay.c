@@ -11,7 +11,7 @@
 #define BROKEN (-2)
 #define BULK ((ssize_t)32 << 10)
 
-/* Shared by all connections, each of which keeps only what its reader would not take at once. */
+/* Shared by all connections. Each connection buffers only the bytes that it could not send at once. */
 static char scratch[BODY_WINDOW];
 /* A bulk transfer passes through this pipe, uncopied. It is empty between calls. */
 static int splice_pipe[2] = {-1, -1};
@@ -23,7 +23,7 @@ static ssize_t socket_result(ssize_t result)
     return errno == EAGAIN || errno == EINTR ? WOULD_BLOCK : BROKEN;
 }
 
-/* Reads only while a whole record fits, so that OpenSSL keeps back nothing that epoll would not announce. */
+/* Reads only while a whole record fits, so that OpenSSL never buffers bytes, which epoll could not see. */
 static ssize_t read_tls(struct side *side)
 {
     size_t used = 0;
@@ -53,7 +53,7 @@ static ssize_t write_once(struct side *side, const char *bytes, size_t length)
     return problem == SSL_ERROR_WANT_WRITE ? WOULD_BLOCK : BROKEN;
 }
 
-/* How much is done with. A side that takes no more may still have sent a last reply, so only writing to it stops. */
+/* Returns the bytes sent or dropped. After a write error the side is still read, since it may have sent a reply. */
 static size_t write_some(struct side *side, const char *bytes, size_t length)
 {
     size_t sent = 0;
@@ -82,21 +82,21 @@ static bool open_pipe(void)
     return splice_pipe[0] >= 0;
 }
 
-/* With whatever it holds: one connection's bytes must never reach another. */
+/* Discards the pipe with its content, because one connection's bytes must never reach another. */
 static void drop_pipe(void)
 {
     close_fd(&splice_pipe[0]);
     close_fd(&splice_pipe[1]);
 }
 
-/* How much the conduit took. Whatever is no plain data, such as the end or an urgent byte, is left to recv. */
+/* Returns the bytes moved into the pipe. End of file and urgent data give 0, and are left to recv. */
 static ssize_t fill_pipe(const struct side *from)
 {
     ssize_t count = splice(from->fd, NULL, splice_pipe[1], NULL, sizeof scratch, SPLICE_F_NONBLOCK);
     return count >= 0 ? count : errno == EINVAL || socket_result(count) == WOULD_BLOCK ? 0 : BROKEN;
 }
 
-/* How much would not go, and is in scratch now. */
+/* Returns the bytes that the socket did not take, which are now in scratch. */
 static ssize_t empty_pipe(const struct side *to, ssize_t count)
 {
     ssize_t sent = splice(splice_pipe[0], NULL, to->fd, NULL, (size_t)count, SPLICE_F_NONBLOCK);

@@ -9,8 +9,8 @@
 struct side {
     int fd;
     SSL *tls;             /* NULL: bytes pass as they are */
-    struct buffer unsent; /* for this side */
-    enum flow flow;       /* how what it sends is counted, if the relay is what carries it to or from a server */
+    struct buffer unsent; /* bytes waiting to be written to this side */
+    enum flow flow;       /* how its bytes are metered; FLOW_NONE if the HTTP server meters them */
     bool is_held;         /* its owner reads from it, not the relay */
     bool has_ended;       /* it sends no more */
     bool is_shut;         /* it has been told that no more comes, or can take no more */

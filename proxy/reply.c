@@ -131,7 +131,7 @@ static bool add_header(struct exchange *exchange, const struct http_field *field
     if (exchange->patterns.count == 0 || exchange->arena.failed)
         return true;
 
-    /* These steer the proxy and never reach the client as they are. */
+    /* The proxy needs these two unscrubbed to frame the body, and never forwards them. */
     struct header *header = &exchange->reply.headers.items[exchange->reply.headers.count - 1];
     if (strcasecmp(header->name, "Content-Length") == 0 || strcasecmp(header->name, "Transfer-Encoding") == 0)
         return true;

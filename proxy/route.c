@@ -88,7 +88,7 @@ static void fail_route(struct route *route, const char *why)
                 route->hop ? "the upstream proxy " : "", route_peer(route)->host, why);
 }
 
-/* The caller chose its proxy, wherever that is. Behind it, only a literal address is known, and so checked. */
+/* The user chose the upstream proxy, so its address is trusted. Behind it, only a literal address can be checked. */
 static bool may_use(const struct route *route, const struct address *address, struct denial *denial)
 {
     const struct destination *destination = &route->destination;
@@ -170,10 +170,10 @@ static void lookup_finished(void *context, int fd, uint32_t events)
     struct lookup *lookup = &lookups[index];
     pthread_join(lookup->thread, NULL);
     lookup->is_running = false;
-    /* A failure is kept just long enough to reach those who wait for it. */
+    /* A failed look-up is cached only until the routes that wait for it have been told. */
     lookup->expiry = deadline_in(lookup->count > 0 ? ANSWER_LIFE : SECOND / 4);
 
-    /* Those who asked for this name come first, since the others may take its slot. */
+    /* Routes that wait for this name are served first, since the other routes may reuse its slot. */
     for (int pass = 0; pass < 2; pass++) {
         for (struct route *route = LIST_FIRST(&waiting), *next; route; route = next) {
             next = LIST_NEXT(route, waiters);
@@ -199,7 +199,7 @@ bool route_find(struct route *route)
     const struct hop *hop = route->is_plain_http ? &plain_hop : &secure_hop;
     route->hop = hop->destination.port && !chain_is_bypassed(policy, &route->destination) ? hop : NULL;
 
-    /* Under a wildcard rule, a name that is only looked up carries data too. */
+    /* Under a wildcard rule, a look-up can leak data in the name, so it is metered too. */
     if (!meter_take(FLOW_SENT, strlen(route->destination.host))) {
         route->status = 403;
         events_denied(&route->destination, meter_denial());

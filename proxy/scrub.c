@@ -6,7 +6,7 @@
 
 /* One piece of a reply, and a secret of the largest size with every byte escaped. */
 #define HELD_LIMIT ((size_t)1 << 20)
-/* A shorter piece of base64 would be met by chance. */
+/* A shorter piece of base64 would match by chance. */
 #define BASE64_SHORTEST 8
 
 #define MISMATCH 0

@@ -16,7 +16,7 @@
 #define BLOCK_SIZE ((size_t)64 << 10)
 /* A reply cannot start until the upload has ended, so this much of an early one is held. */
 #define DOWNLOAD_LIMIT ((size_t)4 << 20)
-/* A client that has shut its side may still await its reply; after this long with no progress, it has gone. */
+/* A half-closed client may still want its reply. After this long with no progress, it counts as disconnected. */
 #define HANGUP_TIMEOUT (5 * SECOND)
 
 static const struct settings *settings;
@@ -164,7 +164,7 @@ static bool begin(struct exchange *exchange, const char *method)
     return true;
 }
 
-/* Leaves *size alone to be offered the same bytes again. What upstream no longer wants is dropped. */
+/* If *size stays unchanged, libmicrohttpd offers the bytes again. They are dropped once the exchange is over. */
 static void take_upload(struct exchange *exchange, const char *bytes, size_t *size)
 {
     struct buffer *upload = &exchange->upload;
@@ -237,7 +237,7 @@ static struct MHD_Response *upstream_response(struct exchange *exchange)
         return NULL;
     if (is_head && length == LENGTH_UNKNOWN)
         MHD_set_response_options(response, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
-    /* It refuses an empty value; a space means the same. */
+    /* libmicrohttpd refuses an empty value; a space means the same. */
     list_each (header, &reply->headers)
         MHD_add_response_header(response, header->name, *header->value ? header->value : " ");
     return response;

@@ -11,7 +11,7 @@ void server_adopt(int fd, const struct destination *destination, bool is_secure)
 size_t server_connection_count(void);
 /* When server_run is next due, if no event comes first. */
 int64_t server_deadline(void);
-/* After each turn of the loop. */
+/* After each iteration of the loop. */
 void server_run(void);
 /* In each sweep. */
 void server_expire(int64_t now);

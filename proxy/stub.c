@@ -1,4 +1,4 @@
-/* The first query for an allowed name waits while the manager makes up an address and opens entrances at it. */
+/* The first query for an allowed name waits while the manager assigns an address and opens listeners on it. */
 #include "proxy/stub.h"
 
 #include "base/text.h"
@@ -39,7 +39,7 @@ static void answer(const struct lookup *lookup, ns_rcode code, const struct addr
     sendto(stub, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL, (const struct sockaddr *)&lookup->from, lookup->from_size);
 }
 
-/* The ports go along, since the caller may have approved a rule that the manager's policy lacks. */
+/* The ports are sent too, since the caller may have approved a rule that the manager's policy lacks. */
 static bool ask_manager(const char *name, const struct name_ports *ports)
 {
     for (const struct lookup *each = lookups; each < lookups + WAITING_LIMIT; each++)

@@ -131,7 +131,7 @@ static X509_STORE *load_roots(void)
     X509_STORE *store = X509_STORE_new();
     BIO *text = BIO_new_mem_buf(settings->roots, -1);
     bool loaded = store && text && (!*settings->root_folder || X509_STORE_load_path(store, settings->root_folder));
-    /* One certificate that cannot be read does not cost the ones after it. */
+    /* An unreadable certificate is skipped, so that the ones after it still load. */
     for (size_t left = SIZE_MAX; loaded && BIO_ctrl_pending(text) > 0 && BIO_ctrl_pending(text) < left;) {
         left = BIO_ctrl_pending(text);
         X509 *certificate = PEM_read_bio_X509(text, NULL, NULL, NULL);

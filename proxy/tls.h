@@ -1,4 +1,4 @@
-/* TLS on both sides of the proxy: reading a client's hello, answering it, and the roots that servers are held to. */
+/* TLS on both sides of the proxy: reading a client's hello, answering it, and the roots that verify servers. */
 #pragma once
 
 #include "policy/match.h"
@@ -27,9 +27,9 @@ enum hello_state {
 void tls_start(const struct settings *given_settings);
 /* The server's end of a connection on fd, whose handshake fails if the hello is denied. hello must outlive it. */
 SSL *tls_terminate(int fd, struct hello *hello);
-/* Judges the first bytes of a tunnel, and answers nothing. */
+/* Checks the server name in a tunnel's first bytes, and sends nothing. */
 enum hello_state tls_examine(const struct buffer *bytes, struct hello *hello);
 /* Makes a client's context trust the caller's roots and the extra CAs, and nothing else. */
 bool tls_trust(SSL_CTX *context);
-/* OpenSSL takes some 10 ms over the first of everything. This spends them while the command is still starting. */
+/* OpenSSL's first handshake costs about 10 ms more. This does that work while the command is still starting. */
 void tls_warm_up(void);

@@ -29,7 +29,7 @@
 enum stage {
     RESOLVING,
     DIALLING,
-    ASKING, /* the caller's proxy, for a tunnel */
+    ASKING, /* waiting for the upstream proxy's reply to CONNECT */
     SNIFFING,
     HANDSHAKING,
     RELAYING,
@@ -65,7 +65,7 @@ static void end_tunnel(struct tunnel *tunnel)
     free(tunnel);
 }
 
-/* A reset, so that neither end takes what was cut short for whole. */
+/* Ends with a reset, so that neither end mistakes truncated data for complete. */
 static void break_tunnel(struct tunnel *tunnel)
 {
     reset_on_close(tunnel->client.fd);
@@ -73,7 +73,7 @@ static void break_tunnel(struct tunnel *tunnel)
     end_tunnel(tunnel);
 }
 
-/* Only for the first bytes on a socket, which always fit. */
+/* Only for the first bytes sent on a socket, which always fit in its buffer. */
 static bool send_whole(int fd, const char *bytes, size_t length)
 {
     return send(fd, bytes, length, MSG_NOSIGNAL) == (ssize_t)length;
@@ -95,7 +95,7 @@ void tunnel_refuse(int client, unsigned status, const char *explanation)
     close(client);
 }
 
-/* A direct client may speak anything, so only on HTTP's own port is it told why. */
+/* A direct client may use any protocol, so it gets an HTTP error only on port 80, and otherwise a reset. */
 static void reject(int client, bool speaks_http, unsigned status, const char *explanation)
 {
     if (speaks_http) {

@@ -6,7 +6,7 @@
 void tunnels_start(const struct network_policy *given_policy);
 /* Takes over a client whose CONNECT has been read, and answers it. */
 void tunnel_open(int client, const struct destination *destination);
-/* The same for a client that believes it has reached the destination, and sent no CONNECT. */
+/* The same for a client that connected to a direct listener, and so sent no CONNECT. */
 void tunnel_open_direct(int client, const struct destination *destination);
 /* Answers CONNECT with a failure, and closes the client. */
 void tunnel_refuse(int client, unsigned status, const char *explanation);

@@ -14,14 +14,14 @@
 #define IDLE_CONNECTION_LIMIT 64L
 #define SPARE_LIMIT 32
 #define TRANSFER_BUFFER (64L << 10)
-/* While paused, libcurl holds all that one read unpacks to, which deflate can make a thousand times as much. */
+/* While paused, libcurl buffers the decompressed form of one read, which can be a thousand times its size. */
 #define UNPACKING_BUFFER (16L << 10)
 
 static CURLM *multi;
 static CURL *spares[SPARE_LIMIT]; /* a reset costs less than a new handle */
 static size_t spare_count;
 static int64_t timer = NO_DEADLINE;
-static bool is_connection[FD_LIMIT]; /* so that close_socket will see it go */
+static bool is_connection[FD_LIMIT]; /* libcurl will close it through close_socket */
 
 static void act(curl_socket_t fd, int readiness)
 {
@@ -37,7 +37,7 @@ static void socket_ready(void *context, int fd, uint32_t events)
         (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) | (events & EPOLLOUT ? CURL_CSELECT_OUT : 0));
 }
 
-/* An idle connection stays in the loop until it stirs, which spares two system calls when it is used again. */
+/* An idle connection stays watched until its next event, which saves two system calls when it is reused. */
 static int watch_socket(CURL *transfer, curl_socket_t fd, int wanted, void *unused, void *unused_too)
 {
     (void)transfer, (void)unused, (void)unused_too;
@@ -118,7 +118,7 @@ static size_t take_body(char *bytes, size_t size, size_t count, void *context)
     return reply_take_body(exchange, bytes, size * count, false) ? size * count : 0;
 }
 
-/* The last word on where libcurl connects, whatever its name cache holds. */
+/* Lets libcurl connect only to the route's checked addresses, whatever its name cache holds. */
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *wanted)
 {
     (void)purpose;

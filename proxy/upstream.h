@@ -12,5 +12,5 @@ void upstream_continue(struct exchange *exchange);
 void upstream_end(struct exchange *exchange);
 /* When upstream_run is next due, if no event comes first. */
 int64_t upstream_deadline(void);
-/* After each turn of the loop. */
+/* After each iteration of the loop. */
 void upstream_run(void);

@@ -76,7 +76,7 @@ static bool wants_server(const struct exchange *exchange)
            (!has_switched(exchange) || exchange->download.length < BODY_WINDOW);
 }
 
-/* Stops early only with a download to send, whose progress brings the next call: TLS may hold what epoll cannot see. */
+/* TLS may buffer bytes that epoll cannot see, so this stops early only when a pending download will call it again. */
 static bool read_server(struct exchange *exchange)
 {
     while (wants_server(exchange)) {
@@ -107,7 +107,7 @@ static void write_server(struct exchange *exchange)
                                          upload->length - exchange->upload_position, &count);
         if (result == CURLE_AGAIN)
             return;
-        /* A server that takes no more may still have sent its reason. */
+        /* After a write error the server is still read, since it may have sent a close frame. */
         if (result != CURLE_OK)
             break;
         exchange->upload_position += count;
@@ -177,7 +177,7 @@ void websocket_begin(struct exchange *exchange)
     const struct request *request = &exchange->request;
     struct buffer *upload = &exchange->upload;
     buffer_format(upload, "GET %s HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n", request->target);
-    /* With secrets about, no extension is offered: permessage-deflate would hide them from the scrubber. */
+    /* When secrets are scrubbed, no extension is offered: permessage-deflate would hide them from the scrubber. */
     list_each (header, &request->headers)
         if (exchange->patterns.count == 0 || strcasecmp(header->name, "Sec-WebSocket-Extensions") != 0)
             buffer_format(upload, "%s: %s\r\n", header->name, header->value);

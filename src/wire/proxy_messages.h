@@ -51,7 +51,7 @@ enum proxy_message {
     /* From the manager, for clients that know of no proxy. */
     PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */
     PROXY_DIRECT_LISTENER, /* HOST:PORT; with a listener whose every client means that destination */
-    PROXY_NAMED,           /* name, its address inside or ""; answers WANTS_NAME, after the name's entrances */
+    PROXY_NAMED,           /* name, its address inside or ""; answers WANTS_NAME, after the name's listeners */
     PROXY_PUBLISHED,       /* localhost:PORT; with a listener on the host whose clients mean that port inside */
     PROXY_CONNECTED,       /* answers WANTS_CONNECTION, with its id; with the socket, if a server took it */
 

@@ -1,4 +1,4 @@
-/* libcurl makes the connection, with its TLS. It cannot hand over one that HTTP has upgraded, so that is asked here. */
+/* libcurl makes the connection, with its TLS. It cannot hand over an upgraded one, so this file does the upgrade. */
 #include "backend/docker/attach.h"
 
 #include "base/fd.h"

@@ -250,7 +250,7 @@ const char *call_message(const struct call *call)
     return message ? message : buffer_text(&call->body);
 }
 
-/* Engines answer 500 to much that no second try can mend, so the words have to be looked at too. */
+/* Engines answer 500 to many permanent failures too, so the message is checked as well as the status. */
 bool failure_may_pass(long status, const char *message)
 {
     static const char *const lasting[] = {
@@ -320,7 +320,7 @@ static unsigned minor_version(const char *text)
     return count > 0 && count < 5 && !digits[count] ? (unsigned)strtoul(digits, NULL, 10) : 0;
 }
 
-/* Asking for an engine's lowest version is slow, and its highest always serves. The fields used here are in all. */
+/* Uses the engine's highest API version: asking for its lowest is slow, and every version has the fields used here. */
 static bool negotiate(struct engine *engine, cordon_error **error)
 {
     auto_call struct call ping = {.purpose = "connect", .method = "GET", .path = "/_ping", .timeout = PING_TIMEOUT};

@@ -172,7 +172,7 @@ bool route_apply(const struct route *route, const struct libcurl *curl, CURL *ha
     } else {
         ok = ok && !set(handle, CURLOPT_TCP_KEEPALIVE, 1L);
     }
-    /* With a CA of its own, no other may vouch for the engine. Not every libcurl has a folder of them to forget. */
+    /* If the engine has its own CA, no other is trusted. Some builds of libcurl lack CAPATH, so that may fail. */
     if (route->authority) {
         ok = ok && !set(handle, CURLOPT_CAINFO, route->authority);
         set(handle, CURLOPT_CAPATH, NULL);
