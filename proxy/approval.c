@@ -50,8 +50,7 @@ static void ask_next(void)
         _exit(1);
 }
 
-/* A denial by a deny rule has no hint. A rule for an address would lift the address check, so that check must pass
- * first. */
+/* A denial by a deny rule has no hint. An address is checked first, since a rule for it would lift that check. */
 static bool lacks_only_a_rule(const struct destination *destination)
 {
     struct denial denial;

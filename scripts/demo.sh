@@ -100,7 +100,7 @@ shown=()
 mkdir "$scratch/empty"
 for backend in native docker; do
     cd "$scratch/empty"
-    if SANDBOX_RETRIES=0 "$program" run --backend "$backend" -- true </dev/null >"$scratch/output" 2>&1; then
+    if "$program" run --backend "$backend" --retries 0 -- true </dev/null >"$scratch/output" 2>&1; then
         show_steps
         shown+=("$backend")
     else

@@ -34,7 +34,9 @@ def test_the_demo_fails_when_no_backend_starts(plain):
 
 
 def test_the_demo_fails_when_there_is_no_sandbox(plain):
-    unconfined = plain.write("unconfined", '#!/bin/sh\nshift 4\nexec "$@"\n', mode=0o755)
+    unconfined = plain.write(
+        "unconfined", '#!/bin/sh\nuntil [ "$1" = -- ]; do shift; done\nshift\nexec "$@"\n', mode=0o755
+    )
     done = run_demo(plain, unconfined)
     assert done.returncode == 1
     assert "FAILED" in done.stderr
