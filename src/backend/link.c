@@ -72,8 +72,7 @@ static bool await(struct link *link, uint32_t id, enum message wanted, struct fr
     }
 }
 
-/* Sends the frame, and replaces it with the reply. */
-static bool ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error)
+bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error)
 {
     int64_t deadline = deadline_in(REPLY_TIMEOUT);
     if (!frame_send(link->fd, frame, deadline))
@@ -92,11 +91,6 @@ bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **erro
                               "cordon-init belongs to another version of cordon");
     link->landlock = (int)(frame_number(&hello) & 0xff);
     return check_whole(&hello, error);
-}
-
-bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error)
-{
-    return ask(link, frame, wanted, error);
 }
 
 bool link_start_helper(struct link *link, struct link *helper, cordon_error **error)
@@ -137,13 +131,13 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
     frame_add_number(&frame, plan->supervised.memory);
     frame_add_number(&frame, plan->supervised.pids);
     frame_add_number(&frame, plan->supervised.millicpus);
-    return arena_check(&arena, error) && ask(link, &frame, MESSAGE_DONE, error);
+    return arena_check(&arena, error) && link_ask(link, &frame, MESSAGE_DONE, error);
 }
 
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_SURVEY, ++link->last_id);
-    if (!ask(link, &frame, MESSAGE_DONE, error))
+    if (!link_ask(link, &frame, MESSAGE_DONE, error))
         return false;
     usage->cpu_time = (int64_t)(frame_number(&frame) & (INT64_MAX / 2));
     usage->peak_memory = frame_number(&frame) & (INT64_MAX / 2);
@@ -188,7 +182,7 @@ bool link_read_file(struct link *link, const char *path, struct buffer *content,
 {
     auto_frame struct frame frame = frame_new(MESSAGE_READ, ++link->last_id);
     frame_add_text(&frame, path);
-    if (!ask(link, &frame, MESSAGE_DONE, error))
+    if (!link_ask(link, &frame, MESSAGE_DONE, error))
         return false;
     size_t length = 0;
     const char *bytes = frame_bytes(&frame, &length);
@@ -201,7 +195,7 @@ bool link_write_file(struct link *link, const char *path, const void *bytes, siz
     auto_frame struct frame frame = frame_new(MESSAGE_WRITE, ++link->last_id);
     frame_add_text(&frame, path);
     frame_add_bytes(&frame, bytes, length);
-    return ask(link, &frame, MESSAGE_DONE, error);
+    return link_ask(link, &frame, MESSAGE_DONE, error);
 }
 
 /* umask() can only be read by setting it, which other threads would notice. */
@@ -234,7 +228,7 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
     if (frame.payload.failed)
         return fail_with_hint(error, ERROR_INVALID, "pass large input through stdin or a file",
                               "the arguments and environment take more than 16 MiB");
-    if (!ask(link, &frame, MESSAGE_STARTED, error))
+    if (!link_ask(link, &frame, MESSAGE_STARTED, error))
         return false;
 
     command->exec_errno = (int)(frame_number(&frame) & 0xfff);

@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#define MEMO_LIMIT ((size_t)64 << 10)
-#define MEMO_SECONDS 3600
+#define CACHE_LIMIT ((size_t)64 << 10)
+#define CACHE_SECONDS 3600
 
 static const char *const cached_keys[] = {"MemoryLimit", "CpuCfsQuota",     "CPUShares",     "PidsLimit",
                                           "NCPU",        "SecurityOptions", "CgroupVersion", "Rootless"};
@@ -29,7 +29,7 @@ static const char *identity(const struct engine *engine)
         (void)stat(engine->route.socket, &status);
     return arena_format(engine->arena, "%s %s %u %ju %jd.%ld %jd", engine->address.url, engine->server, engine->version,
                         (uintmax_t)status.st_ino, (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec,
-                        (intmax_t)(time(NULL) / MEMO_SECONDS));
+                        (intmax_t)(time(NULL) / CACHE_SECONDS));
 }
 
 static struct traits traits_of(const struct engine *engine, json_object *info)
@@ -57,12 +57,12 @@ static struct traits traits_of(const struct engine *engine, json_object *info)
 static void save_cache(const char *path, const char *engine, json_object *info)
 {
     bool failed = false;
-    auto_json json_object *memo = json_object_new_object();
-    json_put_text(&failed, memo, "engine", engine);
+    auto_json json_object *cached = json_object_new_object();
+    json_put_text(&failed, cached, "engine", engine);
     for (size_t i = 0; i < COUNT_OF(cached_keys); i++)
         if (json_get(info, cached_keys[i]))
-            json_put(&failed, memo, cached_keys[i], json_object_get(json_get(info, cached_keys[i])));
-    const char *text = failed ? NULL : json_text(memo);
+            json_put(&failed, cached, cached_keys[i], json_object_get(json_get(info, cached_keys[i])));
+    const char *text = failed ? NULL : json_text(cached);
     if (text)
         file_replace(AT_FDCWD, path, text, strlen(text), 0600);
 }
@@ -71,12 +71,12 @@ bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **e
 {
     const char *path = cache_path(engine->arena);
     const char *current = identity(engine);
-    auto_buffer struct buffer content = BUFFER_UP_TO(MEMO_LIMIT);
-    auto_json json_object *memo =
+    auto_buffer struct buffer content = BUFFER_UP_TO(CACHE_LIMIT);
+    auto_json json_object *cached =
         path && file_read(AT_FDCWD, path, &content) ? json_parse(buffer_text(&content), content.length) : NULL;
-    const char *known = json_get_text(memo, "engine");
+    const char *known = json_get_text(cached, "engine");
     if (known && text_equal(known, current)) {
-        *traits = traits_of(engine, memo);
+        *traits = traits_of(engine, cached);
         return true;
     }
 
