@@ -67,6 +67,16 @@ bool cordon_config_load(cordon_config *config, const char *name_or_path, cordon_
 bool cordon_config_set(cordon_config *config, const char *option, const char *value, cordon_error **error);
 /* The value that was last set, or NULL if the option is left to the policy. */
 const char *cordon_config_get(const cordon_config *config, const char *option);
+/*
+ * Whom the configuration's runs are for, so that one process can serve many callers. Each call replaces a part of the
+ * process's own state, which is otherwise read when a run starts or a sandbox opens. Make them before setting options.
+ * environment holds "NAME=VALUE" and ends with NULL; directory is absolute. Both are copied.
+ * CORDON_LIBEXEC, the names of named sandboxes, the host's side of a copy, and calls that take no configuration
+ * still go by the process's own.
+ */
+bool cordon_config_set_caller_environment(cordon_config *config, const char *const *environment, cordon_error **error);
+bool cordon_config_set_caller_directory(cordon_config *config, const char *directory, cordon_error **error);
+bool cordon_config_set_caller_umask(cordon_config *config, unsigned mask, cordon_error **error);
 /* Reads the SANDBOX_* variables, which rank below cordon_config_set and above policy files. */
 bool cordon_config_read_environment(cordon_config *config, cordon_error **error);
 void cordon_config_set_log(cordon_config *config, cordon_log_callback *callback, void *context);

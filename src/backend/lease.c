@@ -14,9 +14,9 @@
 #define LOCK_TRIES 500
 #define LOCK_PAUSE_MILLISECONDS 2
 
-const char *leases_folder(struct arena *arena, cordon_error **error)
+const char *leases_folder(struct arena *arena, const struct caller *caller, cordon_error **error)
 {
-    return place_make_state(arena, "runs", error);
+    return place_make_state(arena, caller, "runs", error);
 }
 
 /* A collector may come between making the file and locking it, and remove it. Then it is made again. */
@@ -38,9 +38,10 @@ static int create_locked(const char *path)
     return -1;
 }
 
-bool lease_take(struct lease *lease, struct arena *arena, const char *id, cordon_error **error)
+bool lease_take(struct lease *lease, struct arena *arena, const struct caller *caller, const char *id,
+                cordon_error **error)
 {
-    const char *leases = leases_folder(arena, error);
+    const char *leases = leases_folder(arena, caller, error);
     if (!leases)
         return false;
     lease->folder = path_join(arena, leases, id);
@@ -113,9 +114,9 @@ bool leases_collect(struct arena *arena, const char *leases, int64_t minimum_age
     return ok;
 }
 
-bool task_is_due(struct arena *arena, const char *name, int64_t interval)
+bool task_is_due(struct arena *arena, const struct caller *caller, const char *name, int64_t interval)
 {
-    const char *folder = place_make_state(arena, "chores", NULL);
+    const char *folder = place_make_state(arena, caller, "chores", NULL);
     if (!folder)
         return false;
     const char *path = path_join(arena, folder, name);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/arena.h"
+#include "base/caller.h"
 
 struct lease {
     int fd;
@@ -21,8 +21,9 @@ enum lease_state {
 };
 
 /* The folder that holds this user's leases, made if need be. */
-const char *leases_folder(struct arena *arena, cordon_error **error);
-bool lease_take(struct lease *lease, struct arena *arena, const char *id, cordon_error **error);
+const char *leases_folder(struct arena *arena, const struct caller *caller, cordon_error **error);
+bool lease_take(struct lease *lease, struct arena *arena, const struct caller *caller, const char *id,
+                cordon_error **error);
 /* Removes the folder and the file. Does nothing without a lease. */
 void lease_release(struct lease *lease);
 
@@ -31,4 +32,4 @@ enum lease_state lease_inspect(const char *leases, const char *id);
 bool leases_collect(struct arena *arena, const char *leases, int64_t minimum_age, struct strings *removed,
                     cordon_error **error);
 /* Whether the periodic task of this name last began at least interval ago. If so, it counts as begun now. */
-bool task_is_due(struct arena *arena, const char *name, int64_t interval);
+bool task_is_due(struct arena *arena, const struct caller *caller, const char *name, int64_t interval);

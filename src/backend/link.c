@@ -98,6 +98,7 @@ bool link_start_helper(struct link *link, struct link *helper, cordon_error **er
     auto_frame struct frame frame = frame_new(MESSAGE_EXEC_HELPER, ++link->last_id);
     bool asked = frame_send(link->fd, &frame, deadline_in(REPLY_TIMEOUT)) || fail_link(error);
     int fd = asked ? link_await_socket(link, frame.id, error) : -1;
+    helper->caller = link->caller;
     return fd >= 0 && link_greet(helper, fd, deadline_in(REPLY_TIMEOUT), error);
 }
 
@@ -198,15 +199,6 @@ bool link_write_file(struct link *link, const char *path, const void *bytes, siz
     return link_ask(link, &frame, MESSAGE_DONE, error);
 }
 
-/* umask() can only be read by setting it, which other threads would notice. */
-mode_t own_umask(void)
-{
-    auto_buffer struct buffer status = BUFFER_UP_TO(LINK_FILE_LIMIT);
-    file_read(AT_FDCWD, "/proc/thread-self/status", &status);
-    const char *line = strstr(buffer_text(&status), "\nUmask:");
-    return line ? (mode_t)strtoul(line + strlen("\nUmask:"), NULL, 8) : S_IWGRP | S_IWOTH;
-}
-
 /* On a link that emulates descriptors, a terminal arrives as pipes. */
 static bool is_terminal_end(const struct frame *frame, size_t index)
 {
@@ -219,7 +211,7 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
     auto_frame struct frame frame = frame_new(MESSAGE_SPAWN, command->id);
     frame_add_number(&frame, spawn->flags);
     frame_add_number(&frame, (uint64_t)spawn->timeout);
-    frame_add_number(&frame, own_umask());
+    frame_add_number(&frame, caller_umask(link->caller));
     frame_add_text(&frame, spawn->directory);
     frame_add_strings(&frame, spawn->argv);
     frame_add_strings(&frame, spawn->env);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/caller.h"
 #include "plan/plan.h"
 #include "wire/frame.h"
 
@@ -26,8 +27,9 @@ struct usage {
 
 struct link {
     int fd;
-    int loan;     /* the connection to the keeper that lent this exec helper, if one did */
-    int landlock; /* the version that cordon-init found */
+    const struct caller *caller; /* whose umask commands and new files get; NULL for this process */
+    int loan;                    /* the connection to the keeper that lent this exec helper, if one did */
+    int landlock;                /* the version that cordon-init found */
     uint32_t last_id;
     /* Exits that arrived while a reply was awaited. */
     struct command_exit exits[LINK_EXIT_QUEUE_LIMIT];
@@ -59,7 +61,6 @@ bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordo
 bool link_start_helper(struct link *link, struct link *helper, cordon_error **error);
 /* An exec helper holds its command's stdout (0) and stderr (1) open. After this, a write to that one raises SIGPIPE. */
 bool link_release_output(struct link *helper, size_t index);
-mode_t own_umask(void);
 /* Has cordon-init build the walls that all backends share, and start supervising limits. */
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error);
 /* What cordon-init has counted by looking at the processes. */

@@ -25,7 +25,7 @@ bool link_file_open(struct link *helper, const char *path, enum open_purpose pur
     frame_add_text(&frame, path);
     frame_add_number(&frame, purpose);
     frame_add_number(&frame, mode);
-    frame_add_number(&frame, purpose == OPEN_TO_WRITE ? own_umask() : 0);
+    frame_add_number(&frame, purpose == OPEN_TO_WRITE ? caller_umask(helper->caller) : 0);
     if (!ask(helper, &frame, error))
         return false;
     uint64_t told = frame_number(&frame);
@@ -66,7 +66,7 @@ bool link_file_make(struct link *helper, const char *path, const char *target, m
     frame_add_text(&frame, path);
     frame_add_text(&frame, target);
     frame_add_number(&frame, mode);
-    frame_add_number(&frame, own_umask());
+    frame_add_number(&frame, caller_umask(helper->caller));
     return ask(helper, &frame, error);
 }
 

@@ -1,4 +1,4 @@
-/* Finding cordon-init and cordon-proxy: through CORDON_LIBEXEC or beside this code, never through PATH. */
+/* Finds cordon's helper programs, through the process's own CORDON_LIBEXEC or beside this code, never through PATH. */
 #pragma once
 
 #include "base/arena.h"

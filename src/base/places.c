@@ -5,9 +5,9 @@
 
 #include <pwd.h>
 
-const char *place_home(struct arena *arena)
+const char *place_home(struct arena *arena, const struct caller *caller)
 {
-    const char *home = getenv("HOME");
+    const char *home = caller_variable(caller, "HOME");
     if (home && home[0] == '/')
         return path_join(arena, "/", home);
 
@@ -19,28 +19,29 @@ const char *place_home(struct arena *arena)
     return path_join(arena, "/", found->pw_dir);
 }
 
-static const char *xdg_place(struct arena *arena, const char *variable, const char *below_home)
+static const char *xdg_place(struct arena *arena, const struct caller *caller, const char *variable,
+                             const char *below_home)
 {
-    const char *chosen = getenv(variable);
+    const char *chosen = caller_variable(caller, variable);
     if (chosen && chosen[0] == '/')
         return path_join(arena, chosen, "cordon");
-    const char *home = place_home(arena);
+    const char *home = place_home(arena, caller);
     return home ? path_join(arena, home, below_home) : NULL;
 }
 
-const char *place_config(struct arena *arena)
+const char *place_config(struct arena *arena, const struct caller *caller)
 {
-    return xdg_place(arena, "XDG_CONFIG_HOME", ".config/cordon");
+    return xdg_place(arena, caller, "XDG_CONFIG_HOME", ".config/cordon");
 }
 
-const char *place_state(struct arena *arena)
+const char *place_state(struct arena *arena, const struct caller *caller)
 {
-    return xdg_place(arena, "XDG_STATE_HOME", ".local/state/cordon");
+    return xdg_place(arena, caller, "XDG_STATE_HOME", ".local/state/cordon");
 }
 
-const char *place_make_state(struct arena *arena, const char *name, cordon_error **error)
+const char *place_make_state(struct arena *arena, const struct caller *caller, const char *name, cordon_error **error)
 {
-    const char *state = place_state(arena);
+    const char *state = place_state(arena, caller);
     const char *path = state ? path_join(arena, state, name) : NULL;
     const char *resolved = NULL;
     if (!arena_check(arena, error))

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "budget/budget.h"
 #include "policy/reach.h"
-#include "policy/workspace.h"
 
 #include <limits.h>
 
@@ -19,7 +18,8 @@ static bool follow(struct arena *arena, const char *text, struct followed *follo
     if (!text || !text[0] || strlen(text) >= PATH_MAX)
         return fail_with_hint(error, ERROR_INVALID, "name a file or folder", "the path is %s",
                               text && text[0] ? "too long" : "empty");
-    const char *start = text[0] == '/' ? "" : workspace_current_folder(arena, error);
+    const struct caller process = caller_capture(arena, NULL);
+    const char *start = text[0] == '/' ? "" : caller_directory(&process, error);
     if (!start)
         return false;
     struct route route;

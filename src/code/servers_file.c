@@ -5,7 +5,6 @@
 #include "policy/document.h"
 #include "policy/reach.h"
 #include "policy/trust.h"
-#include "policy/workspace.h"
 
 #include <sys/stat.h>
 
@@ -47,7 +46,8 @@ static bool check_trust(struct arena *arena, const char *path, const char *text,
     struct route route;
     const char *pinned = NULL;
     if (!reach_follow(arena, path, policy->workspace, &route, error) ||
-        !reach_check_route(path, &route, policy->workspace, error) || !trust_find(arena, route.end, &pinned, error))
+        !reach_check_route(path, &route, policy->workspace, error) ||
+        !trust_find(arena, &policy->caller, route.end, &pinned, error))
         return false;
     if (pinned && text_equal(pinned, text))
         return true;
@@ -102,7 +102,7 @@ static bool read_text(struct arena *arena, const char *path, const char *text, c
                       struct mcp_endpoints *endpoints, cordon_error **error)
 {
     if (!check_trust(arena, path, text, policy, error) ||
-        !mcp_endpoints_parse(arena, text, path_parent(arena, path), endpoints, error))
+        !mcp_endpoints_parse(arena, &policy->caller, text, path_parent(arena, path), endpoints, error))
         return false;
     list_each (endpoint, endpoints) {
         if (!endpoint->url && !settle_command(arena, policy, endpoint, error)) {
@@ -116,7 +116,7 @@ static bool read_text(struct arena *arena, const char *path, const char *text, c
 bool servers_file_read(struct arena *arena, const char *path, const struct policy *policy,
                        struct mcp_endpoints *endpoints, cordon_error **error)
 {
-    const char *current = path[0] == '/' ? "/" : workspace_current_folder(arena, error);
+    const char *current = path[0] == '/' ? "/" : caller_directory(&policy->caller, error);
     const char *whole = current ? path_join(arena, current, path) : NULL;
     auto_buffer struct buffer text = DOCUMENT_TEXT;
     if (!whole || !document_read(whole, "servers file", &text, error))

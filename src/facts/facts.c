@@ -1,4 +1,4 @@
-/* Every run pays for this before it starts, so it looks only at named paths, and walks only for a glob. */
+/* This runs before every command starts, so it looks only at named paths, and walks a tree only for a glob. */
 #include "facts/facts.h"
 
 #include "base/file.h"
@@ -89,14 +89,14 @@ static bool may_be_visible(const struct policy *policy, const struct facts *fact
 static bool gather_own_places(struct arena *arena, const struct policy *policy, struct facts *facts,
                               cordon_error **error)
 {
-    const char *config = place_config(arena);
+    const char *config = place_config(arena, &policy->caller);
     if (config)
         list_add(arena, &facts->own, locate(arena, policy->workspace, config));
-    const char *name = place_state(arena);
+    const char *name = place_state(arena, &policy->caller);
     if (!name)
         return true;
 
-    /* This very run may make the state folder, and only what exists can be covered. */
+    /* This run may create the state folder later, and a mount can hide only a folder that exists. */
     struct location state = locate(arena, policy->workspace, name);
     if (state.kind == LOCATION_MISSING && may_be_visible(policy, facts, state.path)) {
         if (!folder_make(AT_FDCWD, state.path, 0700))
@@ -107,7 +107,7 @@ static bool gather_own_places(struct arena *arena, const struct policy *policy, 
     return true;
 }
 
-/* Whoever reaches one of these sockets commands the host, so they are covered when a mounted folder holds them. */
+/* Access to one of these sockets gives control of the host, so they are hidden when a mounted folder holds them. */
 static void gather_sockets(struct arena *arena, const struct policy *policy, struct facts *facts)
 {
     static const struct {
@@ -180,9 +180,7 @@ struct facts *facts_gather(struct arena *arena, const struct policy *policy, con
         return NULL;
     }
     facts->features = *features;
-    for (char **variable = environ; variable && *variable; variable++)
-        if (strchr(*variable, '='))
-            strings_add(arena, &facts->environment, *variable);
+    facts->environment = policy->caller.environment;
 
     if (!features->is_isolated)
         facts->identity = (struct identity){.uid = geteuid(), .gid = getegid()};

@@ -25,10 +25,10 @@ const char *git_config_format(struct arena *arena, const struct git_settings *se
 bool git_setting_is(const struct git_setting *setting, const char *section, const char *key);
 bool git_setting_is_include(const struct git_setting *setting);
 /* Expands a leading "~/". */
-const char *git_expand_home(struct arena *arena, const char *path);
+const char *git_expand_home(struct arena *arena, const struct caller *caller, const char *path);
 
 /* The user's own config files, in the order that git reads them. */
-struct strings git_user_files(struct arena *arena, const struct facts *facts);
+struct strings git_user_files(struct arena *arena, const struct caller *caller);
 /* Fills git.settings and git.ignores. */
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts);
 /* Fills git.alternates and git.strangers. */

@@ -204,8 +204,8 @@ bool git_setting_is_include(const struct git_setting *setting)
     return git_setting_is(setting, "include", "path") || git_setting_is(setting, "includeif", "path");
 }
 
-const char *git_expand_home(struct arena *arena, const char *path)
+const char *git_expand_home(struct arena *arena, const struct caller *caller, const char *path)
 {
-    const char *home = text_after(path, "~/") ? place_home(arena) : NULL;
+    const char *home = text_after(path, "~/") ? place_home(arena, caller) : NULL;
     return home ? arena_format(arena, "%s%s", home, path + 1) : path;
 }

@@ -58,7 +58,8 @@ static struct strings list_folder(struct search *search, const char *folder, uns
 /* A hook is often a link to a script in the checkout. */
 static void search_hooks(struct search *search, const char *base, const char *name)
 {
-    struct location hooks = add_control(search, base, git_expand_home(search->arena, name), false);
+    struct location hooks =
+        add_control(search, base, git_expand_home(search->arena, &search->policy->caller, name), false);
     if (hooks.kind != LOCATION_FOLDER)
         return;
     struct strings links = list_folder(search, hooks.path, DT_LNK);
@@ -82,7 +83,8 @@ static void search_config(struct search *search, const char *base, const char *n
     list_each (setting, &settings) {
         list_add(search->arena, all, *setting);
         if (git_setting_is_include(setting) && may_go_on(search))
-            search_config(search, folder, git_expand_home(search->arena, setting->value), depth + 1, all);
+            search_config(search, folder, git_expand_home(search->arena, &search->policy->caller, setting->value),
+                          depth + 1, all);
     }
 }
 
@@ -239,7 +241,7 @@ bool git_gather_controls(struct arena *arena, const struct policy *policy, struc
         search.config_is_writable |= text_equal(grant->path, config);
 
     struct git_settings settings = {0};
-    struct strings files = git_user_files(arena, facts);
+    struct strings files = git_user_files(arena, &policy->caller);
     list_add(arena, &files, "/etc/gitconfig");
     list_each (file, &files)
         search_config(&search, policy->workspace, *file, 0, &settings);

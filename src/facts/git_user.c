@@ -33,18 +33,18 @@ struct user_config {
     unsigned file_count;
 };
 
-static const char *xdg_file(struct arena *arena, const struct facts *facts, const char *name)
+static const char *xdg_file(struct arena *arena, const struct caller *caller, const char *name)
 {
-    const char *chosen = variables_get(&facts->environment, "XDG_CONFIG_HOME");
-    const char *folder = chosen && chosen[0] == '/' ? chosen : git_expand_home(arena, "~/.config");
+    const char *chosen = caller_variable(caller, "XDG_CONFIG_HOME");
+    const char *folder = chosen && chosen[0] == '/' ? chosen : git_expand_home(arena, caller, "~/.config");
     return arena_format(arena, "%s/git/%s", folder, name);
 }
 
-struct strings git_user_files(struct arena *arena, const struct facts *facts)
+struct strings git_user_files(struct arena *arena, const struct caller *caller)
 {
-    const char *chosen = variables_get(&facts->environment, "GIT_CONFIG_GLOBAL");
-    const char *names[] = {chosen ? "" : xdg_file(arena, facts, "config"),
-                           chosen ? chosen : git_expand_home(arena, "~/.gitconfig")};
+    const char *chosen = caller_variable(caller, "GIT_CONFIG_GLOBAL");
+    const char *names[] = {chosen ? "" : xdg_file(arena, caller, "config"),
+                           chosen ? chosen : git_expand_home(arena, caller, "~/.gitconfig")};
     struct strings files = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (names[i][0] == '/')
@@ -75,7 +75,7 @@ static bool include_applies(const struct user_config *config, const struct git_s
         return false;
 
     struct arena *arena = config->arena;
-    pattern = git_expand_home(arena, pattern);
+    pattern = git_expand_home(arena, &config->policy->caller, pattern);
     if (text_after(pattern, "./"))
         pattern = arena_format(arena, "%s%s", folder, pattern + 1);
     const char *before = pattern[0] == '/' || pattern[0] == '*' ? "" : "*/";
@@ -107,16 +107,18 @@ static void read_user_file(struct user_config *config, const char *name, unsigne
         if (is_carried(setting))
             list_add(arena, &config->kept, *setting);
         else if (may_name_files && git_setting_is(setting, "core", "excludesfile"))
-            config->ignore_file = git_expand_home(arena, setting->value);
+            config->ignore_file = git_expand_home(arena, &config->policy->caller, setting->value);
         else if (may_name_files && git_setting_is_include(setting) && include_applies(config, setting, folder))
-            read_user_file(config, path_join(arena, folder, git_expand_home(arena, setting->value)), depth + 1);
+            read_user_file(config,
+                           path_join(arena, folder, git_expand_home(arena, &config->policy->caller, setting->value)),
+                           depth + 1);
     }
 }
 
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts)
 {
-    struct user_config config = {arena, policy, &facts->git, .ignore_file = xdg_file(arena, facts, "ignore")};
-    struct strings files = git_user_files(arena, facts);
+    struct user_config config = {arena, policy, &facts->git, .ignore_file = xdg_file(arena, &policy->caller, "ignore")};
+    struct strings files = git_user_files(arena, &policy->caller);
     list_each (file, &files)
         read_user_file(&config, *file, 0);
     if (config.kept.count)

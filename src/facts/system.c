@@ -61,10 +61,10 @@ static bool find_private(struct arena *arena, const char *folder, unsigned depth
     return true;
 }
 
-/* Service accounts have homes such as /usr/sbin, which are root's and no one's home. */
-static void find_home_in_system(struct arena *arena, struct facts *facts)
+/* Service accounts have homes such as /usr/sbin, which belong to root and hold nothing private. */
+static void find_home_in_system(struct arena *arena, const struct caller *caller, struct facts *facts)
 {
-    const char *home = place_home(arena);
+    const char *home = place_home(arena, caller);
     list_each (folder, &facts->system) {
         const char *rest = home ? path_below(home, folder->path) : NULL;
         struct stat status;
@@ -74,7 +74,7 @@ static void find_home_in_system(struct arena *arena, struct facts *facts)
     }
 }
 
-/* In a user namespace root's files belong to nobody, and ssh refuses to include a file that a stranger owns. */
+/* In a user namespace root's files belong to nobody, and ssh refuses to include a file that another user owns. */
 static void read_ssh_includes(struct arena *arena, struct copies *copies)
 {
     auto_dir DIR *dir = opendir(SSH_INCLUDES);
@@ -106,7 +106,7 @@ void facts_gather_system(struct arena *arena, const struct policy *policy, struc
         if (folder.kind == LOCATION_FOLDER)
             list_add(arena, &facts->system, folder);
     }
-    find_home_in_system(arena, facts);
+    find_home_in_system(arena, &policy->caller, facts);
     for (size_t i = 0; i < COUNT_OF(etc_links); i++) {
         struct location linked = locate(arena, "/etc", etc_links[i]);
         if (linked.links.count && (linked.kind == LOCATION_FILE || linked.kind == LOCATION_FOLDER))

@@ -383,7 +383,7 @@ bool facts_gather_toolchains(struct arena *arena, const struct policy *policy, s
     auto_json json_object *table = document_built_in("toolchains", error);
     if (!table)
         return false;
-    search.home = place_home(arena);
+    search.home = place_home(arena, &policy->caller);
     search.real_home = search.home ? locate(arena, "/", search.home).path : NULL;
 
     json_object_iter member;

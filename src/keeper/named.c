@@ -30,8 +30,9 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
         return fail_errno(error, "cannot make a socket");
     auto_close int near = ends[0];
     struct process starter;
-    bool has_started = process_start(&starter, (const char *[]){program, text, NULL}, (const char *const *)environ,
-                                     (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
+    bool has_started =
+        process_start(&starter, (const char *[]){program, text, NULL}, caller_capture(&arena, NULL).environment.items,
+                      (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
     close(ends[1]);
     if (!has_started)
         return false;

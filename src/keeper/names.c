@@ -39,10 +39,11 @@ static bool is_valid(const char *text)
 static int open_folder(cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const char *state = place_state(&arena);
+    const struct caller process = caller_capture(&arena, NULL);
+    const char *state = place_state(&arena, &process);
     const char *path = state ? path_join(&arena, state, FOLDER) : "";
     auto_close int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 && !place_make_state(&arena, FOLDER, error))
+    if (folder < 0 && !place_make_state(&arena, &process, FOLDER, error))
         return -1;
     if (folder < 0)
         folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -195,7 +196,8 @@ static int compare_names(const void *a, const void *b)
 
 bool names_list(struct arena *arena, struct strings *names, cordon_error **error)
 {
-    const char *state = place_state(arena);
+    const struct caller process = caller_capture(arena, NULL);
+    const char *state = place_state(arena, &process);
     auto_dir DIR *dir = state ? opendir(path_join(arena, state, FOLDER)) : NULL;
     if (!dir)
         return !state || errno == ENOENT || errno == ENOTDIR || fail_errno(error, "cannot read %s/" FOLDER, state);

@@ -21,6 +21,7 @@ static const char *const inherited[] = {"HOME", "LANG", "LC_ALL", "LOGNAME", "PA
 
 struct reading {
     struct arena *arena;
+    const struct caller *caller;
     struct mcp_endpoint *endpoint;
     json_object *entry;
     cordon_error **error;
@@ -68,7 +69,7 @@ static const char *expand(const struct reading *reading, json_object *value, con
         const char *fallback = strstr(name, ":-");
         name = fallback ? arena_copy_bytes(reading->arena, name, (size_t)(fallback - name)) : name;
         name = text_after(name, "env:") ? text_after(name, "env:") : name;
-        const char *found = getenv(name);
+        const char *found = caller_variable(reading->caller, name);
         if (!found && !fallback) {
             error_set(reading->error, ERROR_INVALID, "'%s' needs the variable %s, which is not set", path, name);
             error_hint(reading->error, "set it, or write ${%s:-default}", name);
@@ -141,8 +142,8 @@ static bool read_command(const struct reading *reading)
     endpoint->folder = path_join(reading->arena, endpoint->folder, named);
     endpoint->names_folder = folder != NULL;
     for (size_t i = 0; i < COUNT_OF(inherited); i++)
-        if (getenv(inherited[i]))
-            variables_set(reading->arena, &endpoint->env, inherited[i], getenv(inherited[i]));
+        if (caller_variable(reading->caller, inherited[i]))
+            variables_set(reading->arena, &endpoint->env, inherited[i], caller_variable(reading->caller, inherited[i]));
     return read_pairs(reading, "env");
 }
 
@@ -250,8 +251,8 @@ static bool read_group(struct arena *arena, const char *name, json_object *group
     return true;
 }
 
-bool mcp_endpoints_parse(struct arena *arena, const char *text, const char *folder, struct mcp_endpoints *endpoints,
-                         cordon_error **error)
+bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const char *text, const char *folder,
+                         struct mcp_endpoints *endpoints, cordon_error **error)
 {
     auto_json json_object *document = document_parse(text, error);
     if (!document || !check_slips(document, top_keys, error))
@@ -273,7 +274,7 @@ bool mcp_endpoints_parse(struct arena *arena, const char *text, const char *fold
                                         .recovery_time = 30 * SECOND,
                                         .is_strict = true};
         bool is_disabled = false;
-        if (!read_server(&(struct reading){arena, &endpoint, member.val, error}, &is_disabled)) {
+        if (!read_server(&(struct reading){arena, caller, &endpoint, member.val, error}, &is_disabled)) {
             error_prefix(error, "server '%s'", member.key);
             return false;
         }

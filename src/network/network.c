@@ -52,7 +52,7 @@ struct network {
 
 bool network_check(const struct policy *policy, cordon_error **error)
 {
-    return network_settings_check(&policy->network, error);
+    return network_settings_check(policy, error);
 }
 
 static bool start_proxy(struct network *network, cordon_error **error)
@@ -197,7 +197,7 @@ struct network *network_open(const struct plan *plan, const struct log *log, str
 static bool write_trust(struct network *network, struct link *link, cordon_error **error)
 {
     auto_buffer struct buffer roots = BUFFER_UP_TO(TRUST_LIMIT);
-    if (!network_settings_roots(&network->plan->policy->network, &roots, error))
+    if (!network_settings_roots(network->plan->policy, &roots, error))
         return false;
     /* While the proxy is still starting. */
     auto_buffer struct buffer java_store = BUFFER_UP_TO(TRUST_LIMIT);
@@ -257,7 +257,7 @@ static void log_denials(const struct network *network)
         log_notice(network->log, "denied %s%s%s%s: %s%s%s", is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port,
                    entry->reason, *entry->hint ? "; to allow it, add " : "", entry->hint);
     }
-    if (network->denied.count > 0 && !groups_setup_has_run())
+    if (network->denied.count > 0 && !groups_setup_has_run(&network->plan->policy->caller))
         log_notice(network->log, "to let builds reach your package registries, run 'cordon setup' once");
     if (network->omitted > 0 && network->denied.count == PROXY_ENTRY_LIMIT)
         log_notice(network->log, "the report had no room for %" PRId64 " more requests", network->omitted);

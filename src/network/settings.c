@@ -23,11 +23,11 @@ static const struct root_store system_stores[] = {
 
 static const char *const bundle_variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
 
-static struct root_store find_roots(void)
+static struct root_store find_roots(struct arena *arena, const struct caller *caller)
 {
     const char *own = NULL;
     for (size_t i = 0; !own && i < COUNT_OF(bundle_variables); i++) {
-        const char *path = getenv(bundle_variables[i]);
+        const char *path = caller_path(arena, caller, caller_variable(caller, bundle_variables[i]));
         if (path && access(path, R_OK) == 0)
             own = path;
     }
@@ -72,10 +72,12 @@ static bool add_extra_cas(const struct network_policy *policy, struct buffer *ro
     return true;
 }
 
-bool network_settings_roots(const struct network_policy *policy, struct buffer *roots, cordon_error **error)
+bool network_settings_roots(const struct policy *policy, struct buffer *roots, cordon_error **error)
 {
-    const char *bundle = find_roots().bundle;
-    return (!bundle || add_certificates(roots, bundle, error)) && add_extra_cas(policy, roots, error);
+    auto_arena struct arena arena = {0};
+    const char *bundle = find_roots(&arena, &policy->caller).bundle;
+    return arena_check(&arena, error) && (!bundle || add_certificates(roots, bundle, error)) &&
+           add_extra_cas(&policy->network, roots, error);
 }
 
 static void wipe_buffer(struct buffer *buffer)
@@ -96,7 +98,8 @@ static void trim_file_value(struct buffer *value)
         value->bytes[--value->length] = '\0';
 }
 
-static bool read_secret(const struct secret *secret, struct buffer *value, cordon_error **error)
+static bool read_secret(const struct caller *caller, const struct secret *secret, struct buffer *value,
+                        cordon_error **error)
 {
     if (secret->file) {
         if (!file_read(AT_FDCWD, secret->file, value))
@@ -106,7 +109,7 @@ static bool read_secret(const struct secret *secret, struct buffer *value, cordo
             return fail_with_hint(error, ERROR_INVALID, "put the value in that file", "the secret file %s is empty",
                                   secret->file);
     } else {
-        const char *text = getenv(secret->variable);
+        const char *text = caller_variable(caller, secret->variable);
         if (!text || !*text) {
             error_set(error, ERROR_INVALID, "the secret variable %s is %s", secret->variable,
                       text ? "empty" : "not set");
@@ -124,15 +127,15 @@ static bool read_secret(const struct secret *secret, struct buffer *value, cordo
     return true;
 }
 
-bool network_settings_check(const struct network_policy *policy, cordon_error **error)
+bool network_settings_check(const struct policy *policy, cordon_error **error)
 {
-    list_each (secret, &policy->secrets) {
+    list_each (secret, &policy->network.secrets) {
         auto_wipe struct buffer value = BUFFER_UP_TO(PROXY_SECRET_LIMIT);
-        if (!read_secret(secret, &value, error))
+        if (!read_secret(&policy->caller, secret, &value, error))
             return false;
     }
     auto_buffer struct buffer roots = BUFFER_UP_TO(TRUST_LIMIT);
-    return add_extra_cas(policy, &roots, error);
+    return add_extra_cas(&policy->network, &roots, error);
 }
 
 static void add_rules(struct frame *frame, const struct rules *rules)
@@ -142,11 +145,12 @@ static void add_rules(struct frame *frame, const struct rules *rules)
         frame_add_text(frame, rule->text);
 }
 
-static bool add_trust(struct frame *frame, const struct network_policy *policy, cordon_error **error)
+static bool add_trust(struct frame *frame, const struct policy *policy, cordon_error **error)
 {
     auto_buffer struct buffer roots = BUFFER_UP_TO(TRUST_LIMIT);
-    const char *folder = find_roots().hashed_folder;
-    if (!(folder ? add_extra_cas(policy, &roots, error) : network_settings_roots(policy, &roots, error)))
+    auto_arena struct arena arena = {0};
+    const char *folder = find_roots(&arena, &policy->caller).hashed_folder;
+    if (!(folder ? add_extra_cas(&policy->network, &roots, error) : network_settings_roots(policy, &roots, error)))
         return false;
     frame_add_text(frame, buffer_text(&roots));
     frame_add_text(frame, folder ? folder : "");
@@ -165,7 +169,7 @@ static bool add_secrets(struct frame *frame, const struct plan *plan, cordon_err
     for (size_t i = 0; i < secrets->count; i++) {
         const struct secret *secret = &secrets->items[i];
         auto_wipe struct buffer value = BUFFER_UP_TO(PROXY_SECRET_LIMIT);
-        if (!read_secret(secret, &value, error))
+        if (!read_secret(&plan->policy->caller, secret, &value, error))
             return false;
         frame_add_text(frame, buffer_text(&value));
         frame_add_text(frame, plan->placeholders.items[i]);
@@ -188,7 +192,7 @@ static bool add_settings(struct frame *frame, const struct plan *plan, cordon_er
     frame_add_number(frame, policy->allow_private);
     add_rules(frame, &policy->allow);
     add_rules(frame, &policy->deny);
-    if (!add_trust(frame, policy, error))
+    if (!add_trust(frame, plan->policy, error))
         return false;
 
     frame_add_text(frame, policy->upstream_proxy ? policy->chain.plain : "");

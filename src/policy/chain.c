@@ -63,19 +63,19 @@ bool apply_upstream_proxy(struct draft *draft, const struct option *option, cons
 }
 
 /* The first of the names that is set and not empty, or NULL. */
-static const char *first_set(const char *const *names)
+static const char *first_set(const struct caller *caller, const char *const *names)
 {
     for (; *names; names++) {
-        const char *value = getenv(*names);
+        const char *value = caller_variable(caller, *names);
         if (value && *value)
             return *names;
     }
     return NULL;
 }
 
-static const char *trimmed_value(struct arena *arena, const char *name)
+static const char *trimmed_value(struct arena *arena, const struct caller *caller, const char *name)
 {
-    const char *value = name ? getenv(name) : NULL;
+    const char *value = name ? caller_variable(caller, name) : NULL;
     value = value ? value + strspn(value, " \t") : "";
     size_t length = strlen(value);
     while (length > 0 && isspace((unsigned char)value[length - 1]))
@@ -83,11 +83,11 @@ static const char *trimmed_value(struct arena *arena, const char *name)
     return arena_copy_bytes(arena, value, length);
 }
 
-static bool settle_url(struct arena *arena, const char *chosen, const char *lower, const char *upper, const char **url,
-                       cordon_error **error)
+static bool settle_url(struct arena *arena, const struct caller *caller, const char *chosen, const char *lower,
+                       const char *upper, const char **url, cordon_error **error)
 {
-    const char *name = first_set((const char *const[]){lower, upper, "all_proxy", "ALL_PROXY", NULL});
-    *url = chosen ? chosen : trimmed_value(arena, name);
+    const char *name = first_set(caller, (const char *const[]){lower, upper, "all_proxy", "ALL_PROXY", NULL});
+    *url = chosen ? chosen : trimmed_value(arena, caller, name);
     struct hop hop;
     if (chosen || !**url || hop_parse(arena, *url, &hop, error))
         return true;
@@ -95,7 +95,8 @@ static bool settle_url(struct arena *arena, const char *chosen, const char *lowe
     return false;
 }
 
-bool chain_settle(struct arena *arena, struct network_policy *network, cordon_error **error)
+bool chain_settle(struct arena *arena, const struct caller *caller, struct network_policy *network,
+                  cordon_error **error)
 {
     struct chain *chain = &network->chain;
     const char *chosen = network->upstream_proxy;
@@ -103,13 +104,14 @@ bool chain_settle(struct arena *arena, struct network_policy *network, cordon_er
     if (!network->enabled)
         return true;
     strings_split(arena, &chain->bypass,
-                  trimmed_value(arena, first_set((const char *const[]){"no_proxy", "NO_PROXY", NULL})), ", \t");
+                  trimmed_value(arena, caller, first_set(caller, (const char *const[]){"no_proxy", "NO_PROXY", NULL})),
+                  ", \t");
     if (strings_contain(&chain->bypass, "*"))
         return true;
     /* A run that may reach no host is not held up by a variable that it has no use for. */
     cordon_error **complaint = network->allow.count ? error : NULL;
-    if (!settle_url(arena, chosen, "http_proxy", "HTTP_PROXY", &chain->plain, complaint) ||
-        !settle_url(arena, chosen, "https_proxy", "HTTPS_PROXY", &chain->secure, complaint))
+    if (!settle_url(arena, caller, chosen, "http_proxy", "HTTP_PROXY", &chain->plain, complaint) ||
+        !settle_url(arena, caller, chosen, "https_proxy", "HTTPS_PROXY", &chain->secure, complaint))
         return !network->allow.count;
 
     struct hop hop;

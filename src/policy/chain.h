@@ -1,4 +1,4 @@
-/* The caller's own proxy, through which cordon's proxy goes on: where it is, and which destinations go around it. */
+/* The caller's own proxy, which cordon's proxy forwards to: where it is, and which destinations bypass it. */
 #pragma once
 
 #include "policy/match.h"
@@ -11,7 +11,8 @@ struct hop {
 
 /* [http://][USER:PASSWORD@]HOST[:PORT][/]. An error never quotes the URL, which may hold a password. */
 bool hop_parse(struct arena *arena, const char *url, struct hop *hop, cordon_error **error);
-/* Once every source has spoken: fills network->chain from the option, or else from the caller's variables. */
-bool chain_settle(struct arena *arena, struct network_policy *network, cordon_error **error);
+/* After the merge: fills network->chain from the option, or else from the caller's variables. */
+bool chain_settle(struct arena *arena, const struct caller *caller, struct network_policy *network,
+                  cordon_error **error);
 /* Whether the destination is reached directly: it is in NO_PROXY, is pinned, or is on this machine. Pure. */
 bool chain_is_bypassed(const struct network_policy *network, const struct destination *destination);

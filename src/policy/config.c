@@ -28,6 +28,15 @@ static struct settings copy_settings(struct arena *arena, const struct settings 
     return copy;
 }
 
+void config_copy_caller(cordon_config *to, const cordon_config *from)
+{
+    to->caller = from->caller;
+    if (from->caller.has_environment)
+        caller_set_environment(&to->arena, &to->caller, from->caller.environment.items);
+    if (from->caller.directory)
+        to->caller.directory = arena_copy(&to->arena, from->caller.directory);
+}
+
 cordon_config *cordon_config_copy(const cordon_config *config)
 {
     cordon_config *copy = config && !config->arena.failed ? malloc(sizeof *copy) : NULL;
@@ -37,6 +46,7 @@ cordon_config *cordon_config_copy(const cordon_config *config)
     copy->arena = (struct arena){0};
     copy->from_environment = copy_settings(&copy->arena, &config->from_environment);
     copy->from_caller = copy_settings(&copy->arena, &config->from_caller);
+    config_copy_caller(copy, config);
     if (copy->arena.failed)
         cordon_config_free(take(copy));
     return copy;
@@ -53,7 +63,7 @@ void cordon_config_free(cordon_config *config)
 static void start_checking(const cordon_config *config, struct draft *draft)
 {
     const char *directory = cordon_config_get(config, "directory");
-    const char *current = workspace_current_folder(draft->arena, NULL);
+    const char *current = draft->policy->caller.directory;
     const char *start = current && directory ? draft_path(draft, current, directory, NULL) : current;
     draft->file_start = start ? start : "/";
 }
@@ -62,7 +72,7 @@ bool settings_add(cordon_config *config, struct settings *list, const struct opt
                   cordon_error **error)
 {
     auto_arena struct arena scratch = {0};
-    struct policy policy = {.workspace = "/"};
+    struct policy policy = {config_caller(config, &scratch), .workspace = "/"};
     auto_draft struct draft draft = {
         .arena = &scratch, .policy = &policy, .only_checks = true, .file_start = "/", .mount_start = "/"};
     if (option->apply == check_policy)
@@ -102,14 +112,15 @@ bool cordon_config_set(cordon_config *config, const char *option, const char *va
 bool cordon_config_load(cordon_config *config, const char *name_or_path, cordon_error **error)
 {
     auto_arena struct arena scratch = {0};
-    struct draft draft = {.arena = &scratch};
     struct policy_source source;
     const char *text = NULL;
     if (!check_arguments(config, name_or_path, error))
         return false;
+    struct policy policy = {.caller = config_caller(config, &scratch)};
+    struct draft draft = {.arena = &scratch, .policy = &policy};
     start_checking(config, &draft);
     if (!load_identify(&draft, name_or_path, &source, error) ||
-        (source.path && !load_check_file(&scratch, source.path, &text, error)))
+        (source.path && !load_check_file(&scratch, &policy.caller, source.path, &text, error)))
         return false;
     return cordon_config_set(config, "policy", source.path ? source.path : source.built_in, error);
 }
@@ -128,6 +139,46 @@ const char *cordon_config_get(const cordon_config *config, const char *option)
         return NULL;
     const char *value = last_value(&config->from_caller, option);
     return value ? value : last_value(&config->from_environment, option);
+}
+
+bool cordon_config_set_caller_environment(cordon_config *config, const char *const *environment, cordon_error **error)
+{
+    if (!config || !environment)
+        return fail_with_hint(error, ERROR_INVALID, "pass a configuration and a list", "an argument is NULL");
+    /* The entry is not quoted, since it may be a secret. */
+    for (size_t i = 0; environment[i]; i++)
+        if (!strchr(environment[i], '='))
+            return fail_with_hint(error, ERROR_INVALID, "write NAME=VALUE", "entry %zu of the environment has no '='",
+                                  i);
+    caller_set_environment(&config->arena, &config->caller, environment);
+    return arena_check(&config->arena, error);
+}
+
+bool cordon_config_set_caller_directory(cordon_config *config, const char *directory, cordon_error **error)
+{
+    if (!check_arguments(config, directory, error))
+        return false;
+    if (directory[0] != '/')
+        return fail_with_hint(error, ERROR_INVALID, "give its full path", "the caller's directory '%s' is not absolute",
+                              directory);
+    const char *real = workspace_resolve_folder(&config->arena, directory, "caller's directory", "the call", error);
+    if (real)
+        config->caller.directory = real;
+    return real && arena_check(&config->arena, error);
+}
+
+bool cordon_config_set_caller_umask(cordon_config *config, unsigned mask, cordon_error **error)
+{
+    if (!config || mask > 0777)
+        return fail(error, ERROR_INVALID, "a configuration and a umask from 0 to 0777 are needed");
+    config->caller.umask = mask;
+    config->caller.has_umask = true;
+    return true;
+}
+
+struct caller config_caller(const cordon_config *config, struct arena *arena)
+{
+    return caller_capture(arena, &config->caller);
 }
 
 void cordon_config_set_log(cordon_config *config, cordon_log_callback *callback, void *context)
@@ -173,17 +224,19 @@ bool cordon_trust(const char *path, cordon_error **error)
     if (!path || !path[0])
         return fail_with_hint(error, ERROR_INVALID, "run: cordon trust FILE", "no policy file is named");
     auto_arena struct arena arena = {0};
-    const char *current = path[0] == '/' ? "/" : workspace_current_folder(&arena, error);
+    const struct caller caller = caller_capture(&arena, NULL);
+    const char *current = path[0] == '/' ? "/" : caller_directory(&caller, error);
     const char *named = current ? path_join(&arena, current, path) : NULL;
     const char *text = NULL;
-    if (!named || !load_check_file(&arena, named, &text, error))
+    if (!named || !load_check_file(&arena, &caller, named, &text, error))
         return false;
     const char *folder = path_resolve(&arena, path_parent(&arena, named));
     const char *real = folder ? path_resolve(&arena, named) : NULL;
     if (!real)
         return fail_errno(error, "cannot follow %s", named);
 
-    /* A cordon.json that is a link is used unasked only if it was trusted under that very name. */
+    /* A cordon.json that is a link is loaded by default only if it was trusted under the name of the link. */
     const char *link = path_join(&arena, folder, path_name(named));
-    return trust_pin(&arena, real, text, error) && (text_equal(link, real) || trust_pin(&arena, link, text, error));
+    return trust_pin(&arena, &caller, real, text, error) &&
+           (text_equal(link, real) || trust_pin(&arena, &caller, link, text, error));
 }

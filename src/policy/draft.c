@@ -33,7 +33,7 @@ const char *draft_path(const struct draft *draft, const char *start, const char 
     if (text[0] != '~')
         return path_join(draft->arena, start, text);
 
-    const char *home = !text[1] || text[1] == '/' ? place_home(draft->arena) : NULL;
+    const char *home = !text[1] || text[1] == '/' ? place_home(draft->arena, &draft->policy->caller) : NULL;
     if (!home) {
         error_set(error, ERROR_INVALID, "cannot tell which home folder '%s' means", text);
         error_hint(error, "give the full path, or start a name that begins with '~' with ./");

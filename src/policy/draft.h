@@ -25,7 +25,7 @@ struct draft {
     bool lists_workspace;                                     /* some source gave filesystem.workspace */
     bool asks_for_workspace, asks_for_hosts, asks_for_memory; /* a source other than a built-in policy did */
 
-    /* Shares become sizes once every source has spoken. 0: the size was given outright. */
+    /* Shares become sizes once every source is merged. 0: the size was given outright. */
     uint64_t memory_percent, memory_floor, tmp_percent;
     struct secrets secret_files;                /* only variable and file are set */
     struct mirrors saved_mirrors;               /* read with the groups */

@@ -1,6 +1,7 @@
 /* The SANDBOX_* variables. One that is empty counts as unset. */
 #include "base/text.h"
 #include "base/units.h"
+#include "policy/config.h"
 #include "policy/settings.h"
 #include "policy/values.h"
 
@@ -90,10 +91,12 @@ bool cordon_config_read_environment(cordon_config *config, cordon_error **error)
 {
     if (!config)
         return fail_with_hint(error, ERROR_INVALID, "pass a configuration", "an argument is NULL");
+    auto_arena struct arena scratch = {0};
+    const struct caller caller = config_caller(config, &scratch);
     cordon_config before = *config;
     config->from_environment = (struct settings){0};
     for (const struct variable *variable = variables; variable < variables + COUNT_OF(variables); variable++) {
-        const char *value = getenv(variable->name);
+        const char *value = caller_variable(&caller, variable->name);
         value = value ? trimmed(&config->arena, value) : "";
         if (value[0] && !variable->read(config, variable, value, error)) {
             error_prefix(error, "%s", variable->name);
@@ -102,5 +105,5 @@ bool cordon_config_read_environment(cordon_config *config, cordon_error **error)
             return false;
         }
     }
-    return arena_check(&config->arena, error);
+    return arena_check(&scratch, error) && arena_check(&config->arena, error);
 }

@@ -9,9 +9,9 @@
 #define RULE_COUNT_LIMIT 10000
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-_."
 
-static const char *config_path(struct arena *arena)
+static const char *config_path(struct arena *arena, const struct caller *caller)
 {
-    const char *folder = place_config(arena);
+    const char *folder = place_config(arena, caller);
     return folder ? path_join(arena, folder, "config.json") : NULL;
 }
 
@@ -81,11 +81,11 @@ json_object *groups_parse_config(struct arena *arena, const char *text, cordon_e
     return is_sound ? take(config) : NULL;
 }
 
-bool groups_setup_has_run(void)
+bool groups_setup_has_run(const struct caller *caller)
 {
     auto_arena struct arena arena = {0};
     auto_buffer struct buffer text = DOCUMENT_TEXT;
-    const char *path = config_path(&arena);
+    const char *path = config_path(&arena, caller);
     if (!path || !document_read(path, "config file", &text, NULL))
         return false;
     auto_json json_object *config = document_parse(buffer_text(&text), NULL);
@@ -94,7 +94,7 @@ bool groups_setup_has_run(void)
 
 static bool read_user_groups(struct draft *draft, cordon_error **error)
 {
-    const char *path = config_path(draft->arena);
+    const char *path = config_path(draft->arena, &draft->policy->caller);
     auto_buffer struct buffer text = DOCUMENT_TEXT;
     /* A home that cannot be entered, as after a change of user that kept HOME, holds no config of ours. */
     if (!path || access(path, F_OK) != 0)
@@ -138,7 +138,7 @@ static const char *find_name(struct draft *draft, const char *text, cordon_error
             nearest_consider(&nearest, group.key);
         }
     }
-    const char *path = config_path(draft->arena);
+    const char *path = config_path(draft->arena, &draft->policy->caller);
     error_set(error, ERROR_INVALID, "unknown group '%s'", text);
     error_hint(error, "did you mean @%s? Groups of your own go in %s", nearest.word, path ? path : "config.json");
     return NULL;

@@ -9,4 +9,4 @@ bool groups_add_rules(struct draft *draft, const char *text, struct rules *rules
 json_object *groups_secret(struct draft *draft, const char *text, cordon_error **error);
 /* The text of the user's config, parsed and checked. */
 json_object *groups_parse_config(struct arena *arena, const char *text, cordon_error **error);
-bool groups_setup_has_run(void);
+bool groups_setup_has_run(const struct caller *caller);

@@ -99,7 +99,7 @@ static bool read_file(const struct draft *draft, const char *path, struct policy
         return arena_check(draft->arena, error);
 
     const char *pinned = NULL;
-    if (!trust_find(draft->arena, file->path, &pinned, error))
+    if (!trust_find(draft->arena, &draft->policy->caller, file->path, &pinned, error))
         return false;
     file->is_pinned = pinned && text_equal(pinned, file->text);
     file->origin = file->is_pinned ? ORIGIN_FILE : ORIGIN_UNTRUSTED_FILE;
@@ -188,7 +188,7 @@ bool load_default(struct draft *draft, const char *built_in, cordon_error **erro
     const char *path = path_join(draft->arena, draft->policy->workspace, WORKSPACE_POLICY);
     const char *pinned = NULL;
     bool exists = access(path, F_OK) == 0;
-    if (exists && !draft->trusts_every_file && !trust_find(draft->arena, path, &pinned, error))
+    if (exists && !draft->trusts_every_file && !trust_find(draft->arena, &draft->policy->caller, path, &pinned, error))
         return false;
     if (!exists || (!pinned && !draft->trusts_every_file))
         return load_named(draft, built_in, error);
@@ -206,7 +206,8 @@ bool load_default(struct draft *draft, const char *built_in, cordon_error **erro
     return apply_file(draft, &file, built_in, error);
 }
 
-bool load_check_file(struct arena *arena, const char *path, const char **text, cordon_error **error)
+bool load_check_file(struct arena *arena, const struct caller *caller, const char *path, const char **text,
+                     cordon_error **error)
 {
     auto_buffer struct buffer content = DOCUMENT_TEXT;
     if (!document_read(path, "policy file", &content, error))
@@ -216,7 +217,7 @@ bool load_check_file(struct arena *arena, const char *path, const char **text, c
     auto_json json_object *document = document_parse(*text, NULL);
     if (json_get(document, "mcpServers"))
         return arena_check(arena, error);
-    struct policy policy = {.name = path, .workspace = path_parent(arena, path)};
+    struct policy policy = {*caller, .name = path, .workspace = path_parent(arena, path)};
     auto_draft struct draft draft = {.arena = arena, .policy = &policy, .only_checks = true};
     return apply_file(&draft, &(struct policy_file){path, *text, ORIGIN_FILE, false}, "readonly", error);
 }

@@ -15,4 +15,5 @@ bool load_named(struct draft *draft, const char *text, cordon_error **error);
 /* The workspace's cordon.json if it is trusted, and otherwise the built-in policy. */
 bool load_default(struct draft *draft, const char *built_in, cordon_error **error);
 /* Checks the form of one policy file, without those that it extends. *text is its decoded content. */
-bool load_check_file(struct arena *arena, const char *path, const char **text, cordon_error **error);
+bool load_check_file(struct arena *arena, const struct caller *caller, const char *path, const char **text,
+                     cordon_error **error);

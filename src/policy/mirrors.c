@@ -6,11 +6,12 @@
 #include "policy/document.h"
 #include "policy/mirror_filter.h"
 
-static void gather_variables(const struct mirror_filter *filter, json_object *patterns, struct mirrors *mirrors)
+static void gather_variables(const struct mirror_filter *filter, const struct caller *caller, json_object *patterns,
+                             struct mirrors *mirrors)
 {
-    for (char **variable = environ; variable && *variable; variable++) {
+    list_each (variable, &caller->environment) {
         const char *equals = strchr(*variable, '=');
-        if (!equals || !equals[1])
+        if (!equals[1])
             continue;
         const char *name = arena_copy_bytes(filter->arena, *variable, (size_t)(equals - *variable));
         for (size_t i = 0; i < json_length(patterns); i++)
@@ -20,26 +21,27 @@ static void gather_variables(const struct mirror_filter *filter, json_object *pa
 }
 
 /* NULL if it starts with a variable that is not set. */
-static const char *source_path(const struct mirror_filter *filter, const char *source)
+static const char *source_path(const struct mirror_filter *filter, const struct caller *caller, const char *source)
 {
     if (source[0] == '/')
         return source;
     size_t length = strcspn(source, "/");
-    const char *start =
-        source[0] == '~' ? filter->home : getenv(arena_copy_bytes(filter->arena, source + 1, length - 1));
+    const char *start = source[0] == '~'
+                            ? filter->home
+                            : caller_variable(caller, arena_copy_bytes(filter->arena, source + 1, length - 1));
     return start && start[0] == '/' ? arena_format(filter->arena, "%s%s", start, source + length) : NULL;
 }
 
-bool mirrors_gather(struct arena *arena, json_object *table, json_object *manager, struct mirrors *mirrors,
-                    cordon_error **error)
+bool mirrors_gather(struct arena *arena, const struct caller *caller, json_object *table, json_object *manager,
+                    struct mirrors *mirrors, cordon_error **error)
 {
-    struct mirror_filter filter = {arena, place_home(arena), &mirrors->certificates};
-    gather_variables(&filter, json_get(table, "variables"), mirrors);
-    gather_variables(&filter, json_get(manager, "variables"), mirrors);
+    struct mirror_filter filter = {arena, place_home(arena, caller), &mirrors->certificates};
+    gather_variables(&filter, caller, json_get(table, "variables"), mirrors);
+    gather_variables(&filter, caller, json_get(manager, "variables"), mirrors);
 
     json_object *sources = json_get(manager, "sources");
     for (size_t i = 0; i < json_length(sources); i++) {
-        const char *path = source_path(&filter, json_object_get_string(json_object_array_get_idx(sources, i)));
+        const char *path = source_path(&filter, caller, json_object_get_string(json_object_array_get_idx(sources, i)));
         auto_buffer struct buffer text = DOCUMENT_TEXT;
         if (!path || text_equal(path, "/dev/null") || access(path, R_OK) != 0)
             continue;

@@ -5,8 +5,8 @@
 #include "policy/policy.h"
 
 /* From the caller's variables and files. table is policies/packages.json, and manager one of its entries. */
-bool mirrors_gather(struct arena *arena, json_object *table, json_object *manager, struct mirrors *mirrors,
-                    cordon_error **error);
+bool mirrors_gather(struct arena *arena, const struct caller *caller, json_object *table, json_object *manager,
+                    struct mirrors *mirrors, cordon_error **error);
 void mirrors_write(const struct mirrors *mirrors, bool *failed, json_object *entry);
 /* Adds the settings of every manager in the config's "setup", which may be NULL. */
 bool mirrors_read(struct arena *arena, json_object *setup, struct mirrors *mirrors, cordon_error **error);

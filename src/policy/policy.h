@@ -1,7 +1,7 @@
 /* A policy is plain data: built-in, file, environment and flags, merged once. All of it lives in one arena. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/caller.h"
 #include "policy/rule.h"
 
 #define DEFAULT_PROXY_PORT 18128
@@ -124,6 +124,7 @@ struct mirrors {
 };
 
 struct policy {
+    struct caller caller;
     const char *name;     /* a built-in policy's, or the file's path */
     struct strings files; /* every policy file that was read, with links followed */
     const char *audit;    /* the log's normal path, or NULL; set even when the rest cannot be resolved */

@@ -12,9 +12,9 @@
 
 #include <sys/sysinfo.h>
 
-/* The folders that a run is placed by. */
+/* The folders that relative paths start at. */
 struct places {
-    const char *caller;  /* -C, else the process's directory: relative paths of files that cordon reads start here */
+    const char *caller;  /* -C, else the caller's directory: relative paths of files that cordon reads start here */
     const char *usual;   /* the working directory when a call names none: other relative paths start here */
     cordon_error *unfit; /* why the workspace that was found may not be shown */
 };
@@ -48,7 +48,7 @@ static bool find_places(struct draft *draft, const cordon_config *config, const 
     const char *directory = cordon_config_get(config, "directory");
     const char *workspace = call->workspace ? call->workspace : cordon_config_get(config, "workspace");
     bool needs_current = !is_absolute(directory) && (directory || !is_absolute(workspace));
-    const char *current = workspace_current_folder(draft->arena, needs_current ? error : NULL);
+    const char *current = caller_directory(&draft->policy->caller, needs_current ? error : NULL);
     if (!current && needs_current)
         return false;
     places->caller = directory ? find_folder(draft, current ? current : "/", directory, false, error) : current;
@@ -67,7 +67,8 @@ static bool find_places(struct draft *draft, const cordon_config *config, const 
         call->directory ? find_folder(draft, places->usual, call->directory, false, error) : places->usual;
     if (!policy->directory)
         return false;
-    if (!workspace && !(policy->workspace = workspace_find(draft->arena, policy->directory, &places->unfit)))
+    if (!workspace &&
+        !(policy->workspace = workspace_find(draft->arena, &policy->caller, policy->directory, &places->unfit)))
         policy->workspace = policy->directory;
     if (!path_within(places->usual, policy->workspace))
         places->usual = policy->directory;
@@ -138,7 +139,7 @@ static bool find_audit(struct draft *draft, const cordon_config *config, cordon_
     const char *text = cordon_config_get(config, "audit");
     if (!text)
         return true;
-    const char *start = is_absolute(text) ? "/" : workspace_current_folder(draft->arena, error);
+    const char *start = is_absolute(text) ? "/" : caller_directory(&draft->policy->caller, error);
     if (start && (draft->policy->audit = draft_path(draft, start, text, error)))
         return true;
     error_prefix(error, "--audit");
@@ -149,11 +150,14 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
                     struct policy *policy, cordon_error **error)
 {
     *policy = (struct policy){
+        .caller = config_caller(config, arena),
         .enabled = true,
         .reaper_interval = config->reaper_interval,
         .orphan_threshold = config->orphan_threshold,
         .network = {.enabled = true, .proxy_port = DEFAULT_PROXY_PORT},
     };
+    policy->caller.umask = caller_umask(&config->caller);
+    policy->caller.has_umask = true;
     auto_draft struct draft draft = {
         .arena = arena, .policy = policy, .trusts_every_file = is_set_to(config, "trust-policy", "true")};
     struct places places = {0};
@@ -163,7 +167,8 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
 
     auto_error cordon_error *unfit = places.unfit;
     auto_error cordon_error *cause = NULL;
-    bool is_merged = merge(&draft, config, call, &places, &cause) && chain_settle(arena, &policy->network, &cause);
+    bool is_merged =
+        merge(&draft, config, call, &places, &cause) && chain_settle(arena, &policy->caller, &policy->network, &cause);
     if (call->mirrors)
         policy->mirrors = *call->mirrors;
     /* A policy that shows no workspace can run from anywhere, the home folder included. */

@@ -221,7 +221,7 @@ static bool attach_file(struct secrets *secrets, const struct secret *source, co
     return false;
 }
 
-static bool check_source(const struct secret *secret, cordon_error **error)
+static bool check_source(const struct caller *caller, const struct secret *secret, cordon_error **error)
 {
     if (secret->file) {
         if (access(secret->file, R_OK) == 0)
@@ -230,7 +230,7 @@ static bool check_source(const struct secret *secret, cordon_error **error)
         error_hint(error, "check its path and its permissions");
         return false;
     }
-    const char *value = getenv(secret->variable);
+    const char *value = caller_variable(caller, secret->variable);
     if (value && value[0])
         return true;
     error_set(error, ERROR_INVALID, "the secret variable %s is %s", secret->variable, value ? "empty" : "not set");
@@ -245,7 +245,7 @@ bool secrets_settle(struct draft *draft, cordon_error **error)
         if (!attach_file(&network->secrets, source, error))
             return false;
     list_each (secret, &network->secrets) {
-        if (!check_source(secret, error))
+        if (!check_source(&draft->policy->caller, secret, error))
             return false;
         list_each (host, &secret->hosts)
             if (!groups_add_rules(draft, host->text, &network->allow, error))

@@ -201,9 +201,9 @@ static const char *rewrite(struct arena *arena, const char *text, json_object *f
     return reread ? edit.text : NULL;
 }
 
-bool setup_file_save(struct arena *arena, json_object *found, cordon_error **error)
+bool setup_file_save(struct arena *arena, const struct caller *caller, json_object *found, cordon_error **error)
 {
-    const char *folder = place_config(arena);
+    const char *folder = place_config(arena, caller);
     if (!folder)
         return fail_with_hint(error, ERROR_NOT_FOUND, "set XDG_CONFIG_HOME", "there is no home folder for the config");
     auto_close int held = folder_make(AT_FDCWD, folder, 0700) ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;

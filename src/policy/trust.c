@@ -31,10 +31,11 @@ void trust_hint(struct arena *arena, const char *path, cordon_error **error)
     error_hint(error, "read the file, and if you agree with it, run: cordon trust %s", word);
 }
 
-bool trust_find(struct arena *arena, const char *path, const char **text, cordon_error **error)
+bool trust_find(struct arena *arena, const struct caller *caller, const char *path, const char **text,
+                cordon_error **error)
 {
     *text = NULL;
-    const char *state = place_state(arena);
+    const char *state = place_state(arena, caller);
     if (!state)
         return true;
     const char *record_path = arena_format(arena, "%s/trust/%s", state, record_name(arena, path));
@@ -60,9 +61,10 @@ bool trust_find(struct arena *arena, const char *path, const char **text, cordon
     return arena_check(arena, error);
 }
 
-bool trust_pin(struct arena *arena, const char *path, const char *text, cordon_error **error)
+bool trust_pin(struct arena *arena, const struct caller *caller, const char *path, const char *text,
+               cordon_error **error)
 {
-    const char *folder = place_make_state(arena, "trust", error);
+    const char *folder = place_make_state(arena, caller, "trust", error);
     if (!folder)
         return false;
     bool failed = false;

@@ -48,8 +48,9 @@ bool variable_assign(struct draft *draft, const char *assignment, cordon_error *
 }
 
 /* A later source outranks an earlier one, so passing a variable replaces a value that was set before. */
-static void forget_values(struct strings *env, const char *pattern)
+static void forget_values(struct policy *policy, const char *pattern)
 {
+    struct strings *env = &policy->env;
     size_t length = strcspn(pattern, "*");
     size_t kept = 0;
     for (size_t i = 0; i < env->count; i++) {
@@ -57,7 +58,8 @@ static void forget_values(struct strings *env, const char *pattern)
         size_t name_length = strcspn(item, "=");
         char name[256];
         bool matches = strncmp(item, pattern, length) == 0 && (pattern[length] || name_length == length);
-        if (!matches || !text_format(name, sizeof name, "%.*s", (int)name_length, item) || !getenv(name))
+        if (!matches || !text_format(name, sizeof name, "%.*s", (int)name_length, item) ||
+            !caller_variable(&policy->caller, name))
             env->items[kept++] = item;
     }
     while (env->count > kept)
@@ -73,7 +75,7 @@ bool variable_pass(struct draft *draft, const char *name, cordon_error **error)
     if (!check_room(&draft->policy->pass_env, error))
         return false;
     if (draft->origin == ORIGIN_CALLER)
-        forget_values(&draft->policy->env, name);
+        forget_values(draft->policy, name);
     strings_add_once(draft->arena, &draft->policy->pass_env, name);
     return true;
 }

@@ -4,7 +4,6 @@
 #include "base/places.h"
 #include "base/text.h"
 
-#include <limits.h>
 #include <sys/stat.h>
 
 const char *workspace_resolve_folder(struct arena *arena, const char *path, const char *kind, const char *flag,
@@ -21,16 +20,6 @@ const char *workspace_resolve_folder(struct arena *arena, const char *path, cons
     else
         return resolved;
     error_hint(error, "give %s a folder that exists and that you can enter", flag);
-    return NULL;
-}
-
-const char *workspace_current_folder(struct arena *arena, cordon_error **error)
-{
-    char path[PATH_MAX];
-    if (getcwd(path, sizeof path))
-        return arena_copy(arena, path);
-    error_set_errno(error, "cannot find the current directory");
-    error_hint(error, "change to a folder that exists, or name one with -C");
     return NULL;
 }
 
@@ -60,9 +49,10 @@ static const char *find_repository(struct arena *arena, const char *directory, c
     return NULL;
 }
 
-const char *workspace_find(struct arena *arena, const char *directory, cordon_error **error)
+const char *workspace_find(struct arena *arena, const struct caller *caller, const char *directory,
+                           cordon_error **error)
 {
-    const char *home = place_home(arena);
+    const char *home = place_home(arena, caller);
     const char *real_home = home ? path_resolve(arena, home) : NULL;
     home = real_home ? real_home : "/";
     if (!path_within(home, directory)) {

@@ -60,6 +60,7 @@ static bool try_dry_run(struct sandbox *sandbox, cordon_error **error)
 static bool confine(struct sandbox *sandbox, cordon_error **error)
 {
     struct link *link = &sandbox->instance.link;
+    link->caller = &sandbox->policy.caller;
     if (!sandbox->plan.is_isolated)
         return true;
     /* An engine's filter or runtime may withhold Landlock. A new plan then promises only what is there. */

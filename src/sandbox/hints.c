@@ -44,7 +44,7 @@ static bool may_propose(struct sandbox *sandbox, const char *path)
     list_each (own, &sandbox->facts->own)
         if (path_within(path, own->path) || path_within(own->path, path))
             return false;
-    return !folder_is_too_wide(&sandbox->arena, path, place_home(&sandbox->arena));
+    return !folder_is_too_wide(&sandbox->arena, path, place_home(&sandbox->arena, &sandbox->policy.caller));
 }
 
 static bool is_program(const char *path)
@@ -150,7 +150,7 @@ static const char *path_in(struct sandbox *sandbox, const char *line, const char
 static void hint_outside_write(struct sandbox *sandbox, const char *path, bool is_shown)
 {
     struct arena *arena = &sandbox->arena;
-    const char *home = place_home(arena);
+    const char *home = place_home(arena, &sandbox->policy.caller);
     const char *in_home = home ? path_below(path, home) : NULL;
     struct location place = locate(arena, "/", path);
     if (!may_propose(sandbox, place.path) || (!is_shown && ((in_home && in_home[0] == '.') || place.links.count)))

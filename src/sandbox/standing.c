@@ -136,6 +136,7 @@ bool standing_take_helper(struct standing *standing, struct link *helper, cordon
         return fail(error, ERROR_CANCELLED, "the sandbox is being closed");
     if (!find_helper(standing, helper, error))
         return false;
+    helper->caller = &standing->sandbox.policy.caller;
     standing->calls++;
     return true;
 }

@@ -26,7 +26,7 @@ static bool is_still_at(int fd, int folder, const char *path)
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
-/* A collector renames the folder as soon as it has the lock. Then it is made again. */
+/* cordon gc renames the folder as soon as it has the lock. The folder is then made again. */
 static int open_locked(const char *path)
 {
     for (unsigned i = 0; i < LOCK_TRIES; i++) {
@@ -79,7 +79,7 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
         facts->features.is_remote)
         return;
     auto_error cordon_error *error = NULL;
-    const char *folder = place_make_state(arena, FOLDER, &error);
+    const char *folder = place_make_state(arena, &policy->caller, FOLDER, &error);
     if (folder) {
         uid_t uid = geteuid() == 0 ? facts->identity.uid : geteuid();
         /* A workspace's name can be chosen so that its hash collides, so is_for checks the whole path. */
@@ -114,7 +114,8 @@ static bool drop(int folder, const char *name)
 
 static bool drop_all(struct arena *arena, size_t *dropped, size_t *in_use, cordon_error **error)
 {
-    const char *state = place_state(arena);
+    const struct caller process = caller_capture(arena, NULL);
+    const char *state = place_state(arena, &process);
     const char *path = state ? path_join(arena, state, FOLDER) : NULL;
     if (!arena_check(arena, error))
         return false;

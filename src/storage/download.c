@@ -321,7 +321,7 @@ static bool fail_not_saved(cordon_error **error)
 static bool apply_archive(const struct upload *upload, struct upload_part *part, int fd, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const char *downloads = place_make_state(&arena, "returned", error);
+    const char *downloads = place_make_state(&arena, &upload->plan->policy->caller, "returned", error);
     const char *kept =
         downloads ? arena_format(&arena, "%s/%s-%zu", downloads, upload->id, (size_t)(part - upload->parts.items)) : "";
     const char *files = path_join(&arena, kept, "files");

@@ -94,7 +94,7 @@ static bool open_named(const cordon_config *config, const char *name, enum store
     if (!config || !name)
         return fail(error, ERROR_INVALID, "a configuration and the name of a stage are needed");
     return config_resolve(config, &(struct call_choices){0}, arena, policy, error) &&
-           store_open(store, arena, policy->workspace, name, mode, error);
+           store_open(store, arena, policy, name, mode, error);
 }
 
 bool cordon_stage_apply(const cordon_config *config, const char *name, const char *const *paths, cordon_error **error)
@@ -157,7 +157,7 @@ char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_di
     return diff_write(&store, &changes, &protected, format, &text, error) ? take_text(&text, length, error) : NULL;
 }
 
-static void describe(bool *failed, json_object *list, const char *workspace, const char *name)
+static void describe(bool *failed, json_object *list, const struct policy *policy, const char *name)
 {
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
@@ -165,7 +165,7 @@ static void describe(bool *failed, json_object *list, const char *workspace, con
     struct changes changes = {0};
     json_object *stage = json_put_object(failed, list, NULL);
     json_put_text(failed, stage, "name", name);
-    if (store_open(&store, &arena, workspace, name, STORE_LOOK, &problem) && scan_changes(&store, &changes, &problem)) {
+    if (store_open(&store, &arena, policy, name, STORE_LOOK, &problem) && scan_changes(&store, &changes, &problem)) {
         json_put_number(failed, stage, "changes", (int64_t)changes.count);
         json_put_text(failed, stage, "layer", store.is_copy ? "copy" : "overlay");
     } else {
@@ -181,7 +181,7 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
         error_set(error, ERROR_INVALID, "a configuration is needed");
     if (!config || !config_resolve(config, &(struct call_choices){0}, &arena, &policy, error))
         return NULL;
-    const char *parent = store_parent_folder(&arena, policy.workspace, error);
+    const char *parent = store_parent_folder(&arena, &policy, error);
     auto_close int folder = parent ? open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     struct strings names = {0};
     if (folder < 0 || !entry_list(&arena, folder, "", &names)) {
@@ -199,7 +199,7 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
     bool failed = !list || arena.failed;
     list_each (row, &sorted) {
         if (as_json)
-            describe(&failed, list, policy.workspace, row->path);
+            describe(&failed, list, &policy, row->path);
         else
             buffer_format(&text, "%s\n", row->path);
     }

@@ -18,6 +18,7 @@ struct stage {
     struct arena arena;
     struct store store;
     const struct log *log;
+    const struct caller *caller;
     bool is_held, is_new, is_unnamed, has_begun;
     int engine_work;
     const char *engine_work_path;
@@ -103,13 +104,14 @@ bool stage_hold(struct stage **held, const struct policy *policy, const struct l
     struct stage *stage = *held = malloc(sizeof *stage);
     if (!stage)
         return fail_no_memory(error);
-    *stage = (struct stage){.store = NO_STORE, .log = log, .is_unnamed = !policy->stage, .engine_work = -1};
+    *stage = (struct stage){
+        .store = NO_STORE, .log = log, .caller = &policy->caller, .is_unnamed = !policy->stage, .engine_work = -1};
     char id[9];
     if (!text_random(id, sizeof id))
         return fail_errno(error, "cannot make an id");
     const char *name = policy->stage ? policy->stage : arena_format(&stage->arena, "atomic-%s", id);
     struct store *store = &stage->store;
-    if (!store_open(store, &stage->arena, policy->workspace, name, STORE_MAKE, error))
+    if (!store_open(store, &stage->arena, policy, name, STORE_MAKE, error))
         return false;
     stage->is_held = true;
     stage->is_new = !store->since;
@@ -138,7 +140,8 @@ bool stage_fall_back(struct stage *stage, cordon_error **cause)
 static const char *hold_engine_work(struct stage *stage, cordon_error **error)
 {
     for (unsigned slot = 0; !stage->engine_work_path && slot < ENGINE_WORK_LIMIT; slot++) {
-        const char *path = place_make_state(&stage->arena, arena_format(&stage->arena, "stages/work/%u", slot), error);
+        const char *path =
+            place_make_state(&stage->arena, stage->caller, arena_format(&stage->arena, "stages/work/%u", slot), error);
         if (!path)
             return NULL;
         close_fd(&stage->engine_work);

@@ -13,9 +13,10 @@
 #define HEADING "stage.json"
 #define HEADING_LIMIT 65536
 
-const char *store_parent_folder(struct arena *arena, const char *workspace, cordon_error **error)
+const char *store_parent_folder(struct arena *arena, const struct policy *policy, cordon_error **error)
 {
-    return place_make_state(arena, arena_format(arena, "stages/%s", fingerprint(arena, workspace)), error);
+    return place_make_state(arena, &policy->caller,
+                            arena_format(arena, "stages/%s", fingerprint(arena, policy->workspace)), error);
 }
 
 bool store_save(const struct store *store, cordon_error **error)
@@ -66,11 +67,12 @@ static bool lock(const struct store *store, cordon_error **error)
                           "the stage '%s' is in use", store->name);
 }
 
-bool store_open(struct store *store, struct arena *arena, const char *workspace, const char *name, enum store_mode mode,
-                cordon_error **error)
+bool store_open(struct store *store, struct arena *arena, const struct policy *policy, const char *name,
+                enum store_mode mode, cordon_error **error)
 {
+    const char *workspace = policy->workspace;
     *store = (struct store){arena, name, workspace, .folder = -1, .workspace = -1};
-    const char *parent = check_stage_name(name, error) ? store_parent_folder(arena, workspace, error) : NULL;
+    const char *parent = check_stage_name(name, error) ? store_parent_folder(arena, policy, error) : NULL;
     if (!parent)
         return false;
     store->path = arena_format(arena, "%s/%s", parent, name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "policy/policy.h"
 #include "storage/file_index.h"
 #include "storage/rows.h"
 
@@ -27,10 +28,10 @@ enum store_mode {
 };
 
 /* The folder with all stages of a workspace, or NULL. */
-const char *store_parent_folder(struct arena *arena, const char *workspace, cordon_error **error);
+const char *store_parent_folder(struct arena *arena, const struct policy *policy, cordon_error **error);
 /* store_close follows in any case. */
-bool store_open(struct store *store, struct arena *arena, const char *workspace, const char *name, enum store_mode mode,
-                cordon_error **error);
+bool store_open(struct store *store, struct arena *arena, const struct policy *policy, const char *name,
+                enum store_mode mode, cordon_error **error);
 bool store_save(const struct store *store, cordon_error **error);
 bool store_remove(const struct store *store, cordon_error **error);
 void store_close(struct store *store);

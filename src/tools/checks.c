@@ -26,9 +26,12 @@ static void free_config(cordon_config **config)
 #define auto_config __attribute__((cleanup(free_config)))
 
 /* options is a NULL-terminated list of names and values, or NULL. The caller's own choices play no part. */
-static cordon_config *trial_config(const char *backend, const char *const *options, cordon_error **error)
+static cordon_config *trial_config(const struct checkup *checkup, const char *backend, const char *const *options,
+                                   cordon_error **error)
 {
     auto_config cordon_config *config = cordon_config_new();
+    if (config)
+        config_copy_caller(config, checkup->config);
     bool is_set = (config || fail_no_memory(error)) && cordon_config_set(config, "policy", "readonly", error) &&
                   cordon_config_set(config, "backend", backend, error) &&
                   cordon_config_set(config, "retries", "0", error) &&
@@ -61,9 +64,10 @@ static bool run_request(const cordon_config *config, cordon_request *request, co
     return has_passed;
 }
 
-static bool run_line(const char *backend, const char *const *options, const char *line, cordon_error **error)
+static bool run_line(const struct checkup *checkup, const char *backend, const char *const *options, const char *line,
+                     cordon_error **error)
 {
-    auto_config cordon_config *config = trial_config(backend, options, error);
+    auto_config cordon_config *config = trial_config(checkup, backend, options, error);
     return config && run_request(config, cordon_request_new_shell(line, error), no_workspace.workspace, line, error);
 }
 
@@ -125,7 +129,7 @@ static bool check_user_namespaces(struct checkup *checkup, cordon_error **error)
 
 static bool check_backend(struct checkup *checkup, const char *backend, cordon_error **error)
 {
-    if (!run_line(backend, NULL, "true", error))
+    if (!run_line(checkup, backend, NULL, "true", error))
         return false;
     checkup->detail = "ran a command";
     if (!checkup->backend)
@@ -145,7 +149,7 @@ static bool check_docker(struct checkup *checkup, cordon_error **error)
 
 static bool check_engine(struct checkup *checkup, cordon_error **error)
 {
-    auto_config cordon_config *config = trial_config("docker", NULL, error);
+    auto_config cordon_config *config = trial_config(checkup, "docker", NULL, error);
     auto_sandbox struct sandbox sandbox = {0};
     checkup->detail = "it answers";
     return config && sandbox_prepare(&sandbox, config, &no_workspace, error) && sandbox_probe(&sandbox, error);
@@ -163,7 +167,7 @@ static bool prepare_here(struct sandbox *sandbox, const cordon_config *config, c
 /* It depends on the file system, so the one tried is the working directory's. Nothing runs, and nothing is written. */
 static bool check_idmapped_mounts(struct checkup *checkup, cordon_error **error)
 {
-    auto_config cordon_config *config = trial_config("native", NULL, error);
+    auto_config cordon_config *config = trial_config(checkup, "native", NULL, error);
     auto_sandbox struct sandbox sandbox = {0};
     if (!config || !prepare_here(&sandbox, config, error))
         return false;
@@ -179,7 +183,7 @@ static bool check_idmapped_mounts(struct checkup *checkup, cordon_error **error)
 
 static bool check_landlock(struct checkup *checkup, cordon_error **error)
 {
-    auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
+    auto_config cordon_config *config = trial_config(checkup, checkup->backend, NULL, error);
     auto_sandbox struct sandbox sandbox = {0};
     if (!build_once(&sandbox, config, error))
         return false;
@@ -196,13 +200,13 @@ static bool check_landlock(struct checkup *checkup, cordon_error **error)
 static bool check_seccomp(struct checkup *checkup, cordon_error **error)
 {
     checkup->detail = "a command ran under the filter";
-    return run_line(checkup->backend, NULL, "grep -q '^Seccomp:.2' /proc/self/status", error);
+    return run_line(checkup, checkup->backend, NULL, "grep -q '^Seccomp:.2' /proc/self/status", error);
 }
 
 static bool check_cgroups(struct checkup *checkup, cordon_error **error)
 {
     static const char *const limits[] = {"memory", "256M", "pids", "64", "cpus", "1", NULL};
-    auto_config cordon_config *config = trial_config(checkup->backend, limits, error);
+    auto_config cordon_config *config = trial_config(checkup, checkup->backend, limits, error);
     auto_sandbox struct sandbox sandbox = {0};
     if (!build_once(&sandbox, config, error))
         return false;
@@ -225,8 +229,8 @@ static bool check_overlayfs(struct checkup *checkup, cordon_error **error)
 static bool check_proxy(struct checkup *checkup, cordon_error **error)
 {
     checkup->detail = "it started, and gave the sandbox its certificate";
-    return run_line(checkup->backend, (const char *[]){"allow", "GET doctor.test/check", NULL}, "test -s " INSIDE_CA,
-                    error);
+    return run_line(checkup, checkup->backend, (const char *[]){"allow", "GET doctor.test/check", NULL},
+                    "test -s " INSIDE_CA, error);
 }
 
 /* The sections of a module whose _start does nothing: its type, its function, its export and its code. */
@@ -239,7 +243,7 @@ static const char empty_module[] = "\0asm\1\0\0\0"
 /* It runs in the caller's workspace, read-only, because that decides which copies of Wasmtime are passed over. */
 static bool check_wasm(struct checkup *checkup, cordon_error **error)
 {
-    auto_config cordon_config *config = trial_config(checkup->backend, NULL, error);
+    auto_config cordon_config *config = trial_config(checkup, checkup->backend, NULL, error);
     auto_sandbox struct sandbox sandbox = {0};
     if (!config || !prepare_here(&sandbox, config, error))
         return false;

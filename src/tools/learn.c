@@ -6,7 +6,6 @@
 #include "base/units.h"
 #include "policy/document.h"
 #include "policy/groups.h"
-#include "policy/workspace.h"
 #include "sandbox/request.h"
 #include "tools/setup_query.h"
 
@@ -87,7 +86,7 @@ static struct strings needed_rules(struct lesson *lesson)
 {
     struct arena *arena = lesson->arena;
     struct network_policy packages = {0};
-    struct policy scratch = {0};
+    struct policy scratch = {.caller = lesson->policy.caller};
     auto_draft struct draft draft = {.arena = arena, .policy = &scratch};
     if (lesson->policy.has_packages)
         groups_add_rules(&draft, "@packages", &packages.allow, NULL);
@@ -238,7 +237,8 @@ cordon_result *cordon_learn(cordon_manager *manager, cordon_request *request, co
         return NULL;
     }
     cordon_request_set_build(request, true);
-    const char *current = output[0] == '/' ? "/" : workspace_current_folder(&arena, error);
+    const struct caller caller = config_caller(config, &arena);
+    const char *current = output[0] == '/' ? "/" : caller_directory(&caller, error);
     if (!current || !config_resolve(config, &request->choices, &arena, &lesson.policy, error) ||
         !check_policy_fits(&lesson.policy, error))
         return NULL;

@@ -16,14 +16,16 @@ struct survey {
     const char *workspace;
     json_object *table, *listed;
     json_object *found; /* the entries to save */
+    struct caller caller;
 };
 
 /* Its name, not its path: the sandbox's own PATH decides what runs. */
-static const char *installed_program(struct arena *arena, json_object *manager)
+static const char *installed_program(struct arena *arena, const struct caller *caller, json_object *manager)
 {
     struct strings folders = {0};
     struct strings programs = {0};
-    strings_split(arena, &folders, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin", ":");
+    const char *path = caller_variable(caller, "PATH");
+    strings_split(arena, &folders, path ? path : "/usr/bin:/bin", ":");
     document_strings(arena, json_get(manager, "programs"), "", &programs, NULL);
     list_each (program, &programs)
         list_each (folder, &folders)
@@ -50,12 +52,13 @@ static void ask(struct survey *survey, const char *name, json_object *manager)
 {
     struct answer_draft *draft = survey->draft;
     struct arena *arena = &draft->arena;
-    struct query query = {arena, survey->config, survey->workspace, installed_program(arena, manager),
+    struct query query = {arena, survey->config, survey->workspace, installed_program(arena, &survey->caller, manager),
                           .line = json_get_text(manager, "query")};
     auto_error cordon_error *cause = NULL;
     if (query.program)
         log_notice(config_log(survey->config), "asking %s", query.program);
-    bool works = query.program && mirrors_gather(arena, survey->table, manager, &query.mirrors, &cause) &&
+    bool works = query.program &&
+                 mirrors_gather(arena, &survey->caller, survey->table, manager, &query.mirrors, &cause) &&
                  query_run(&query, &cause);
     bool has_failed = !works && cause && !query.is_missing;
 
@@ -132,6 +135,7 @@ cordon_answer *cordon_setup(cordon_manager *manager, const char *const *names, c
     auto_json json_object *found = json_object_new_object();
     struct survey survey = {&draft, cordon_manager_config(manager), .table = table, .found = found,
                             .listed = json_put_array(&draft.failed, draft.json, "managers")};
+    survey.caller = config_caller(survey.config, &arena);
     struct strings chosen = {0};
     for (; names && *names; names++)
         strings_add(&arena, &chosen, *names);
@@ -146,7 +150,7 @@ cordon_answer *cordon_setup(cordon_manager *manager, const char *const *names, c
         return answer;
     if (confirm && !confirm(context, answer))
         error_set(error, ERROR_CANCELLED, "nothing was saved");
-    else if (setup_file_save(&arena, found, error))
+    else if (setup_file_save(&arena, &survey.caller, found, error))
         return answer;
     cordon_answer_free(answer);
     return NULL;

@@ -5,6 +5,7 @@
 #include "wire/wasm_messages.h"
 
 #include <glob.h>
+#include <sys/auxv.h>
 #include <sys/utsname.h>
 
 #define VARIABLE "CORDON_WASMTIME"
@@ -17,6 +18,12 @@ struct search {
     struct wasm_library unknown; /* the first of another version */
     const char *distrusted;      /* the first that a command could have written */
 };
+
+/* These variables choose code to load, so a set-user-ID program ignores them. */
+static const char *secure_variable(const struct policy *policy, const char *name)
+{
+    return getauxval(AT_SECURE) ? NULL : caller_variable(&policy->caller, name);
+}
 
 static struct strings matches(struct arena *arena, const char *folder, const char *pattern)
 {
@@ -88,14 +95,14 @@ static bool try_prefix(struct search *search, const char *prefix)
 static bool try_interpreters(struct search *search)
 {
     struct arena *arena = search->arena;
-    const char *path = secure_getenv("PATH");
+    const char *path = secure_variable(search->policy, "PATH");
     struct strings entries = {0};
     strings_split(arena, &entries, path ? path : "", ":");
     list_each (entry, &entries) {
         if ((*entry)[0] != '/')
             continue;
         const char *prefix = path_join(arena, *entry, "..");
-        /* pyenv's shims stand for every interpreter beside them. */
+        /* pyenv's shims can start any interpreter in the versions folder beside them. */
         struct strings prefixes = {0};
         if (text_equal(path_name(*entry), "shims"))
             prefixes = matches(arena, prefix, "versions/*");
@@ -104,7 +111,7 @@ static bool try_interpreters(struct search *search)
             if (try_prefix(search, *each))
                 return true;
     }
-    const char *home = secure_getenv("HOME");
+    const char *home = secure_variable(search->policy, "HOME");
     return home && home[0] == '/' && try_prefix(search, path_join(arena, home, ".local"));
 }
 
@@ -142,7 +149,7 @@ bool wasm_library_find(struct arena *arena, const struct policy *policy, const c
                        cordon_error **error)
 {
     struct search search = {arena, .found = found};
-    const char *named = secure_getenv(VARIABLE);
+    const char *named = secure_variable(policy, VARIABLE);
     if (named && named[0])
         return (named[0] == '/' && try_named(&search, named)) || explain_absence(&search, named, error);
 

@@ -64,7 +64,8 @@ FUZZ(bytes, length)
     mount_table_parse(&arena, arena_copy_bytes(&arena, bytes, length));
     set_replies(bytes, length);
     struct engine engine = {.arena = &arena, .cancel_fd = -1};
-    if (address_find(&arena, &engine.address, &error) && engine_connect(&engine, &error)) {
+    const struct caller caller = caller_capture(&arena, NULL);
+    if (address_find(&arena, &caller, &engine.address, &error) && engine_connect(&engine, &error)) {
         struct policy policy = {.image = "cordon-fuzz", .workspace = "/absent"};
         struct container container = {.engine = &engine, .name = "cordon-fuzz"};
         auto_json json_object *spec = json_object_new_object();

@@ -8,5 +8,5 @@ FUZZ(bytes, length)
     const char *path = arena_format(&arena, "%s/policy.json", scratch());
     const char *text;
     put_file(path, bytes, length);
-    REQUIRE(load_check_file(&arena, path, &text, &error) == !error);
+    REQUIRE(load_check_file(&arena, &(struct caller){0}, path, &text, &error) == !error);
 }

@@ -89,3 +89,15 @@ def impure_imports(folder):
 def test_the_planner_calls_nothing_that_does_io():
     assert "file_read" in impure_imports("facts")
     assert impure_imports("plan") == set()
+
+
+def test_the_library_reads_the_state_of_the_process_in_one_place():
+    state = {"getenv", "secure_getenv", "environ", "__environ", "getcwd", "__getcwd_chk", "get_current_dir_name", "umask"}
+    library = [
+        source
+        for source in (REPOSITORY / "src").rglob("*.c")
+        if folder_of(source) not in ["cli", "init"] and source.parent.name != "program"
+    ]
+    readers = {str(source.relative_to(REPOSITORY)) for source in library if imports_of(source) & state}
+    # helper.c reads CORDON_LIBEXEC, which is the process's own.
+    assert readers == {"src/base/caller.c", "src/base/helper.c"}

@@ -115,8 +115,9 @@ UNIT_CASE(places_follow_absolute_variables_and_ignore_relative_ones)
     setenv("HOME", "/home//user/", 1);
     setenv("XDG_CONFIG_HOME", "relative", 1);
     setenv("XDG_STATE_HOME", scratch, 1);
-    assert_string_equal(place_config(&arena), "/home/user/.config/cordon");
-    assert_non_null(place_make_state(&arena, "runs", NULL));
+    const struct caller caller = caller_capture(&arena, NULL);
+    assert_string_equal(place_config(&arena, &caller), "/home/user/.config/cordon");
+    assert_non_null(place_make_state(&arena, &caller, "runs", NULL));
     assert_int_equal(mode_of("cordon/runs"), 0700);
 }
 

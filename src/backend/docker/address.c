@@ -9,24 +9,24 @@
 
 #define CONFIG_LIMIT ((size_t)1 << 20)
 
-static const char *variable(const char *name)
+static const char *variable(const struct caller *caller, const char *name)
 {
-    const char *value = getenv(name);
+    const char *value = caller_variable(caller, name);
     return value && value[0] ? value : NULL;
 }
 
-const char *docker_config_folder(struct arena *arena)
+const char *docker_config_folder(struct arena *arena, const struct caller *caller)
 {
-    const char *chosen = variable("DOCKER_CONFIG");
+    const char *chosen = variable(caller, "DOCKER_CONFIG");
     if (chosen)
-        return path_resolve(arena, chosen);
-    const char *home = place_home(arena);
+        return path_resolve(arena, caller_path(arena, caller, chosen));
+    const char *home = place_home(arena, caller);
     return home ? path_join(arena, home, ".docker") : NULL;
 }
 
-bool docker_config_read(struct arena *arena, json_object **config, cordon_error **error)
+bool docker_config_read(struct arena *arena, const struct caller *caller, json_object **config, cordon_error **error)
 {
-    const char *folder = docker_config_folder(arena);
+    const char *folder = docker_config_folder(arena, caller);
     if (!folder)
         return true;
     const char *path = path_join(arena, folder, "config.json");
@@ -46,9 +46,10 @@ bool docker_config_read(struct arena *arena, json_object **config, cordon_error 
 }
 
 /* Each context's folder is named by a hash of the name, which its file also holds in the clear. */
-static const char *context_url(struct arena *arena, const char *name, const char **tls_folder)
+static const char *context_url(struct arena *arena, const struct caller *caller, const char *name,
+                               const char **tls_folder)
 {
-    const char *folder = docker_config_folder(arena);
+    const char *folder = docker_config_folder(arena, caller);
     auto_dir DIR *dir = folder ? opendir(path_join(arena, folder, "contexts/meta")) : NULL;
     for (const struct dirent *entry; dir && (entry = readdir(dir));) {
         auto_buffer struct buffer content = BUFFER_UP_TO(CONFIG_LIMIT);
@@ -67,10 +68,10 @@ static const char *context_url(struct arena *arena, const char *name, const char
 }
 
 /* The first socket that the caller may use; failing that the first one there, so that the refusal can name it. */
-static const char *usual_socket(struct arena *arena)
+static const char *usual_socket(struct arena *arena, const struct caller *caller)
 {
-    const char *home = place_home(arena);
-    const char *runtime = variable("XDG_RUNTIME_DIR");
+    const char *home = place_home(arena, caller);
+    const char *runtime = variable(caller, "XDG_RUNTIME_DIR");
     const char *own = arena_format(arena, "/run/user/%u", geteuid());
     const char *const places[][2] = {
         {"/var/run", "docker.sock"},     {home, ".docker/run/docker.sock"}, {home, ".colima/default/docker.sock"},
@@ -93,38 +94,41 @@ static const char *usual_socket(struct arena *arena)
 }
 
 /* Any of the three turns TLS on, and the engine's certificate is always verified. */
-static const char *tls_folder_of_variables(struct arena *arena)
+static const char *tls_folder_of_variables(struct arena *arena, const struct caller *caller)
 {
-    const char *chosen = variable("DOCKER_CERT_PATH");
-    if (chosen || (!variable("DOCKER_TLS_VERIFY") && !variable("DOCKER_TLS")))
-        return chosen ? arena_copy(arena, chosen) : NULL;
-    const char *usual = docker_config_folder(arena);
+    const char *chosen = variable(caller, "DOCKER_CERT_PATH");
+    if (chosen || (!variable(caller, "DOCKER_TLS_VERIFY") && !variable(caller, "DOCKER_TLS")))
+        return caller_path(arena, caller, chosen);
+    const char *usual = docker_config_folder(arena, caller);
     return usual ? usual : "/nonexistent";
 }
 
-bool address_find(struct arena *arena, struct engine_address *address, cordon_error **error)
+bool address_find(struct arena *arena, const struct caller *caller, struct engine_address *address,
+                  cordon_error **error)
 {
-    const char *host = variable("DOCKER_HOST");
+    const char *host = variable(caller, "DOCKER_HOST");
     if (host) {
-        *address = (struct engine_address){arena_copy(arena, host), "DOCKER_HOST", tls_folder_of_variables(arena)};
+        *address = (struct engine_address){arena_copy(arena, host), "DOCKER_HOST",
+                                           tls_folder_of_variables(arena, caller), caller};
         return arena_check(arena, error);
     }
 
     auto_json json_object *config = NULL;
-    const char *context = variable("DOCKER_CONTEXT");
-    if (!context && !docker_config_read(arena, &config, error))
+    const char *context = variable(caller, "DOCKER_CONTEXT");
+    if (!context && !docker_config_read(arena, caller, &config, error))
         return false;
     context = context ? context : json_get_text(config, "currentContext");
     if (context && context[0] && !text_equal(context, "default")) {
-        address->url = context_url(arena, context, &address->tls_folder);
+        address->caller = caller;
+        address->url = context_url(arena, caller, context, &address->tls_folder);
         address->origin = arena_format(arena, "the Docker context \"%s\"", context);
         if (!address->url)
             return fail_with_hint(error, ERROR_NOT_FOUND,
                                   "choose another with `docker context use`, or set DOCKER_HOST", "%s does not exist",
                                   address->origin);
     } else {
-        const char *path = usual_socket(arena);
-        *address = (struct engine_address){path ? arena_format(arena, "unix://%s", path) : NULL, NULL, NULL};
+        const char *path = usual_socket(arena, caller);
+        *address = (struct engine_address){path ? arena_format(arena, "unix://%s", path) : NULL, .caller = caller};
     }
     return arena_check(arena, error);
 }

@@ -57,7 +57,7 @@ void bare_image_describe(struct arena *arena, const struct plan *plan, struct im
  */
 static int lock_imports(struct engine *engine)
 {
-    const char *folder = place_make_state(engine->arena, "docker", NULL);
+    const char *folder = place_make_state(engine->arena, engine->address.caller, "docker", NULL);
     int fd = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     fd_lock(fd, engine->cancel_fd, deadline_in(IMPORT_LOCK_TIMEOUT));
     return fd;

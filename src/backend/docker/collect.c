@@ -82,17 +82,18 @@ static void remove_spare_images(struct engine *engine)
 bool docker_collect(struct instance *instance, bool only_if_due, size_t *removed, cordon_error **error)
 {
     struct arena *arena = instance->arena;
-    if (only_if_due && !task_is_due(arena, "docker-reaper", instance->policy->reaper_interval))
+    if (only_if_due &&
+        !task_is_due(arena, &instance->policy->caller, "docker-reaper", instance->policy->reaper_interval))
         return true;
     struct sweep sweep = {.engine = {.arena = arena, .cancel_fd = instance->cancel_fd},
-                          .leases = leases_folder(arena, error),
+                          .leases = leases_folder(arena, &instance->policy->caller, error),
                           .minimum_age = only_if_due ? instance->policy->orphan_threshold : 0};
     if (!sweep.leases)
         return false;
     sweep.owner = owner_identify(arena, sweep.leases);
 
     auto_error cordon_error *absence = NULL;
-    bool ok = address_find(arena, &sweep.engine.address, error);
+    bool ok = address_find(arena, &instance->policy->caller, &sweep.engine.address, error);
     if (ok && sweep.engine.address.url) {
         ok = !engine_connect(&sweep.engine, &absence) || remove_orphans(&sweep, error);
         if (ok && !absence && !only_if_due)

@@ -50,7 +50,7 @@ static struct strings safe_search_path(struct arena *arena, const struct policy 
 {
     struct strings all = {0};
     struct strings safe = {0};
-    const char *path = getenv("PATH");
+    const char *path = caller_variable(&policy->caller, "PATH");
     strings_split(arena, &all, path ? path : "/usr/local/bin:/usr/bin:/bin", ":");
     list_each (folder, &all)
         if ((*folder)[0] == '/' && is_safe(arena, policy, path_join(arena, "/", *folder)))
@@ -59,10 +59,11 @@ static struct strings safe_search_path(struct arena *arena, const struct policy 
 }
 
 /* The helper gets a PATH without the workspace too, since it may be a script or start other programs. */
-static struct strings helper_environment(struct arena *arena, const struct strings *folders)
+static struct strings helper_environment(struct arena *arena, const struct caller *caller,
+                                         const struct strings *folders)
 {
     struct strings env = {0};
-    for (char **entry = environ; entry && *entry; entry++)
+    list_each (entry, &caller->environment)
         strings_add(arena, &env, *entry);
     const char *path = "";
     list_each (folder, folders)
@@ -129,7 +130,7 @@ static bool ask_helper(struct arena *arena, const struct policy *policy, const c
         return fail_with_hint(error, ERROR_NOT_FOUND, hint,
                               "the credential helper docker-credential-%s is not on PATH outside the workspace", name);
 
-    struct strings env = helper_environment(arena, &folders);
+    struct strings env = helper_environment(arena, &policy->caller, &folders);
     auto_buffer struct buffer answer = BUFFER_UP_TO(ANSWER_LIMIT);
     if (!arena_check(arena, error) || !run_helper(program, &env, server, cancel_fd, &answer, error))
         return false;
@@ -204,7 +205,7 @@ bool credentials_header(struct arena *arena, const struct policy *policy, const 
 {
     *header = NULL;
     auto_json json_object *config = NULL;
-    if (!docker_config_read(arena, &config, error))
+    if (!docker_config_read(arena, &policy->caller, &config, error))
         return false;
     const char *server = text_equal(registry, DEFAULT_REGISTRY) ? DEFAULT_SERVER : registry;
     const char *helper = json_get_text(json_get(config, "credHelpers"), server);

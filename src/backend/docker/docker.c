@@ -38,7 +38,7 @@ static bool docker_probe(struct instance *instance, struct features *features, c
                               .container = {.engine = &docker->engine}};
     instance->state = docker;
     struct engine *engine = &docker->engine;
-    if (!address_find(instance->arena, &engine->address, error))
+    if (!address_find(instance->arena, &instance->policy->caller, &engine->address, error))
         return false;
     const char *url = engine->address.url;
     docker->is_remote = url && (instance->needs_stream || text_after(url, "tcp://") || text_after(url, "ssh://"));
@@ -91,7 +91,7 @@ static bool docker_open(struct instance *instance, const struct plan *plan, cord
         return false;
 
     struct layout layout = {0};
-    if (!lease_take(&docker->lease, arena, instance->id, error) ||
+    if (!lease_take(&docker->lease, arena, &instance->policy->caller, instance->id, error) ||
         !layout_make(arena, plan, &image, docker->lease.folder, &layout, error))
         return false;
     list_each (mount, &layout.mounts)
@@ -110,7 +110,7 @@ static bool docker_open(struct instance *instance, const struct plan *plan, cord
     /* An engine in a VM lacks this machine's files, or shares them without their sockets, as gVisor does. */
     instance->needs_stream |= cause && plan->policy->image && cause->cause == CAUSE_NOT_LOCAL;
     error_move(error, &cause);
-    traits_forget(arena);
+    traits_forget(&docker->engine);
     return false;
 }
 

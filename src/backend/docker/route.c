@@ -75,10 +75,10 @@ static bool choose_tcp(struct arena *arena, const struct engine_address *address
 }
 
 /* Not through PATH, which may lead into the workspace. */
-static const char *find_ssh(void)
+static const char *find_ssh(const struct caller *caller)
 {
     static const char *const places[] = {"/usr/bin/ssh", "/usr/local/bin/ssh", "/run/current-system/sw/bin/ssh"};
-    const char *chosen = getenv("CORDON_SSH");
+    const char *chosen = caller_variable(caller, "CORDON_SSH");
     if (chosen && chosen[0])
         return chosen[0] == '/' && access(chosen, X_OK) == 0 ? chosen : NULL;
     for (size_t i = 0; i < COUNT_OF(places); i++)
@@ -87,9 +87,10 @@ static const char *find_ssh(void)
     return NULL;
 }
 
-static bool choose_ssh(struct arena *arena, const struct endpoint *endpoint, struct route *route, cordon_error **error)
+static bool choose_ssh(struct arena *arena, const struct caller *caller, const struct endpoint *endpoint,
+                       struct route *route, cordon_error **error)
 {
-    const char *program = find_ssh();
+    const char *program = find_ssh(caller);
     if (!program)
         return fail_with_hint(error, ERROR_NOT_FOUND,
                               "install OpenSSH's client, or set CORDON_SSH to its absolute path",
@@ -101,6 +102,7 @@ static bool choose_ssh(struct arena *arena, const struct endpoint *endpoint, str
     if (endpoint->port)
         strings_add(arena, &route->ssh, arena_format(arena, "-p%s", endpoint->port));
     strings_split(arena, &route->ssh, arena_format(arena, "-- %s docker system dial-stdio", endpoint->host), " ");
+    route->ssh_environment = caller->environment.items;
     route->base = "http://localhost";
     return arena_check(arena, error);
 }
@@ -117,7 +119,7 @@ bool route_choose(struct arena *arena, const struct engine_address *address, str
     if (tcp && split(arena, tcp, &endpoint) && !endpoint.user)
         return choose_tcp(arena, address, &endpoint, route, error);
     if (ssh && split(arena, ssh, &endpoint))
-        return choose_ssh(arena, &endpoint, route, error);
+        return choose_ssh(arena, address->caller, &endpoint, route, error);
     *route = (struct route){.base = "http://localhost", .socket = text_after(address->url, "unix://")};
     if (!route->socket || !route->socket[0])
         return fail_with_hint(error, ERROR_INVALID, ADDRESS_HINT, "%s is \"%s\", which is not an engine's address",
@@ -154,7 +156,7 @@ bool dial_answer(struct dial *dial, const struct route *route, cordon_error **er
             continue;
         close_fd(&dial->listener);
         const int fds[] = {fd, fd, dial->stderr_fd};
-        return process_start(&dial->ssh, route->ssh.items, (const char *const *)environ, fds, COUNT_OF(fds), error);
+        return process_start(&dial->ssh, route->ssh.items, route->ssh_environment, fds, COUNT_OF(fds), error);
     }
     return true;
 }

@@ -11,6 +11,7 @@ struct route {
     bool has_tls;
     const char *authority, *certificate, *key; /* files; each may be NULL */
     struct strings ssh;                        /* the command line, or none */
+    const char *const *ssh_environment;
 };
 
 /* The ssh that carries one connection. It starts zeroed. */

@@ -15,9 +15,9 @@
 static const char *const cached_keys[] = {"MemoryLimit", "CpuCfsQuota",     "CPUShares",     "PidsLimit",
                                           "NCPU",        "SecurityOptions", "CgroupVersion", "Rootless"};
 
-static const char *cache_path(struct arena *arena)
+static const char *cache_path(struct arena *arena, const struct caller *caller)
 {
-    const char *folder = place_make_state(arena, "docker", NULL);
+    const char *folder = place_make_state(arena, caller, "docker", NULL);
     return folder ? path_join(arena, folder, "engine.json") : NULL;
 }
 
@@ -69,7 +69,7 @@ static void save_cache(const char *path, const char *engine, json_object *info)
 
 bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **error)
 {
-    const char *path = cache_path(engine->arena);
+    const char *path = cache_path(engine->arena, engine->address.caller);
     const char *current = identity(engine);
     auto_buffer struct buffer content = BUFFER_UP_TO(CACHE_LIMIT);
     auto_json json_object *cached =
@@ -91,9 +91,9 @@ bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **e
     return true;
 }
 
-void traits_forget(struct arena *arena)
+void traits_forget(const struct engine *engine)
 {
-    const char *path = cache_path(arena);
+    const char *path = cache_path(engine->arena, engine->address.caller);
     if (path)
         unlink(path);
 }

@@ -12,4 +12,4 @@ struct traits {
 
 bool traits_learn(struct engine *engine, struct traits *traits, cordon_error **error);
 /* Drops the cache after a failed start, since the engine may have changed. */
-void traits_forget(struct arena *arena);
+void traits_forget(const struct engine *engine);

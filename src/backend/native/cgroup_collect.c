@@ -60,7 +60,8 @@ bool cgroup_collect(const struct cgroup_place *place, struct instance *instance,
     struct strings candidates = {0};
     list_each (parent, &parents)
         ok &= list_candidates(arena, *parent, only_if_due ? instance->policy->orphan_threshold : 0, &candidates, error);
-    if (only_if_due && !(candidates.count && task_is_due(arena, "cgroup-reaper", instance->policy->reaper_interval)))
+    if (only_if_due && !(candidates.count && task_is_due(arena, &instance->policy->caller, "cgroup-reaper",
+                                                         instance->policy->reaper_interval)))
         return ok;
 
     struct strings runs = {0};
