@@ -22,7 +22,7 @@ static const char *const names[] = {
 
 bool autorun_is_name(const char *name)
 {
-    /* Nearly every name of a walk ends here. */
+    /* A fast path: nearly every name in a tree is ruled out here. */
     if (name[0] != '.' && !text_after(name, "mise.") && !text_after(name, "opencode.") && !text_after(name, "lefthook"))
         return false;
     for (size_t i = 0; i < COUNT_OF(names); i++)

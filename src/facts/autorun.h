@@ -1,4 +1,4 @@
-/* Files that shells, editors and agents obey as soon as they enter a folder, with nobody asking them to. */
+/* Files that shells, editors and agents run or load automatically when they enter a folder. */
 #pragma once
 
 #include "facts/facts.h"

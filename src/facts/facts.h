@@ -36,14 +36,14 @@ struct git_control {
 struct git_controls LIST_OF(struct git_control);
 
 struct git_facts {
-    const char *folder;           /* the workspace's git folder, or NULL */
-    const char *common;           /* differs from folder in a linked worktree */
-    struct strings alternates;    /* borrowed object stores */
-    struct strings strangers;     /* stores that the repository names, with no proof that it borrows from them */
-    struct git_controls controls; /* gathered only when something is writable */
-    struct strings tracked;       /* the hidden paths that the index lists */
-    const char *settings;         /* what is carried over from the user's config, or NULL */
-    const char *ignores;          /* the content of the user's ignore file, or NULL */
+    const char *folder;             /* the workspace's git folder, or NULL */
+    const char *common;             /* differs from folder in a linked worktree */
+    struct strings alternates;      /* borrowed object stores */
+    struct strings unproven_stores; /* stores that the repository names, with no proof that it borrows from them */
+    struct git_controls controls;   /* gathered only when something is writable */
+    struct strings tracked;         /* the hidden paths that the index lists */
+    const char *settings;           /* what is carried over from the user's config, or NULL */
+    const char *ignores;            /* the content of the user's ignore file, or NULL */
 };
 
 /* A system file that the command has to own. */

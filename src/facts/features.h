@@ -17,9 +17,9 @@ struct features {
     enum level cpu_time;
     int landlock; /* the version that the sandbox can use, or 0 */
     unsigned cpu_count;
-    bool is_remote;             /* the sandbox gets copies of the files, and its changes are brought back */
+    bool is_remote;             /* the sandbox gets copies of the files, and its changes are downloaded */
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
-    bool has_stand_in_for_root; /* uid 0 inside is no one on the host, so root's private files need no mask */
+    bool has_stand_in_for_root; /* uid 0 inside is an unused uid on the host, so root's private files need no mask */
     bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */
     bool needs_overlay_work;    /* an overlay needs a work folder outside the stage */
     bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */

@@ -1,4 +1,4 @@
-/* Finds the workspace's repository. Its files are untrusted, so what they name outside must prove the relation. */
+/* Finds the workspace's repository. Its files are untrusted, so a folder that they name outside must point back. */
 #include "facts/git.h"
 #include "base/file.h"
 #include "base/path.h"

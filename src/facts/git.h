@@ -31,7 +31,7 @@ const char *git_expand_home(struct arena *arena, const struct caller *caller, co
 struct strings git_user_files(struct arena *arena, const struct caller *caller);
 /* Fills git.settings and git.ignores. */
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts);
-/* Fills git.alternates and git.strangers. */
+/* Fills git.alternates and git.unproven_stores. */
 void git_gather_alternates(struct arena *arena, const struct policy *policy, struct facts *facts);
 /* Fills git.tracked. */
 void git_gather_tracked(struct arena *arena, const struct policy *policy, struct facts *facts);

@@ -51,7 +51,7 @@ static bool shares_a_commit(struct arena *arena, const char *borrower, const cha
     unsigned count = 0;
     for (const char *at = buffer_text(&ours); *at && count < ID_COUNT_LIMIT;) {
         size_t length = strspn(at, "0123456789abcdef");
-        /* Mostly zeros could match the id that stands for "no commit", with a digit or two guessed. */
+        /* An id of mostly zeros is too easy to guess, since git writes all zeros for "no commit". */
         bool is_id = length >= ID_LENGTH && !memmem(at, ID_LENGTH, "00000000", 8);
         if (is_id && memmem(buffer_text(&theirs), theirs.length, at, ID_LENGTH))
             return true;
@@ -78,7 +78,7 @@ static void follow(struct arena *arena, const struct policy *policy, struct git_
             list_add(arena, &git->alternates, store.path);
             follow(arena, policy, git, store.path);
         } else {
-            strings_add_once(arena, &git->strangers, store.path);
+            strings_add_once(arena, &git->unproven_stores, store.path);
         }
     }
 }

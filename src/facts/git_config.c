@@ -21,7 +21,7 @@ static int peek(const struct reader *reader)
     return is_crlf ? '\n' : (unsigned char)reader->at[0];
 }
 
-/* The end reads as a line's end. */
+/* The end of the text is read as a newline. */
 static char next(struct reader *reader)
 {
     int character = peek(reader);

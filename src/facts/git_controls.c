@@ -97,7 +97,7 @@ static void search_own_config(struct search *search, const char *folder, struct 
         return;
     struct git_control *config = &git->controls.items[index];
     const char *relative = path_below(config->location.path, search->policy->workspace);
-    /* Whoever can write the main config has nothing to gain from a submodule's, so one flag opens them all. */
+    /* Writing a submodule's config gives no more power than writing the main one, so one flag allows both. */
     bool is_workspaces = git->common && path_within(config->location.path, git->common);
     config->opt_in = is_workspaces ? ".git/config" : relative ? relative : config->location.path;
     config->is_opened = is_workspaces && search->config_is_writable;

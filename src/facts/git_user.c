@@ -63,7 +63,7 @@ static bool is_carried(const struct git_setting *setting)
     return false;
 }
 
-/* Of git's conditions only gitdir is known, which is how people choose an identity for each folder. */
+/* Only the gitdir condition of includeIf is supported. It is how people choose an identity for each folder. */
 static bool include_applies(const struct user_config *config, const struct git_setting *setting, const char *folder)
 {
     if (text_equal(setting->section, "include"))

@@ -1,6 +1,6 @@
 /*
  * Matches the folders of PATH against policies/toolchains.json. Only the caller's environment and files that no
- * command of this run can write have a say: a path that enters the workspace or a --write folder is followed no
+ * command of this run can write are consulted: a path that enters the workspace or a --write folder is followed no
  * further.
  */
 #include "base/json.h"
@@ -113,7 +113,7 @@ static void show(struct search *search, const char *path)
     show_location(search, &location);
 }
 
-/* "$NAME/...", "~/..." or a path from root. NULL if what it starts with is not there to be had. */
+/* "$NAME/...", "~/..." or a path from root. NULL if the variable, the home folder or root is missing. */
 static const char *expand_text(const struct search *search, const char *root, const char *text)
 {
     if (text[0] == '$' || text[0] == '~') {
@@ -298,7 +298,7 @@ static void follow_link(struct search *search, const char *folder, const char *n
             continue;
         struct location home = find(search, path_parent(arena, step));
         struct location file = find(search, step);
-        /* ".." after a linked folder is not where the names say. */
+        /* After a linked folder, ".." leads to the parent of the link's target. */
         if (!text_equal(file.path, program.path))
             break;
         if (match_roots(search, &home) == MATCH_NONE && match_prefix(search, home.name) == MATCH_LINKS && depth == 0)

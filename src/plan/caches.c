@@ -5,7 +5,7 @@
 #define INSIDE_CACHE INSIDE_HOME "/.cache"
 #define MAVEN_REPOSITORY "-Dmaven.repo.local="
 
-/* pip, uv, Go's compiler, Yarn 1, Deno, sccache and many more follow the first. */
+/* pip, uv, Go's compiler, Yarn 1, Deno, sccache and many more follow XDG_CACHE_HOME. */
 static const char *const variables[] = {
     "XDG_CACHE_HOME=" INSIDE_CACHE,
     "CARGO_HOME=" INSIDE_CACHE "/cargo",
@@ -37,7 +37,7 @@ static void set_unless_chosen(struct planner *planner, const char *assignment)
         variables_assign(planner->arena, &planner->plan->env, assignment);
 }
 
-/* Also with --no-cache, when the folder is scratch space: an image's own values name read-only folders. */
+/* The variables are set with --no-cache too, because an image's own values name read-only folders. */
 void plan_cache_variables(struct planner *planner)
 {
     if (planner->policy->access != WORKSPACE_READ_WRITE)

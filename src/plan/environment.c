@@ -1,4 +1,4 @@
-/* The command's variables. Later steps win: usual ones, patterns, cordon's own, named ones, placeholders. */
+/* The command's variables. In rising priority: defaults, patterns, cordon's own, named ones, placeholders. */
 #include "base/buffer.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -99,7 +99,7 @@ static bool holds_programs(const struct planner *planner, const char *folder)
     return mount_shows_host(mount_covering(&planner->plan->mounts, folder));
 }
 
-/* The caller's order, without the folders that are not there inside. */
+/* Keeps the order of the caller's PATH, and drops the folders that the sandbox does not show. */
 static void set_path(struct planner *planner)
 {
     struct arena *arena = planner->arena;
@@ -225,7 +225,7 @@ void plan_environment(struct planner *planner)
     drop_proxy_credentials(planner, planner->policy->network.chain.secure);
 }
 
-/* The second opt-in is not handed down, so a cordon that the command starts must be given its own. */
+/* The variable that allows full access is not inherited, so a nested cordon needs its own opt-in. */
 void plan_host_environment(struct planner *planner)
 {
     list_each (variable, &planner->facts->environment)

@@ -31,7 +31,7 @@ static const char *group_content(struct arena *arena, const struct identity *ide
                         identity->gid == 0 ? "" : "root:x:0:\n", identity->gid == NOBODY ? "" : "nogroup:x:65534:\n");
 }
 
-/* It stands in for the system's config, which leaves `git config --global` free to write in the private home. */
+/* It replaces git's system config, so that `git config --global` can still write in the private home. */
 static void add_git_config(struct planner *planner)
 {
     const struct git_facts *git = &planner->facts->git;

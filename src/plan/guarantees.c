@@ -1,4 +1,4 @@
-/* What the run promises, how firmly and by what means; and the refusal when that is not enough. */
+/* The run's guarantees, each with its level and mechanism. A run whose guarantees are too weak is refused. */
 #include "base/landlock.h"
 #include "base/text.h"
 #include "plan/planner.h"

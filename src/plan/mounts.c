@@ -59,7 +59,7 @@ static bool is_needless(struct arena *arena, const struct mounts *mounts, const 
            text_equal(source_at(arena, above, mount->target), mount->source);
 }
 
-/* A file that is bound needlessly could not be replaced by rename, which is how git and editors save. */
+/* Needless binds are avoided, because a bound file cannot be replaced by rename, as git and editors do. */
 static void drop_needless(struct planner *planner)
 {
     struct mounts *mounts = &planner->plan->mounts;
@@ -81,7 +81,7 @@ static void pin(struct planner *planner, const char *folder)
     }
 }
 
-/* Folders made up in scratch space would be writable, and work put beside the workspace would vanish. */
+/* Parent folders created in scratch space are made read-only. Files saved beside the workspace would be lost. */
 static void freeze_made_up_folders(struct planner *planner, const char *target)
 {
     const struct mount *above = mount_above(&planner->plan->mounts, target);

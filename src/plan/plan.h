@@ -54,7 +54,7 @@ enum watch_kind {
     WATCH_LINK,   /* a link on the way to a protected path, which no mount can hold in place */
 };
 
-/* What mounts cannot ensure, and the manager watches for on the host. */
+/* A condition that mounts cannot enforce, so the guard watches it on the host. */
 struct watch {
     enum watch_kind kind;
     const char *path;
@@ -93,7 +93,7 @@ struct plan {
     bool intercepts;      /* the proxy terminates some TLS, so the command needs its CA */
     unsigned confinement; /* enum confine_flag */
     struct limits limits;
-    struct limits supervised; /* those among them that no cgroup keeps */
+    struct limits supervised; /* the limits that no cgroup enforces */
     struct devices devices;
     struct watches watches;
     struct strings stage_protected; /* with a stage: what plan_find_protected gives for the same run without one */

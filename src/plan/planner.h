@@ -28,12 +28,12 @@ void plan_devices(struct planner *planner);
 /* The files that cordon writes itself. */
 void plan_files(struct planner *planner);
 void plan_mirror_files(struct planner *planner);
-/* What is taken away again: hidden and protected paths. */
+/* Hides and protects paths among those that are shown. */
 bool plan_restrictions(struct planner *planner);
 /* After the restrictions, which hide the rest of cordon's state. */
 void plan_cache_mount(struct planner *planner);
 void plan_cache_variables(struct planner *planner);
-/* Pins and made-up folders, and the order of it all. */
+/* Pins folders against renaming, adds the parent folders of mount points, and sorts the mounts. */
 void plan_finish_mounts(struct planner *planner);
 void plan_environment(struct planner *planner);
 /* Sets the toolchains' variables, once the mounts are known. */
@@ -48,7 +48,7 @@ bool plan_wasm(struct planner *planner);
 
 /* The mount that decides what is at a path inside, or NULL. It is valid until a mount is added. */
 struct mount *mount_covering(const struct mounts *mounts, const char *target);
-/* The same, but not one at that very path. */
+/* The same, but it ignores a mount whose target is the path itself. */
 struct mount *mount_above(const struct mounts *mounts, const char *target);
 /* Whether it shows a part of the host. */
 bool mount_shows_host(const struct mount *mount);

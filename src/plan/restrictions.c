@@ -88,7 +88,7 @@ static void cover(struct planner *planner, const struct restriction *restriction
     struct mount mount = {
         .target = view->target, .is_folder = location->kind == LOCATION_FOLDER, .reason = restriction->reason};
     if (restriction->hides) {
-        /* The way to the workspace stays open, with nothing else along it. */
+        /* In a hidden folder above the workspace, only the path down to the workspace stays visible. */
         mount.kind = path_within(planner->plan->workspace, view->target) ? MOUNT_EMPTY : MOUNT_HIDDEN;
     } else if (view->writable) {
         mount.kind = MOUNT_BIND;

@@ -1,4 +1,4 @@
-/* The pure half of toolchains: which folders are never shown unasked, and which variables go in. */
+/* The pure half of toolchains: which folders are never shown by default, and which variables are set. */
 #include "base/path.h"
 #include "base/text.h"
 #include "plan/planner.h"
@@ -31,7 +31,7 @@ static bool leads_to_host(const struct mounts *mounts, const char *target)
     return false;
 }
 
-/* A variable that names what is not there inside would break a program that works without it. */
+/* A variable that names a path missing in the sandbox would break a program that works without it. */
 static void set_if_usable(struct planner *planner, const char *name, const char *value)
 {
     if (value[0] == '/') {

@@ -143,7 +143,7 @@ static bool check_grant(struct planner *planner, const struct location *grant, b
 static bool show_grants(struct planner *planner, const struct locations *grants, bool writable, const char *flag)
 {
     list_each (grant, grants) {
-        /* The command can make it; naming it only lifts git's protection. */
+        /* The command can create this missing path itself. Naming it only lifts git's protection. */
         const struct mount *cover = mount_covering(&planner->plan->mounts, inside_path(planner, grant->path));
         if (writable && grant->kind == LOCATION_MISSING && !grant->links.count && mount_shows_host(cover) &&
             cover->writable)
@@ -165,7 +165,7 @@ static void show_toolchains(struct planner *planner)
 
 static void warn_of_strangers(struct planner *planner)
 {
-    list_each (store, &planner->facts->git.strangers)
+    list_each (store, &planner->facts->git.unproven_stores)
         if (!mount_shows_host(mount_covering(&planner->plan->mounts, *store)))
             list_add(planner->arena, &planner->plan->warnings,
                      arena_format(planner->arena,

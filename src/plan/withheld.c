@@ -18,7 +18,7 @@ static void add_empty(struct planner *planner, const char *target)
     mount_add(planner, (struct mount){MOUNT_EMPTY, target, .is_folder = true, .reason = "the workspace is withheld"});
 }
 
-/* Starting cordon in /usr or /usr/bin does not make a project of it. */
+/* A system folder such as /usr or /usr/bin stays visible even when cordon starts in it. */
 static bool is_part_of_system(struct arena *arena, const char *folder)
 {
     const char *parent = path_parent(arena, folder);
@@ -30,7 +30,7 @@ static bool is_part_of_system(struct arena *arena, const char *folder)
 
 void plan_withhold_workspace(struct planner *planner)
 {
-    /* One such as /opt/app or /usr/src/app would show through the system folders. */
+    /* A workspace such as /opt/app or /usr/src/app would be visible through the system folders. */
     const char *workspace = planner->policy->workspace;
     if (mount_shows_host(mount_covering(&planner->plan->mounts, workspace)) &&
         !is_part_of_system(planner->arena, workspace))

@@ -108,7 +108,7 @@ bool chain_settle(struct arena *arena, const struct caller *caller, struct netwo
                   ", \t");
     if (strings_contain(&chain->bypass, "*"))
         return true;
-    /* A run that may reach no host is not held up by a variable that it has no use for. */
+    /* A malformed proxy variable is ignored when the run may reach no host. */
     cordon_error **complaint = network->allow.count ? error : NULL;
     if (!settle_url(arena, caller, chosen, "http_proxy", "HTTP_PROXY", &chain->plain, complaint) ||
         !settle_url(arena, caller, chosen, "https_proxy", "HTTPS_PROXY", &chain->secure, complaint))
@@ -163,7 +163,7 @@ static bool is_listed(const char *entry, const struct destination *destination)
 
 bool chain_is_bypassed(const struct network_policy *network, const struct destination *destination)
 {
-    /* To another machine, these would mean that machine. */
+    /* An upstream proxy would take a loopback destination to mean its own machine. */
     if (destination->is_address ? address_classify(&destination->address) == ADDRESS_LOCAL
                                 : is_within_domain(destination->host, "localhost"))
         return true;

@@ -196,7 +196,7 @@ bool load_default(struct draft *draft, const char *built_in, cordon_error **erro
     struct policy_file file;
     if (!read_file(draft, path, &file, error))
         return false;
-    /* Running on without it would drop its hide and deny rules unnoticed. */
+    /* Going on without the file would drop its hide and deny rules unnoticed. */
     if (pinned && !text_equal(pinned, file.text)) {
         error_set(error, ERROR_DENIED, "%s has changed since it was trusted, and no --policy is given", path);
         trust_hint(draft->arena, path, error);

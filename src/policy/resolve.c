@@ -133,7 +133,7 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
            arena_check(draft->arena, error);
 }
 
-/* No policy file has a say in it, so that the refusal of a policy can be recorded too. */
+/* The audit log's path never comes from a policy file, so that a refused policy can be recorded too. */
 static bool find_audit(struct draft *draft, const cordon_config *config, cordon_error **error)
 {
     const char *text = cordon_config_get(config, "audit");

@@ -93,7 +93,7 @@ static bool add_hosts(struct draft *draft, struct secret *secret, const struct s
 static bool add_secret(struct draft *draft, struct secret *secret, const struct strings *hosts, cordon_error **error)
 {
     struct secrets *secrets = &draft->policy->network.secrets;
-    /* Not echoed: a value may stand where the name should. */
+    /* The text is not quoted, since the user may have typed the secret in place of its name. */
     if (!variable_name_is_valid(secret->variable))
         return fail_with_hint(error, ERROR_INVALID, "give the name of a variable, such as API_TOKEN, not its value",
                               "a secret's name holds only letters, digits and '_'");
@@ -186,7 +186,7 @@ bool secret_add_text(struct draft *draft, const char *text, cordon_error **error
     rules_split(draft->arena, &hosts, equals + 1);
     list_each (host, &hosts) {
         struct rule rule;
-        /* Not echoed: VAR=VALUE is an easy slip. */
+        /* The text is not quoted, since VAR=VALUE is an easy mistake and holds the secret. */
         if (**host != '@' && !rule_parse(draft->arena, *host, &rule, NULL))
             return fail_with_hint(error, ERROR_INVALID, FLAG_HINT "[:PORT][,...]",
                                   "what follows '=' is not a list of hosts");
@@ -198,7 +198,7 @@ bool secret_add_file(struct draft *draft, const char *text, cordon_error **error
 {
     size_t length = strcspn(text, "=");
     struct secret source = {.variable = arena_copy_bytes(draft->arena, text, length)};
-    /* Not echoed: it may be the value. */
+    /* The text is not quoted, since it may be the secret. */
     if (!text[length] || !text[length + 1] || !variable_name_is_valid(source.variable))
         return fail_with_hint(error, ERROR_INVALID, "write --secret-file VAR=FILE",
                               "that is not a variable's name and a file");

@@ -80,7 +80,7 @@ bool variable_pass(struct draft *draft, const char *name, cordon_error **error)
     return true;
 }
 
-/* Returns what follows the closing quote, or NULL. Only double quotes know escapes. */
+/* Returns what follows the closing quote, or NULL. Escapes apply only in double quotes. */
 static const char *read_quoted(const char *at, struct buffer *value)
 {
     static const char written[] = "nrt\"\\$";

@@ -31,7 +31,7 @@ static int64_t time_on(clockid_t clock)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-/* Files are stamped by a coarse clock. Once it has passed a moment, every later edit is stamped later. */
+/* File times come from a coarse clock. Waiting until it passes moment gives every later edit a later time. */
 static void await_tick(int64_t moment)
 {
     for (int64_t end = deadline_in(TICK_TIMEOUT); time_on(CLOCK_REALTIME_COARSE) <= moment && clock_now() < end;)

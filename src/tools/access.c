@@ -38,9 +38,9 @@ static bool mode_allows(const struct walk *walk, const struct mount *mount, cons
         return access(source, wanted) == 0;
     if (stat(source, &status) != 0)
         return false;
-    bool is_stranger = mount->is_system && walk->facts->features.has_stand_in_for_root;
-    bool is_owner = status.st_uid == (geteuid() ? geteuid() : plan->uid) && !(is_stranger && status.st_uid == 0);
-    bool is_member = status.st_gid == (geteuid() ? getegid() : plan->gid) && !(is_stranger && status.st_gid == 0);
+    bool is_unmapped = mount->is_system && walk->facts->features.has_stand_in_for_root;
+    bool is_owner = status.st_uid == (geteuid() ? geteuid() : plan->uid) && !(is_unmapped && status.st_uid == 0);
+    bool is_member = status.st_gid == (geteuid() ? getegid() : plan->gid) && !(is_unmapped && status.st_gid == 0);
     return ((int)(status.st_mode >> (is_owner ? 6 : is_member ? 3 : 0)) & wanted) == wanted;
 }
 
@@ -91,7 +91,7 @@ static void judge_bind(const struct walk *walk, const struct mount *mount, struc
 {
     struct location found = locate(walk->arena, "/", source_of(walk, mount, walk->at));
     bool exists = location_exists(&found);
-    /* What is missing is made in the deepest folder that exists. */
+    /* A missing path would be created in the deepest folder that exists, so that folder's mode decides. */
     bool is_folder = !exists || found.kind == LOCATION_FOLDER;
     bool may_write = (exists || found.cause == ENOENT) &&
                      mode_allows(walk, mount, exists ? found.path : found.folder, W_OK | (is_folder ? X_OK : 0));
@@ -204,7 +204,7 @@ static const char *find_flag(struct arena *arena, const struct plan *plan, const
 {
     struct policy opened = *plan->policy;
     opened.access = WORKSPACE_READ_WRITE;
-    /* In place of a policy file, it would also drop what that file hides and denies. */
+    /* Replacing a policy file with a built-in policy would also drop what that file hides and denies. */
     if (to_write && text_equal(plan->policy->name, "readonly") && would_allow(&opened, facts, path, true))
         return "--policy workspace-write";
 
