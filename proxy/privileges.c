@@ -24,7 +24,7 @@ static bool bound_descriptors(void)
 }
 
 /* With no new privileges and an empty permitted set, not even uid 0 gets a capability back by running a program. */
-static bool drop_capfeatures(void)
+static bool drop_capabilities(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -33,5 +33,5 @@ static bool drop_capfeatures(void)
 
 bool privileges_drop(cordon_error **error)
 {
-    return (forbid_dumps() && bound_descriptors() && drop_capfeatures()) || fail_errno(error, "cannot shed privileges");
+    return (forbid_dumps() && bound_descriptors() && drop_capabilities()) || fail_errno(error, "cannot shed privileges");
 }

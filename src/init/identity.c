@@ -102,7 +102,7 @@ bool identity_assume(const struct walls *walls, cordon_error **error)
     return true;
 }
 
-bool identity_drop_capfeatures(cordon_error **error)
+bool identity_drop_capabilities(cordon_error **error)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};

@@ -11,4 +11,4 @@ bool identity_map_ids(struct walls *walls, cordon_error **error);
 void identity_close(struct walls *walls);
 /* Becomes the plan's user. The command then gets no capability, not even as uid 0. */
 bool identity_assume(const struct walls *walls, cordon_error **error);
-bool identity_drop_capfeatures(cordon_error **error);
+bool identity_drop_capabilities(cordon_error **error);

@@ -107,7 +107,7 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
     close(ready[1]);
     bool is_inside = join_cgroups(&walls, &arena, error) && root_enter(&walls, init->link, &arena, error) &&
                      join_monitor_namespaces(monitor, ready[0], error) && confine_become_pid_1(init, error) &&
-                     identity_assume(&walls, error) && identity_drop_capfeatures(error);
+                     identity_assume(&walls, error) && identity_drop_capabilities(error);
     close(ready[0]);
     identity_close(&walls);
     return is_inside;

@@ -256,8 +256,8 @@ static bool choose_revision(struct request *request)
         send_message(request->server, request->batch, response);
         return false;
     }
-    bool has_capfeatures = json_object_is_type(json_get(meta, MCP_META("clientCapabilities")), json_type_object);
-    if (name && (has_capfeatures || !request->revision->is_stateless))
+    bool has_capabilities = json_object_is_type(json_get(meta, MCP_META("clientCapabilities")), json_type_object);
+    if (name && (has_capabilities || !request->revision->is_stateless))
         return true;
     refuse(request, MCP_INVALID_PARAMS, "_meta needs protocolVersion as a string and clientCapabilities as an object");
     return false;
