@@ -13,7 +13,7 @@ static const char *const code_names[] = {
     [ERROR_SYSTEM] = "system",       [ERROR_NO_MEMORY] = "no_memory",     [ERROR_EXCEEDED] = "exceeded",
 };
 
-/* Stands in when not even an error can be allocated. Never written to or freed. */
+/* Used when not even an error can be allocated. Never written to or freed. */
 static const cordon_error no_memory = {.code = ERROR_NO_MEMORY, .message = "out of memory"};
 
 static bool is_writable(cordon_error **error)

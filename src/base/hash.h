@@ -1,4 +1,4 @@
-/* 64-bit FNV-1a. It tells things apart, and is no defence against a forger. Stored names depend on it. */
+/* 64-bit FNV-1a. It is not cryptographic: collisions can be forged. Stored names depend on it. */
 #pragma once
 
 #include "base/arena.h"

@@ -1,4 +1,4 @@
-/* The library never prints: what it has to say goes to the caller's callbacks. */
+/* The library never prints: its messages go to the caller's callbacks. */
 #pragma once
 
 #include "base/scope.h"

@@ -80,7 +80,7 @@ static int64_t microseconds_of(const struct rusage *usage)
            usage->ru_stime.tv_usec;
 }
 
-/* All that a branch has reaped since its last report belongs to this command. */
+/* The CPU time of every process that the exec helper has reaped since its last report belongs to this command. */
 static int64_t take_cpu_time(struct init *init)
 {
     struct rusage all = {0};
@@ -218,7 +218,7 @@ void commands_reap(struct init *init)
             continue;
         /* What a failed command leaves running may show that it met the limit on processes. */
         if (status != 0 && init->supervisor.pids)
-            supervisor_look(&init->supervisor);
+            supervisor_sample(&init->supervisor);
         if (command->is_sole) {
             tree_kill_all(init->is_pid_1);
             getrusage(RUSAGE_CHILDREN, &usage);

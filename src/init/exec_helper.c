@@ -98,7 +98,7 @@ void exec_helper_notice(struct init *init, pid_t pid, int status)
     pid_t *slot = init->has_helpers ? find_helper(init, pid) : NULL;
     if (slot && !WIFSTOPPED(status))
         *slot = 0;
-    /* A branch that its command has stopped would keep no time-out. */
+    /* An exec helper that its command has stopped would keep no time-out. */
     else if (slot && !init->supervisor.is_paused)
         kill(pid, SIGCONT);
 }

@@ -1,5 +1,5 @@
 /*
- * A branch is a copy of cordon-init with a link of its own, which serves one command or one file at a time. As a
+ * An exec helper is a copy of cordon-init with a link of its own, which serves one command or one file at a time. As a
  * subreaper it keeps all that its command starts beneath itself, so it can end that and nothing else.
  */
 #pragma once

@@ -23,7 +23,7 @@ static bool is_in_order(const struct init *init, const struct frame *request)
     return init->is_helper && frame_is_whole(request);
 }
 
-/* /proc would show a branch its own memory and program, which no command may see. */
+/* Files in /proc are refused: they would show the exec helper's own memory and program, which no command may see. */
 static bool is_own(int fd, const struct stat *status)
 {
     struct statfs system;

@@ -1,5 +1,4 @@
-/* Files going in and out, with the rights and the view of a command. Only a branch serves these, since they may block.
- */
+/* Files going in and out, with the rights and the view of a command. These may block, so exec helpers serve them. */
 #pragma once
 
 #include "init/init.h"

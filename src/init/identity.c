@@ -79,7 +79,7 @@ void identity_close(struct walls *walls)
     close_fd(&walls->user_namespace);
 }
 
-/* Root's own groups go. An ordinary caller keeps theirs, and can be given no more. */
+/* Drops root's supplementary groups. The kernel lets an ordinary user neither drop nor gain any. */
 static bool keep_only_device_groups(const struct walls *walls)
 {
     auto_arena struct arena arena = {0};

@@ -32,7 +32,7 @@ struct init {
     bool has_helpers;
     pid_t helpers[HELPER_LIMIT]; /* 0: this slot is free */
 
-    /* Only in a branch. */
+    /* Only in an exec helper. */
     bool is_helper;
     int kept_output[2];
     int64_t reported_cpu_time;

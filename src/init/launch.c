@@ -1,4 +1,4 @@
-/* cordon-init has one thread and no signal handler, so a child may borrow its memory until exec. */
+/* cordon-init has no signal handler, and only this thread reads environ, so a child may share its memory until exec. */
 #include "init/launch.h"
 
 #include <errno.h>
@@ -39,7 +39,7 @@ static int become_program(void *context)
     const struct launch *launch = child->launch;
     restore_signals();
     umask(launch->umask);
-    /* A command that kills its branch would otherwise run on unwatched. */
+    /* A command that kills its exec helper would otherwise run on unwatched. */
     if (getppid() != 1)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     bool is_ready = setsid() >= 0 && fchdir(launch->directory) == 0;

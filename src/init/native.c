@@ -16,7 +16,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* These take as long to make as all the mounts, so the warden makes them meanwhile, and PID 1 joins them. */
+/* These take as long to make as all the mounts, so the monitor makes them meanwhile, and PID 1 joins them. */
 #define MONITOR_NAMESPACES (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 
 static bool make_monitor_namespaces(cordon_error **error)
@@ -47,7 +47,7 @@ static pid_t start_pid_1(const struct walls *walls, int *pidfd)
     return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
 }
 
-/* In version 1, a thread that moves itself through "tasks" is spared that wait. */
+/* In cgroup version 1, a thread that moves itself through "tasks" does not wait for an RCU grace period. */
 static bool join_cgroups(const struct walls *walls, struct arena *arena, cordon_error **error)
 {
     list_each (folder, &walls->cgroups)
@@ -64,13 +64,13 @@ static bool join_monitor_namespaces(int monitor, int ready, cordon_error **error
     return setns(monitor, MONITOR_NAMESPACES) == 0 || fail_errno(error, "cannot enter the network namespace");
 }
 
-__attribute__((noreturn)) static void keep_watch(int link, int pidfd, const struct walls *walls)
+__attribute__((noreturn)) static void run_monitor(int link, int pidfd, const struct walls *walls)
 {
     struct pollfd watched[] = {{.fd = link, .events = POLLRDHUP}, {.fd = pidfd, .events = POLLIN}};
     while (!watched[0].revents) {
         if (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR)
             break;
-        /* The manager learns of the death, and can still read the cgroups for its cause. */
+        /* Tells the manager that PID 1 has died. The cgroups stay, so that it can read the cause from them. */
         if (watched[1].revents) {
             shutdown(link, SHUT_WR);
             watched[1].fd = -1;
@@ -101,7 +101,7 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
         if (!make_monitor_namespaces(error) || (write(ready[1], "", 1) != 1 && !fail_errno(error, "cannot wake PID 1")))
             reply_refusal(init, 0, *error);
         close(ready[1]);
-        keep_watch(init->link, pidfd, &walls);
+        run_monitor(init->link, pidfd, &walls);
     }
 
     close(ready[1]);

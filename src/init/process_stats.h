@@ -7,12 +7,12 @@
 
 struct process_stats {
     uint64_t tasks;     /* processes and threads, with cordon-init */
-    int64_t cpu_time;   /* of the living, and of those that were waited for */
+    int64_t cpu_time;   /* of running processes, and of ended ones that were waited for */
     uint64_t resident;  /* counts shared pages again for each process, and mapped files too */
     uint64_t anonymous; /* of that, what is neither a file nor shared memory */
-    uint64_t shared;    /* shared memory; only in an exact census */
+    uint64_t shared;    /* shared memory; only in exact stats */
     pid_t largest;
 };
 
-/* An exact census divides each page among those that share it, at about 10 ms a gigabyte. */
+/* Exact stats divide each page among the processes that share it, at about 10 ms a gigabyte. */
 struct process_stats process_stats_take(bool is_exact);

@@ -96,7 +96,7 @@ static int clone_source(const struct wall_step *step)
     return open_tree(source, "", AT_EMPTY_PATH | AT_RECURSIVE | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 }
 
-/* Where that cannot be done, what everyone may read is still readable; but nothing could be written. */
+/* Where a mount cannot be id-mapped, world-readable files can still be read, but nothing can be written. */
 static bool show_as_owner(struct builder *builder, const struct wall_step *step, int tree)
 {
     const struct walls *walls = builder->walls;
@@ -214,14 +214,14 @@ static int make_terminals(struct builder *builder, const struct wall_step *step)
     return new_file_system("devpts", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
 }
 
-/* Each returns a mount that is not attached yet. */
+/* Each of these functions returns a mount that is not attached yet. */
 static int (*const makers[STEP_COUNT])(struct builder *, const struct wall_step *) = {
     [STEP_BIND] = make_bind,   [STEP_DEVICE] = make_bind,         [STEP_SCRATCH] = make_scratch,
     [STEP_EMPTY] = make_empty, [STEP_FILE] = make_stored,         [STEP_HIDDEN] = make_stored,
     [STEP_PROC] = make_proc,   [STEP_TERMINALS] = make_terminals, [STEP_OVERLAY] = make_overlay,
 };
 
-static bool carry_out(struct builder *builder, const struct wall_step *step)
+static bool apply_step(struct builder *builder, const struct wall_step *step)
 {
     const char *path = step->target + 1;
     bool is_made_up = step->flags & STEP_IN_MADE_UP;
@@ -237,10 +237,10 @@ static bool carry_out(struct builder *builder, const struct wall_step *step)
     return target >= 0 && move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
 }
 
-static bool carry_out_all(struct builder *builder)
+static bool apply_steps(struct builder *builder)
 {
     list_each (step, &builder->walls->steps)
-        if (!carry_out(builder, step))
+        if (!apply_step(builder, step))
             return fail_errno(builder->error, "cannot mount %s", step->target);
     return true;
 }
@@ -251,14 +251,14 @@ static bool begin(struct builder *builder)
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0 || (builder->root = make_empty(builder, NULL)) < 0 ||
         move_mount(builder->root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) != 0)
         return fail_errno(builder->error, "cannot mount a fresh root");
-    return carry_out_all(builder);
+    return apply_steps(builder);
 }
 
 static bool finish(struct builder *builder)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0)
         return fail_errno(builder->error, "cannot part from the host's mounts");
-    if (!carry_out_all(builder))
+    if (!apply_steps(builder))
         return false;
     list_each (tree, &builder->to_freeze)
         if (!set_attributes(*tree, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY}))

@@ -86,12 +86,12 @@ void service_survey(struct init *init, struct frame *request)
 {
     struct supervisor *supervisor = &init->supervisor;
     if (init->is_pid_1 && (init->has_helpers || commands_are_running(init)))
-        supervisor_look(supervisor);
+        supervisor_sample(supervisor);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, (uint64_t)supervisor->cpu_time);
     frame_add_number(&done, supervisor->peak_memory);
     frame_add_number(&done, supervisor->memory_kills);
-    frame_add_number(&done, supervisor->full_looks);
+    frame_add_number(&done, supervisor->samples_at_pids_limit);
     reply(init, &done);
 }
 

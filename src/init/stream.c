@@ -33,7 +33,7 @@ static ssize_t transmit(void *context, const char *bytes, size_t length)
     return count < 0 && errno == EAGAIN ? 0 : count;
 }
 
-static void *carry(void *context)
+static void *run_bridge(void *context)
 {
     struct stream *stream = context;
     bridge_run(stream->link, &stream->carrier, -1);
@@ -62,7 +62,7 @@ bool stream_enter(struct init *init, cordon_error **error)
     sigfillset(&all);
     pthread_t thread;
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&thread, NULL, carry, &stream);
+    int problem = pthread_create(&thread, NULL, run_bridge, &stream);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = problem;
     if (problem)

@@ -30,12 +30,12 @@ static int64_t interval(const struct supervisor *supervisor, uint64_t memory)
 
 bool supervisor_start(struct supervisor *supervisor, cordon_error **error)
 {
-    supervisor->last_look = clock_now();
-    supervisor->next_look = supervisor->last_look + interval(supervisor, 0);
+    supervisor->last_sample = clock_now();
+    supervisor->next_sample = supervisor->last_sample + interval(supervisor, 0);
     struct rlimit limit;
     if (!supervisor->pids || (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= supervisor->pids))
         return true;
-    /* One more, for the warden outside. */
+    /* One more, for the monitor outside. */
     limit.rlim_cur = limit.rlim_max = supervisor->pids + 1;
     return setrlimit(RLIMIT_NPROC, &limit) == 0 || fail_errno(error, "cannot limit the number of processes");
 }
@@ -61,7 +61,7 @@ static uint64_t check_memory(struct supervisor *supervisor, struct process_stats
     if (used > supervisor->peak_memory)
         supervisor->peak_memory = used;
 
-    /* It takes two looks in a row, because a vfork child shows its parent's memory again for a moment. */
+    /* A kill takes two samples in a row, because a vfork child shows its parent's memory again for a moment. */
     bool is_over = supervisor->memory && used > supervisor->memory;
     bool is_killed = is_over && supervisor->was_over && stats.largest > 1 && kill(stats.largest, SIGKILL) == 0;
     supervisor->memory_kills += is_killed;
@@ -69,7 +69,7 @@ static uint64_t check_memory(struct supervisor *supervisor, struct process_stats
     return used;
 }
 
-static void pace(struct supervisor *supervisor, int64_t elapsed, int64_t used)
+static void throttle(struct supervisor *supervisor, int64_t elapsed, int64_t used)
 {
     int64_t earned = earlier(elapsed, SECOND) / 1000 * (int64_t)supervisor->millicpus;
     supervisor->cpu_credit = earlier(supervisor->cpu_credit + earned - used, CPU_BURST);
@@ -79,7 +79,7 @@ static void pace(struct supervisor *supervisor, int64_t elapsed, int64_t used)
     supervisor->is_paused = must_pause;
 }
 
-void supervisor_look(struct supervisor *supervisor)
+void supervisor_sample(struct supervisor *supervisor)
 {
     int64_t start = clock_now();
     struct process_stats stats = process_stats_take(false);
@@ -88,22 +88,22 @@ void supervisor_look(struct supervisor *supervisor)
     supervisor->last_cpu_reading = stats.cpu_time;
     supervisor->cpu_time += used;
     if (supervisor->millicpus)
-        pace(supervisor, start - supervisor->last_look, used);
+        throttle(supervisor, start - supervisor->last_sample, used);
     if (supervisor->pids && stats.tasks + 1 >= supervisor->pids)
-        supervisor->full_looks++;
+        supervisor->samples_at_pids_limit++;
     uint64_t memory = check_memory(supervisor, stats);
 
-    /* Looking takes at most a fifth of the time, unless a kill is at hand. */
+    /* Sampling takes at most a fifth of the time, unless the next sample decides on a kill. */
     int64_t rest = supervisor->was_over ? 0 : earlier(4 * (clock_now() - start), LONGEST_INTERVAL);
-    supervisor->last_look = start;
-    supervisor->next_look = deadline_in(rest + interval(supervisor, memory));
+    supervisor->last_sample = start;
+    supervisor->next_sample = deadline_in(rest + interval(supervisor, memory));
 }
 
 int64_t supervisor_tick(struct supervisor *supervisor)
 {
     if (!is_needed(supervisor))
         return NO_DEADLINE;
-    if (clock_now() >= supervisor->next_look)
-        supervisor_look(supervisor);
-    return supervisor->next_look;
+    if (clock_now() >= supervisor->next_sample)
+        supervisor_sample(supervisor);
+    return supervisor->next_sample;
 }

@@ -8,7 +8,7 @@
 #define CHILD_LIST "/proc/thread-self/children"
 #define CHILD_LIST_LIMIT ((size_t)32 << 20)
 
-/* A child's id cannot pass to another process before it is reaped, so no stranger is hit. */
+/* A child's id cannot pass to another process before it is reaped, so no unrelated process is killed. */
 static size_t kill_children(void)
 {
     auto_buffer struct buffer list = BUFFER_UP_TO(CHILD_LIST_LIMIT);
@@ -36,7 +36,7 @@ void tree_kill_all(bool is_pid_1)
         if (reaped < 0)
             return;
     }
-    /* The children of each one that dies become a subreaper's own. */
+    /* A subreaper inherits the children of each process that dies, so this repeats until none is left. */
     for (size_t killed; (killed = kill_children()) > 0;)
         while (killed-- > 0)
             waitpid(-1, NULL, __WALL);

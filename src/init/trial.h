@@ -1,4 +1,4 @@
-/* For cordon doctor, since the library may not fork: kernel features, tried in a namespace that ends with us. */
+/* Tries kernel features for cordon doctor, in a namespace that ends with this process. The library may not fork. */
 #pragma once
 
 #include "base/error.h"

@@ -15,16 +15,17 @@
 #define STREAM_BUFFER_LIMIT (3 * FRAME_LIMIT)
 #define HELD_LIMIT 256
 #define LINK_TIMEOUT (30 * SECOND)
-#define HELPER_TIMEOUT (2 * SECOND) /* a branch that stops within a frame is cut off, since all else waits for it */
+#define HELPER_TIMEOUT (2 * SECOND) /* one that stalls within a frame blocks the bridge, and is cut off */
 #define RESIZE_INTERVAL_MILLISECONDS 100
 
 /*
- * On a local link, what a command wrote is in its pipes by the time that its exit is told. So here a frame from the
- * sandbox waits for the channels that came under the same id, unless the manager speaks of that id again, as to kill.
+ * On a local link, a command's output is in its pipes before its exit is reported. To keep that order, a frame from
+ * the sandbox is held until the channels that were opened under the same id have delivered their data. Another frame
+ * with that id from the manager, such as a kill, releases it.
  */
 struct held {
     uint32_t link, id;
-    bool is_end; /* of a branch, which follows all of its frames */
+    bool is_end; /* the end of an exec helper's link, which follows all of its frames */
     struct buffer record;
 };
 
@@ -85,7 +86,7 @@ static bool forward_frame(struct bridge *bridge, uint32_t link, int fd)
         return false;
     /* A frame that opens channels must be ahead of their data, so it never waits. */
     set_barriers(bridge, owner_of(link, frame.id), bridge->channels.folder < 0 && frame.fd_count == 0);
-    /* Past the limit it goes without its descriptors, which fails that request alone. */
+    /* Past the limit on channels, the frame goes without its descriptors, which fails that request alone. */
     size_t count = bridge->channels.count + frame.fd_count <= CHANNEL_LIMIT ? frame.fd_count : 0;
     auto_buffer struct buffer record = BUFFER_UP_TO(RECORD_LIMIT);
     word_append(&record, frame.id);
@@ -144,7 +145,7 @@ static bool deliver_frame(struct bridge *bridge, uint32_t link, const char *byte
     const struct channel *helper = channel_find(&bridge->channels, link);
     if (!helper || helper->kind != CHANNEL_LINK)
         return !helper;
-    /* What a branch said before it ended is still to be read. */
+    /* After EPIPE the socket stays open, since the frames that the exec helper sent before it ended are unread. */
     if (!frame_send(helper->fd, &frame, deadline_in(HELPER_TIMEOUT)) && errno != EPIPE)
         shutdown(helper->fd, SHUT_RDWR);
     return true;
@@ -188,7 +189,7 @@ static bool transmit(struct bridge *bridge)
     return count >= 0 && !out->failed;
 }
 
-static bool turn(struct bridge *bridge)
+static bool bridge_step(struct bridge *bridge)
 {
     enum {
         LINK,
@@ -248,7 +249,7 @@ void bridge_run(int link, const struct carrier *carrier, int folder)
         bridge->channels.folder = folder;
         bridge->channels.next_id = folder < 0;
         bridge->more_is_waiting = true;
-        while (turn(bridge))
+        while (bridge_step(bridge))
             continue;
         for (size_t i = 0; i < CHANNEL_LIMIT; i++)
             if (bridge->channels.slots[i].id)

@@ -41,7 +41,7 @@ void record_append(struct buffer *out, enum record type, uint32_t channel, const
         buffer_append(out, bytes, length);
 }
 
-static void tell(struct channels *channels, enum record type, uint32_t id, uint32_t word)
+static void send_record(struct channels *channels, enum record type, uint32_t id, uint32_t word)
 {
     word = htobe32(word);
     record_append(&channels->out, type, id, &word, sizeof word);
@@ -199,7 +199,7 @@ static void write_some(struct channels *channels, struct channel *channel)
     ssize_t count = channel->inbox.length ? write(channel->fd, channel->inbox.bytes, channel->inbox.length) : 0;
     if (count > 0) {
         buffer_consume(&channel->inbox, (size_t)count);
-        tell(channels, RECORD_CREDIT, channel->id, (uint32_t)count);
+        send_record(channels, RECORD_CREDIT, channel->id, (uint32_t)count);
     } else if (count < 0 && errno != EAGAIN && errno != EINTR) {
         stop_writing(channels, channel);
     }
@@ -219,7 +219,7 @@ static void accept_one(struct channels *channels, const struct channel *listener
     if (!accepted)
         return;
     setsockopt(accepted->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    tell(channels, RECORD_ACCEPTED, listener->id, accepted->id);
+    send_record(channels, RECORD_ACCEPTED, listener->id, accepted->id);
 }
 
 static void connect_one(struct channels *channels, const struct channel *listener, uint32_t id)
@@ -231,7 +231,7 @@ static void connect_one(struct channels *channels, const struct channel *listene
     record_append(&channels->out, RECORD_GONE, id, NULL, 0);
 }
 
-/* A stand-in has one peer, so a query's DNS id is swapped for a ticket that says who asked. */
+/* The far side's socket has one peer, so each query's DNS id is swapped for a ticket that identifies its sender. */
 static void read_datagram(struct channels *channels, const struct channel *channel)
 {
     char bytes[DATAGRAM_LIMIT];
@@ -248,7 +248,7 @@ static void read_datagram(struct channels *channels, const struct channel *chann
     record_append(&channels->out, RECORD_DATAGRAM, channel->id, bytes, (size_t)count);
 }
 
-/* One that finds no room is dropped, as on any network. */
+/* A datagram that finds no room is dropped, as on any network. */
 static void write_datagram(struct channels *channels, const struct channel *channel, const char *bytes, size_t length)
 {
     uint16_t ticket;
@@ -265,13 +265,13 @@ static void write_datagram(struct channels *channels, const struct channel *chan
         sendmsg(channel->fd, &message, MSG_NOSIGNAL);
 }
 
-static void pass_size_on(struct channels *channels, struct channel *channel)
+static void forward_size(struct channels *channels, struct channel *channel)
 {
     struct winsize size;
     if (ioctl(channel->fd, TIOCGWINSZ, &size) != 0 || memcmp(&size, &channel->size, sizeof size) == 0)
         return;
     channel->size = size;
-    tell(channels, RECORD_RESIZE, channel->id, (uint32_t)size.ws_row << 16 | size.ws_col);
+    send_record(channels, RECORD_RESIZE, channel->id, (uint32_t)size.ws_row << 16 | size.ws_col);
 }
 
 static bool carries_bytes(const struct channel *channel)
@@ -285,7 +285,7 @@ static bool may_read(const struct channels *channels, const struct channel *chan
            (channel->kind != CHANNEL_LISTENER || channels->count < CONNECTION_LIMIT);
 }
 
-/* A hang-up is reported whatever is asked for, so a channel that must yet be read, and cannot be now, is left out. */
+/* poll always reports a hang-up, so a channel with unread data that cannot be read now is not polled at all. */
 int channel_events(const struct channels *channels, const struct channel *channel)
 {
     int events = (may_read(channels, channel) ? POLLIN : 0) | (channel->inbox.length ? POLLOUT : 0);
@@ -306,14 +306,14 @@ void channel_step(struct channels *channels, struct channel *channel, int ready)
         return;
     }
     if (channel->kind == CHANNEL_TERMINAL && !channel->is_original)
-        pass_size_on(channels, channel);
+        forward_size(channels, channel);
     if (is_due)
         read_some(channels, channel);
     if (channel->writes && ready & (POLLHUP | POLLERR))
         stop_writing(channels, channel);
     if (channel->writes && (ready & POLLOUT || channel->has_ended))
         write_some(channels, channel);
-    /* Output that has ended may still be on its way, and the news of the command's exit must be able to wait for it. */
+    /* The channel stays until its output is credited, so that the frame with the command's exit can wait for that. */
     bool is_output = channel->is_original && (channel->kind == CHANNEL_SOURCE || channel->kind == CHANNEL_TERMINAL);
     if (!channel->reads && !channel->writes && channel->credited >= (is_output ? channel->sent : channel->barrier))
         channel_free(channels, channel);
@@ -322,7 +322,7 @@ void channel_step(struct channels *channels, struct channel *channel, int ready)
 void channel_mark(struct channel *channel)
 {
     int waiting = 0;
-    if (channel->kind == CHANNEL_TERMINAL) /* it tells only part of what it holds, so it is read until it is empty */
+    if (channel->kind == CHANNEL_TERMINAL) /* FIONREAD undercounts a terminal, so it is read until it is empty */
         waiting = TERMINAL_CAPACITY;
     else if (channel->kind != CHANNEL_SOURCE || ioctl(channel->fd, FIONREAD, &waiting) != 0)
         return;

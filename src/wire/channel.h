@@ -13,7 +13,7 @@
 
 /* A record is its type, a channel and a length, of 4 big-endian bytes each, and then that many bytes. */
 enum record {
-    RECORD_FRAME,    /* on the link (0) or a branch: id, type, count, a kind and channel each, the payload */
+    RECORD_FRAME,    /* on the link (0) or an exec helper: id, type, count, a kind and channel each, the payload */
     RECORD_DATA,     /* no more than the window allows */
     RECORD_CREDIT,   /* how many bytes were passed on */
     RECORD_END,      /* no more data follows */

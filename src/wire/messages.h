@@ -37,8 +37,9 @@ enum message {
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
     MESSAGE_CONNECT,   /* port on the sandbox's loopback -> DONE, with the socket */
 
-    MESSAGE_EXEC_HELPER =
-        32,               /* -> DONE, with the link to a new branch, which greets and takes SPAWN, SIGNAL, KILL and: */
+    /* The first -> DONE, with the link to a new exec helper. That greets, and takes SPAWN, SIGNAL, KILL and the rest.
+     */
+    MESSAGE_EXEC_HELPER = 32,
     MESSAGE_RELEASE,      /* 0 for stdout or 1 for stderr, whose reader has gone; no reply */
     MESSAGE_FILE_OPEN,    /* path, enum open_purpose, mode, umask -> DONE: size */
     MESSAGE_FILE_GET,     /* -> DONE: the next bytes, or names that each end in NUL; none at the end */
@@ -49,12 +50,12 @@ enum message {
     MESSAGE_RESIZE = 48, /* rows << 16 | columns, for the command's terminal; no reply */
 
     /* From cordon-init. */
-    MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls stand */
+    MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls are built */
     MESSAGE_DONE,
     MESSAGE_FAILED,  /* errno, or 0 for a wall that could not be built; what failed; the remedy; enum error_cause */
     MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr */
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
-                        whether it left processes beneath its branch */
+                        whether it left processes beneath its exec helper */
 };
 
 enum spawn_flag {

@@ -1,6 +1,6 @@
 /*
  * What the manager and cordon-proxy say to each other. Each line gives a frame's values in order.
- * When the manager shuts its side of the socket, the proxy sends what it has not yet told, and exits.
+ * When the manager shuts its side of the socket, the proxy sends its remaining reports, and exits.
  */
 #pragma once
 
@@ -46,7 +46,7 @@ enum proxy_message {
 
     PROXY_WATCH = 32, /* before any listener: whether to send PROXY_EVENT, how long an answer may take (0: never ask) */
     PROXY_ANSWER,     /* with the question's id: approved */
-    PROXY_CATCH_UP,   /* asks for all that is untold, and then PROXY_CAUGHT_UP */
+    PROXY_CATCH_UP,   /* asks for the remaining reports, and then PROXY_CAUGHT_UP */
 
     /* From the manager, for clients that know of no proxy. */
     PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* The ends of a socket pair have no name, and nothing that reads one knows of the mark. */
+/* A bridge's listener has a name. A socket pair has none, and its readers would take the reset byte for data. */
 static bool came_from_bridge(int fd)
 {
     struct sockaddr_un address = {0};

@@ -1,5 +1,4 @@
-/* Carries frames over a Unix socket. Every call is non-blocking, so that only the deadline decides how long it takes.
- */
+/* Carries frames over a Unix socket. No call blocks, so only the deadline decides how long one takes. */
 #include "base/fd.h"
 #include "wire/frame.h"
 
