@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "init/confine.h"
 #include "init/exec_helper.h"
 #include "init/launch.h"
+#include "init/reply.h"
 #include "init/terminal.h"
 #include "init/tree.h"
 
@@ -52,12 +54,6 @@ static struct command *find_process(struct init *init, pid_t pid)
         if (init->commands[i].pid == pid)
             return &init->commands[i];
     return NULL;
-}
-
-void commands_set_oom_score(const struct init *init, const char *score)
-{
-    if (init->oom_score >= 0 && pwrite(init->oom_score, score, strlen(score), 0) < 0)
-        errno = 0;
 }
 
 static struct strings read_environment(struct frame *request, struct arena *arena, bool inherits)
@@ -160,10 +156,10 @@ void command_spawn(struct init *init, struct frame *request)
 
     struct command command = {.id = request->id, .is_sole = flags & SPAWN_SOLE};
     command.deadline = timeout > 0 ? deadline_in(timeout) : NO_DEADLINE;
-    commands_set_oom_score(init, "1000");
+    confine_set_oom_score(init, "1000");
     int exec_errno =
         launch_program(&(struct launch){&argv, &env, directory, mask, pipes.near, has_terminal}, &command.pid);
-    commands_set_oom_score(init, "0");
+    confine_set_oom_score(init, "0");
     if (exec_errno == 0)
         *slot = command;
     report_start(init, &command, exec_errno, &pipes);

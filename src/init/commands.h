@@ -7,8 +7,6 @@ void command_spawn(struct init *init, struct frame *request);
 void command_signal(struct init *init, struct frame *request);
 void command_resize(struct init *init, struct frame *request);
 void command_kill(struct init *init, struct frame *request);
-/* Commands inherit the highest score, so that the kernel kills them before cordon-init when memory runs out. */
-void commands_set_oom_score(const struct init *init, const char *score);
 bool commands_are_running(const struct init *init);
 /* Reaps whatever has ended, and reports the commands among them. */
 void commands_reap(struct init *init);

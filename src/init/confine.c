@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "filter.inc"
+#include "init/reply.h"
 
 #define READ_RIGHTS (RIGHT_EXECUTE | RIGHT_READ_FILE | RIGHT_READ_FOLDER)
 #define FILE_RIGHTS (RIGHT_EXECUTE | RIGHT_READ_FILE | RIGHT_WRITE_FILE | RIGHT_TRUNCATE)
@@ -22,6 +24,12 @@ bool confine_become_pid_1(struct init *init, cordon_error **error)
         return fail(error, ERROR_UNSUPPORTED, "cordon-init is not PID 1 of the sandbox");
     init->oom_score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     return true;
+}
+
+void confine_set_oom_score(const struct init *init, const char *score)
+{
+    if (init->oom_score >= 0 && pwrite(init->oom_score, score, strlen(score), 0) < 0)
+        errno = 0;
 }
 
 /* Last, because a change of uid can make a process dumpable again. */

@@ -1,6 +1,7 @@
 #include "init/exec_helper.h"
 
-#include "init/commands.h"
+#include "init/confine.h"
+#include "init/reply.h"
 #include "init/stream.h"
 
 #include <fcntl.h>
@@ -22,8 +23,9 @@ static pid_t *find_helper(struct init *init, pid_t pid)
 }
 
 /* A server that a command left running would die of SIGPIPE at its next line of log if nobody read it. */
-static void discard_output(struct init *init)
+void exec_helper_discard_output(struct init *init)
 {
+    close_fd(&init->link);
     char discarded[DISCARD_SIZE];
     int *kept = init->kept_output;
     (void)signal(SIGCHLD, SIG_IGN);
@@ -41,7 +43,7 @@ static void discard_output(struct init *init)
     }
 }
 
-__attribute__((noreturn)) static void become_helper(struct init *init, int link)
+static void become_helper(struct init *init, int link)
 {
     sigset_t all;
     sigfillset(&all);
@@ -51,15 +53,12 @@ __attribute__((noreturn)) static void become_helper(struct init *init, int link)
     close_fd(&init->signals);
     if (init->has_stream)
         stream_close_copies(link);
-    *init = (struct init){.link = link, .is_helper = true, .oom_score = -1, .kept_output = {-1, -1}, .file = -1};
+    *init = (struct init){
+        .link = link, .is_helper = true, .oom_score = -1, .signals = -1, .kept_output = {-1, -1}, .file = -1};
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
         reply_failure(init, 0, errno, "cannot keep track of the command's processes");
         _exit(1);
     }
-    serve(init);
-    close_fd(&init->link);
-    discard_output(init);
-    _exit(0);
 }
 
 void exec_helper_start(struct init *init, struct frame *request)
@@ -72,14 +71,15 @@ void exec_helper_start(struct init *init, struct frame *request)
         reply_failure(init, request->id, errno, "the sandbox has no room for another command");
         return;
     }
-    commands_set_oom_score(init, "1000");
+    confine_set_oom_score(init, "1000");
     pid_t pid = fork();
     if (pid == 0) {
         close(pair[0]);
         become_helper(init, pair[1]);
+        return;
     }
     int cause = errno;
-    commands_set_oom_score(init, "0");
+    confine_set_oom_score(init, "0");
     close(pair[1]);
     auto_close int far = pair[0];
     if (pid < 0) {

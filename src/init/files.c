@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "init/reply.h"
 
 #include <limits.h>
 #include <linux/magic.h>

@@ -1,4 +1,4 @@
-/* The state of cordon-init, and the replies that it sends. */
+/* The state of cordon-init. */
 #pragma once
 
 #include "init/supervisor.h"
@@ -27,7 +27,7 @@ struct init {
     int oom_score; /* its own oom_score_adj, opened while that was still possible; or -1 */
     struct supervisor supervisor;
     struct command commands[COMMAND_LIMIT];
-    int signals;
+    int signals;     /* a signalfd; -1 until this process has greeted the manager */
     bool has_stream; /* a thread bridges the link */
     bool has_helpers;
     pid_t helpers[HELPER_LIMIT]; /* 0: this slot is free */
@@ -39,11 +39,3 @@ struct init {
     int file;
     DIR *folder;
 };
-
-/* If the manager does not take the frame, the link is shut, which ends the sandbox. */
-void reply(struct init *init, const struct frame *frame);
-void reply_failure(struct init *init, uint32_t id, int number, const char *what);
-/* For a wall that could not be built. */
-void reply_refusal(struct init *init, uint32_t id, const cordon_error *error);
-/* Answers requests until the link closes, then kills everything. */
-void serve(struct init *init);

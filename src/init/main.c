@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "init/confine.h"
 #include "init/native.h"
+#include "init/reply.h"
+#include "init/serve.h"
 #include "init/stream.h"
 #include "init/trial.h"
 
@@ -63,7 +65,7 @@ static bool enter(struct init *init, int argc, char **argv, cordon_error **error
 
 int main(int argc, char **argv)
 {
-    struct init init = {.link = -1, .oom_score = -1};
+    struct init init = {.link = -1, .oom_score = -1, .signals = -1};
     auto_error cordon_error *error = NULL;
     if (argc == 3 && text_equal(argv[1], INIT_MODE_TRY)) {
         (void)fputs(trial_run(argv[2], &error) ? TRIAL_PASSED : cordon_error_message(error), stderr);

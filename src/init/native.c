@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "init/confine.h"
 #include "init/identity.h"
+#include "init/reply.h"
 #include "init/root.h"
 
 #include <linux/sched.h>

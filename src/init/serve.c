@@ -1,19 +1,17 @@
-#include "base/clock.h"
+#include "init/serve.h"
+
 #include "base/landlock.h"
 #include "init/commands.h"
 #include "init/confine.h"
 #include "init/exec_helper.h"
 #include "init/files.h"
+#include "init/reply.h"
 #include "init/services.h"
 #include "init/tree.h"
 
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
-
-/* A manager may be stopped, as by Ctrl-Z, but its socket then still has room for any reply. */
-#define FRAME_TIMEOUT (30 * SECOND)
 
 static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_SPAWN] = command_spawn,
@@ -34,33 +32,6 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_FILE_MAKE] = files_make,
     [MESSAGE_FILE_INSPECT] = files_inspect,
 };
-
-void reply(struct init *init, const struct frame *frame)
-{
-    if (!frame_send(init->link, frame, deadline_in(FRAME_TIMEOUT)))
-        shutdown(init->link, SHUT_RDWR);
-}
-
-static void send_failure(struct init *init, uint32_t id, int number, const char *what, const char *hint,
-                         enum error_cause cause)
-{
-    auto_frame struct frame frame = frame_new(MESSAGE_FAILED, id);
-    frame_add_number(&frame, (uint64_t)number);
-    frame_add_text(&frame, what);
-    frame_add_text(&frame, hint);
-    frame_add_number(&frame, cause);
-    reply(init, &frame);
-}
-
-void reply_failure(struct init *init, uint32_t id, int number, const char *what)
-{
-    send_failure(init, id, number, what, "", CAUSE_OTHER);
-}
-
-void reply_refusal(struct init *init, uint32_t id, const cordon_error *error)
-{
-    send_failure(init, id, 0, error->message, error->hint, error->cause);
-}
 
 static bool handle_request(struct init *init)
 {
@@ -88,34 +59,38 @@ static int watch_signals(const struct init *init)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static bool handle_signal(struct init *init, int signals)
+static bool handle_signal(struct init *init)
 {
     struct signalfd_siginfo info;
-    if (read(signals, &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD)
+    if (read(init->signals, &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD)
         return false;
     commands_reap(init);
     return true;
 }
 
-void serve(struct init *init)
+static bool greet(struct init *init)
 {
-    auto_close int signals = watch_signals(init);
-    if (signals < 0) {
+    init->signals = watch_signals(init);
+    if (init->signals < 0) {
         reply_failure(init, 0, errno, "cannot watch for signals");
-        return;
+        return false;
     }
-    init->signals = signals;
     auto_frame struct frame hello = frame_new(MESSAGE_HELLO, 0);
     frame_add_number(&hello, LINK_VERSION);
     frame_add_number(&hello, (uint64_t)landlock_version());
     reply(init, &hello);
+    return true;
+}
 
-    for (;;) {
-        struct pollfd watched[] = {{.fd = init->link, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
+void serve(struct init *init)
+{
+    /* A new exec helper returns from handle_request into this loop, and greets on its own link. */
+    while (init->signals >= 0 || greet(init)) {
+        struct pollfd watched[] = {{.fd = init->link, .events = POLLIN}, {.fd = init->signals, .events = POLLIN}};
         int64_t deadline = earlier(commands_expire(init), supervisor_tick(&init->supervisor));
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
             break;
-        if (watched[1].revents && !handle_signal(init, signals))
+        if (watched[1].revents && !handle_signal(init))
             break;
         if (watched[0].revents && !handle_request(init))
             break;
@@ -123,4 +98,6 @@ void serve(struct init *init)
     /* What a finished command left beneath an exec helper lasts as long as the sandbox. */
     if (!init->is_helper || commands_are_running(init))
         tree_kill_all(init->is_pid_1);
+    if (init->is_helper)
+        exec_helper_discard_output(init);
 }

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "init/commands.h"
+#include "init/reply.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
