@@ -4,35 +4,26 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#include <iconv.h>
+
 #define ENCODING_HINT "save the file as UTF-8"
 
-static void append_character(struct buffer *text, uint32_t value)
+static bool append_utf16(struct buffer *text, const char *bytes, size_t length, const char *encoding,
+                         cordon_error **error)
 {
-    static const unsigned char lead[] = {0x00, 0xc0, 0xe0, 0xf0};
-    unsigned extra = (unsigned)((value >= 0x80) + (value >= 0x800) + (value >= 0x10000));
-    unsigned char bytes[4] = {(unsigned char)(lead[extra] | value >> (6 * extra))};
-    for (unsigned i = 1; i <= extra; i++)
-        bytes[i] = (unsigned char)(0x80 | ((value >> (6 * (extra - i))) & 0x3f));
-    buffer_append(text, bytes, extra + 1);
-}
-
-/* iconv would load a module from disk, which small systems leave out. high is the index of a unit's high byte. */
-static bool append_utf16(struct buffer *text, const unsigned char *bytes, size_t length, size_t high)
-{
-    uint32_t first_half = 0;
-    for (size_t at = 0; at + 1 < length; at += 2) {
-        uint32_t unit = (uint32_t)bytes[at + high] << 8 | bytes[at + 1 - high];
-        bool is_second_half = (unit & 0xfc00) == 0xdc00;
-        if (is_second_half != (first_half != 0))
-            return false;
-        if ((unit & 0xfc00) == 0xd800) {
-            first_half = unit;
-            continue;
-        }
-        append_character(text, is_second_half ? 0x10000 + ((first_half & 0x3ff) << 10) + (unit & 0x3ff) : unit);
-        first_half = 0;
-    }
-    return length % 2 == 0 && first_half == 0;
+    /* Two bytes of UTF-16 become at most three of UTF-8. */
+    size_t size = length / 2 * 3;
+    size_t left = size;
+    char *room = buffer_reserve(text, size);
+    if (!room)
+        return fail_no_memory(error);
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return fail_with_hint(error, ERROR_UNAVAILABLE, ENCODING_HINT, "this system's iconv cannot read UTF-16");
+    bool is_converted = iconv(converter, (char **)&bytes, &length, &room, &left) != (size_t)-1;
+    iconv_close(converter);
+    buffer_advance(text, size - left);
+    return is_converted || fail_with_hint(error, ERROR_INVALID, ENCODING_HINT, "the file is broken UTF-16");
 }
 
 static void normalise_lines(struct buffer *text)
@@ -60,8 +51,8 @@ bool document_decode(const char *bytes, size_t length, struct buffer *text, cord
     bool is_big = length >= 2 && ((at[0] == 0xfe && at[1] == 0xff) || (!at[0] && at[1]));
     if (!is_little && !is_big)
         buffer_append(text, bytes, length);
-    else if (!append_utf16(text, at, length, is_little ? 1 : 0))
-        return fail_with_hint(error, ERROR_INVALID, ENCODING_HINT, "the file is broken UTF-16");
+    else if (!append_utf16(text, bytes, length, is_little ? "UTF-16LE" : "UTF-16BE", error))
+        return false;
     if (text->failed)
         return fail_no_memory(error);
     if (strlen(buffer_text(text)) != text->length)
