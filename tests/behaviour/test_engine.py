@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from support.engine import created, docker_cli, eventually, inspect, leftovers, relay_for
+from support.engine import created, docker_cli, inspect, leftovers, relay_for
+from support.leftovers import eventually
 from support.relay import CREATE, INFO, PING, Request, answer, forward, reply, rewrite
 from support.runner import ORDINARY_UID, User, unavailable
 

@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from support.engine import created, docker_cli, eventually, inspect, leftovers, relay_for
+from support.engine import created, docker_cli, inspect, leftovers, relay_for
+from support.leftovers import eventually
 from support.relay import CREATE, START, stall
 
 WAIT_FOR_INPUT = ["-c", "echo ready; read line; echo $line"]

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.engine import busybox_image, created, docker_cli, eventually, inspect, relay_for
+from support.engine import busybox_image, created, docker_cli, inspect, relay_for
+from support.leftovers import eventually
 from support.relay import CREATE, answer
 from support.runner import SYSTEM_PATH, unavailable
 

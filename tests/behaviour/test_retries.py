@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from support.engine import created, eventually, leftovers, relay_for
+from support.engine import created, leftovers, relay_for
+from support.leftovers import eventually
 from support.relay import ATTACH, CREATE, INFO, PING, START, answer, hang_up, lose_reply, rewrite, stall
 
 COUNT_RUNS = ["-c", "echo ran >> count"]

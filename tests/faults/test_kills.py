@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.engine import eventually
 from support.fault_scenario import EFFECTS, FaultScenario, injecting, sampled, steps_in
-from support.leftovers import processes_with
+from support.leftovers import eventually, processes_with
 
 pytestmark = pytest.mark.timeout(400)
 

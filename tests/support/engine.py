@@ -8,8 +8,8 @@ import secrets
 import shutil
 import subprocess
 import tarfile
-import time
 
+from support.leftovers import eventually
 from support.relay import CREATE, Relay
 from support.runner import require_engine, unavailable
 
@@ -24,14 +24,6 @@ def inspect(name):
     done = subprocess.run(["docker", "container", "inspect", name], capture_output=True, check=False, timeout=60)
     assert done.returncode == 0 or b"No such" in done.stderr, done.stderr
     return json.loads(done.stdout)[0] if done.returncode == 0 else None
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
 
 
 def created(relay):

@@ -51,9 +51,9 @@ def containers_of(cordon):
 
 
 def eventually(condition, seconds=20):
+    """Returns the condition's first true value, and fails the test if none comes in time."""
     deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
-    return True
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(0.02)
+    return result
