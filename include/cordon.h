@@ -30,6 +30,12 @@ typedef struct cordon_error cordon_error;
 /* The version of the library that is loaded. */
 const char *cordon_version(void);
 
+/*
+ * Raises this process's soft limit on open files to the hard limit, for a program that holds many sandboxes. Commands
+ * still get the limit as it was before. No other call changes it. A program that uses select() must not call this.
+ */
+void cordon_raise_file_limit(void);
+
 /* Errors */
 
 /* An "invalid" error of the caller's own, so that a wrapper can report its refusals alike. hint may be NULL. */

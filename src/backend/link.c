@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/file_limit.h"
 #include "base/text.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
@@ -15,6 +16,8 @@
 
 static bool fail_link(cordon_error **error)
 {
+    if (errno == EMFILE || errno == ENFILE)
+        return fail_errno(error, "cannot take a descriptor from the sandbox");
     if (errno == EPIPE)
         return fail(error, ERROR_PROTOCOL, "the sandbox ended unexpectedly");
     return fail(error, ERROR_PROTOCOL, "lost the link to the sandbox: %s", text_of_errno(errno));
@@ -46,11 +49,11 @@ static bool fail_as_told(struct frame *frame, cordon_error **error)
 {
     int number = (int)(frame_number(frame) & 0xfff);
     const char *what = frame_text(frame);
+    const char *hint = frame_text(frame);
     errno = number;
-    if (number != 0)
+    if (number != 0 && !hint[0])
         return fail_errno(error, "%s", what);
-    error_set(error, ERROR_UNSUPPORTED, "%s", what);
-    error_hint(error, "%s", frame_text(frame));
+    (void)fail_with_cause(error, number, ERROR_UNSUPPORTED, hint, "%s", what);
     /* The sandbox is untrusted, so it may claim no other cause. */
     if (frame_number(frame) == CAUSE_NO_OVERLAY)
         error_set_cause(error, CAUSE_NO_OVERLAY);
@@ -205,13 +208,22 @@ static bool is_terminal_end(const struct frame *frame, size_t index)
     return index < frame->fd_count && isatty(frame->fds[index]);
 }
 
+/* The streams arrive only once the command runs, which is too late to refuse it. */
+static bool has_room_for_streams(const struct link *link)
+{
+    auto_close int in = fcntl(link->fd, F_DUPFD_CLOEXEC, 0);
+    auto_close int out = fcntl(link->fd, F_DUPFD_CLOEXEC, 0);
+    auto_close int err = fcntl(link->fd, F_DUPFD_CLOEXEC, 0);
+    return (in >= 0 && out >= 0 && err >= 0) || errno != EMFILE;
+}
+
 bool link_spawn(struct link *link, const struct spawn *spawn, struct command *command, cordon_error **error)
 {
     *command = (struct command){.id = ++link->last_id, .stdio = {-1, -1, -1}};
     auto_frame struct frame frame = frame_new(MESSAGE_SPAWN, command->id);
     frame_add_number(&frame, spawn->flags);
     frame_add_number(&frame, (uint64_t)spawn->timeout);
-    frame_add_number(&frame, caller_umask(link->caller));
+    frame_add_number(&frame, (uint64_t)file_limit_for_commands() << 32 | caller_umask(link->caller));
     frame_add_text(&frame, spawn->directory);
     frame_add_strings(&frame, spawn->argv);
     frame_add_strings(&frame, spawn->env);
@@ -220,8 +232,14 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
     if (frame.payload.failed)
         return fail_with_hint(error, ERROR_INVALID, "pass large input through stdin or a file",
                               "the arguments and environment take more than 16 MiB");
-    if (!link_ask(link, &frame, MESSAGE_STARTED, error))
+    if (!has_room_for_streams(link))
+        return fail_errno(error, "cannot open the command's streams");
+    if (!link_ask(link, &frame, MESSAGE_STARTED, error)) {
+        /* Another thread may have taken that room. The command has started then, so a retry would run it twice. */
+        if (frame.type == MESSAGE_STARTED)
+            error_mark_final(error);
         return false;
+    }
 
     command->exec_errno = (int)(frame_number(&frame) & 0xfff);
     for (size_t i = 0; i < 3; i++)

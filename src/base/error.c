@@ -75,6 +75,17 @@ static enum error_code code_of_errno(int number)
     }
 }
 
+void error_note_errno(cordon_error **error, int number)
+{
+    if (!is_writable(error) || (number != EMFILE && number != ENFILE))
+        return;
+    (*error)->code = ERROR_SYSTEM;
+    (*error)->number = number;
+    (*error)->retryable = true;
+    text_format((*error)->hint, ERROR_TEXT_LIMIT, "run fewer sandboxes and commands at once, or raise %s",
+                number == EMFILE ? "the limit on open files (ulimit -n)" : "fs.file-max");
+}
+
 void error_set_errno(cordon_error **error, const char *format, ...)
 {
     int number = errno;
@@ -86,6 +97,7 @@ void error_set_errno(cordon_error **error, const char *format, ...)
         (*error)->number = number;
         append((*error)->message, (*error)->message[0] ? ": " : "");
         append((*error)->message, text_of_errno(number));
+        error_note_errno(error, number);
     }
     errno = number;
 }
@@ -124,6 +136,12 @@ void error_mark_retryable(cordon_error **error)
 {
     if (is_writable(error))
         (*error)->retryable = true;
+}
+
+void error_mark_final(cordon_error **error)
+{
+    if (is_writable(error))
+        (*error)->retryable = false;
 }
 
 void error_set_cause(cordon_error **error, enum error_cause cause)

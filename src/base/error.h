@@ -43,6 +43,11 @@ struct cordon_error {
 void error_set(cordon_error **error, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
 /* Appends ": " and the text of errno. */
 void error_set_errno(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
+/*
+ * For an error that was worded with another cause in mind. If number says that descriptors ran out, it becomes a
+ * retryable system error with a hint to match. error_set_errno does this itself.
+ */
+void error_note_errno(cordon_error **error, int number);
 void error_set_no_memory(cordon_error **error);
 /* Gives the remedy, unless the error has one. */
 void error_hint(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
@@ -50,6 +55,8 @@ void error_hint(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
 void error_prefix(cordon_error **error, const char *format, ...) PRINTF_LIKE(2);
 /* Marks a failure whose cause may pass. */
 void error_mark_retryable(cordon_error **error);
+/* Takes that mark back, where a retry is not safe. */
+void error_mark_final(cordon_error **error);
 void error_set_cause(cordon_error **error, enum error_cause cause);
 void error_set_attempts(cordon_error **error, unsigned attempts);
 /* Hands *from over to *to, or frees it. */
@@ -69,5 +76,7 @@ static inline bool failure(void)
 #define fail_no_memory(error) (error_set_no_memory(error), failure())
 #define fail_with_hint(error, code, hint, ...)                                                                         \
     (error_set(error, code, __VA_ARGS__), error_hint(error, "%s", hint), failure())
+#define fail_with_cause(error, number, code, hint, ...)                                                                \
+    ((void)fail_with_hint(error, code, hint, __VA_ARGS__), error_note_errno(error, number), failure())
 
 #define auto_error __attribute__((cleanup(error_clear)))

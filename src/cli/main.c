@@ -58,6 +58,7 @@ int main(int argc, char **argv)
     if (!invocation.subcommand)
         return finish_output(run_without_subcommand(argv + 1));
 
+    cordon_raise_file_limit();
     invocation.config = cordon_config_new();
     if (!invocation.config) {
         say("out of memory");

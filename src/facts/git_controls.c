@@ -16,6 +16,7 @@ struct search {
     bool config_is_writable;
     unsigned steps, nesting;
     const char *problem; /* why the list is not whole */
+    int cause;           /* its errno, or 0 */
 };
 
 static void search_checkout(struct search *search, const char *checkout);
@@ -32,6 +33,7 @@ static bool may_go_on(struct search *search)
 static void note_unreadable(struct search *search, const char *path, int cause)
 {
     search->problem = arena_format(search->arena, "%s cannot be read: %s", path, text_of_errno(cause));
+    search->cause = cause;
 }
 
 static struct location add_control(struct search *search, const char *base, const char *name, bool is_disposable)
@@ -254,7 +256,8 @@ bool git_gather_controls(struct arena *arena, const struct policy *policy, struc
         if (grant->kind == LOCATION_FOLDER)
             search_writable(&search, grant->path);
     if (search.problem)
-        return fail_with_hint(error, ERROR_UNSUPPORTED, "repair the repository, or use a read-only policy",
-                              "cannot protect the repository: %s", search.problem);
+        return fail_with_cause(error, search.cause, ERROR_UNSUPPORTED,
+                               "repair the repository, or use a read-only policy", "cannot protect the repository: %s",
+                               search.problem);
     return true;
 }

@@ -75,8 +75,8 @@ static bool search(struct walk *walk, int above, const char *name, const char *p
     auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir)
         return may_pass_over(above, name) ||
-               fail_with_hint(walk->error, ERROR_DENIED, "make that folder readable, or narrow the pattern",
-                              "cannot search %s for '%s': %s", path, walk->pattern->text, text_of_errno(errno));
+               fail_with_cause(walk->error, errno, ERROR_DENIED, "make that folder readable, or narrow the pattern",
+                               "cannot search %s for '%s': %s", path, walk->pattern->text, text_of_errno(errno));
     take_fd(&fd);
     if (depth > DEPTH_LIMIT)
         return give_up(walk, "levels of folders", DEPTH_LIMIT);

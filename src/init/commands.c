@@ -123,7 +123,7 @@ void command_spawn(struct init *init, struct frame *request)
     auto_arena struct arena arena = {0};
     uint64_t flags = frame_number(request);
     int64_t timeout = (int64_t)frame_number(request);
-    mode_t mask = (mode_t)frame_number(request);
+    uint64_t inherited = frame_number(request);
     const char *path = frame_text(request);
     struct strings argv = {0};
     frame_strings(request, &arena, &argv);
@@ -157,8 +157,15 @@ void command_spawn(struct init *init, struct frame *request)
     struct command command = {.id = request->id, .is_sole = flags & SPAWN_SOLE};
     command.deadline = timeout > 0 ? deadline_in(timeout) : NO_DEADLINE;
     confine_set_oom_score(init, "1000");
-    int exec_errno =
-        launch_program(&(struct launch){&argv, &env, directory, mask, pipes.near, has_terminal}, &command.pid);
+    struct launch launch = {.argv = &argv,
+                            .env = &env,
+                            .directory = directory,
+                            .umask = (mode_t)inherited,
+                            .stdio = pipes.near,
+                            .is_on_terminal = has_terminal,
+                            .is_supervised = init->is_supervised,
+                            .file_limit = (uint32_t)(inherited >> 32)};
+    int exec_errno = launch_program(&launch, &command.pid);
     confine_set_oom_score(init, "0");
     if (exec_errno == 0)
         *slot = command;
@@ -217,6 +224,8 @@ void commands_reap(struct init *init)
             supervisor_sample(&init->supervisor);
         if (command->is_sole) {
             tree_kill_all(init->is_pid_1);
+            memset(init->helpers, 0, sizeof init->helpers);
+            init->supervisor.helper_count = 0;
             getrusage(RUSAGE_CHILDREN, &usage);
         }
         if (init->is_helper && (command->is_killed || (command->timed_out && WIFSIGNALED(status))))

@@ -11,6 +11,7 @@
 
 #include "filter.inc"
 #include "init/reply.h"
+#include "init/stream.h"
 
 #define READ_RIGHTS (RIGHT_EXECUTE | RIGHT_READ_FILE | RIGHT_READ_FOLDER)
 #define FILE_RIGHTS (RIGHT_EXECUTE | RIGHT_READ_FILE | RIGHT_WRITE_FILE | RIGHT_TRUNCATE)
@@ -104,6 +105,10 @@ void confine_self(struct init *init, struct frame *request)
         return;
     }
     init->is_confined = true;
+    init->is_supervised = supervisor_is_needed(supervisor);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
-    reply(init, &done);
+    if (init->has_stream)
+        stream_restart_thread(init, &done);
+    else
+        reply(init, &done);
 }

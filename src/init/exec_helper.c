@@ -53,8 +53,13 @@ static void become_helper(struct init *init, int link)
     close_fd(&init->signals);
     if (init->has_stream)
         stream_close_copies(link);
-    *init = (struct init){
-        .link = link, .is_helper = true, .oom_score = -1, .signals = -1, .kept_output = {-1, -1}, .file = -1};
+    *init = (struct init){.link = link,
+                          .is_helper = true,
+                          .is_supervised = init->is_supervised,
+                          .oom_score = -1,
+                          .signals = -1,
+                          .kept_output = {-1, -1},
+                          .file = -1};
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
         reply_failure(init, 0, errno, "cannot keep track of the command's processes");
         _exit(1);
@@ -88,6 +93,7 @@ void exec_helper_start(struct init *init, struct frame *request)
     }
     *slot = pid;
     init->has_helpers = true;
+    init->supervisor.helper_count++;
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_fd(&done, far);
     reply(init, &done);
@@ -96,11 +102,13 @@ void exec_helper_start(struct init *init, struct frame *request)
 void exec_helper_notice(struct init *init, pid_t pid, int status)
 {
     pid_t *slot = init->has_helpers ? find_helper(init, pid) : NULL;
-    if (slot && !WIFSTOPPED(status))
+    if (slot && !WIFSTOPPED(status)) {
         *slot = 0;
-    /* An exec helper that its command has stopped would keep no time-out. */
-    else if (slot && !init->supervisor.is_paused)
+        init->supervisor.helper_count--;
+    } else if (slot && !init->supervisor.is_paused) {
+        /* An exec helper that its command has stopped could not enforce the time-out. */
         kill(pid, SIGCONT);
+    }
 }
 
 void exec_helper_keep_output(struct init *init, const int far[3])

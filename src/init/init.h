@@ -24,7 +24,8 @@ struct init {
     int link;
     bool is_pid_1; /* of a sandbox; else a subreaper on the host */
     bool is_confined;
-    int oom_score; /* its own oom_score_adj, opened while that was still possible; or -1 */
+    bool is_supervised; /* by PID 1, whether that is this process or its parent */
+    int oom_score;      /* its own oom_score_adj, opened while that was still possible; or -1 */
     struct supervisor supervisor;
     struct command commands[COMMAND_LIMIT];
     int signals;     /* a signalfd; -1 until this process has greeted the manager */

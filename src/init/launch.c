@@ -1,6 +1,8 @@
 /* cordon-init has no signal handler, and only this thread reads environ, so a child may share its memory until exec. */
 #include "init/launch.h"
 
+#include "base/file_limit.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -47,6 +49,11 @@ static int become_program(void *context)
         is_ready = dup2(launch->stdio[i], i) == i;
     if (is_ready && launch->is_on_terminal)
         is_ready = ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0;
+    /* This process wakes the supervisor itself, so that the next sample cannot come too early to see it. */
+    if (is_ready && launch->is_supervised)
+        is_ready = kill(1, SIGCHLD) == 0;
+    if (is_ready && launch->file_limit)
+        file_limit_set(launch->file_limit);
     if (is_ready)
         execvpe(launch->argv->items[0], (char *const *)launch->argv->items, environ);
     child->exec_errno = errno;

@@ -12,6 +12,8 @@ struct launch {
     mode_t umask;
     const int *stdio;
     bool is_on_terminal; /* stdio becomes its controlling terminal */
+    bool is_supervised;
+    uint32_t file_limit; /* the soft RLIMIT_NOFILE, as far as the hard one allows; 0 keeps cordon-init's */
 };
 
 /* The program leads a session of its own, with default signal handling. Returns the errno of exec, or 0. */

@@ -71,6 +71,7 @@ int main(int argc, char **argv)
         (void)fputs(trial_run(argv[2], &error) ? TRIAL_PASSED : cordon_error_message(error), stderr);
         return error ? EXIT_REFUSED : 0;
     }
+    cordon_raise_file_limit();
     if (enter(&init, argc, argv, &error)) {
         serve(&init);
         return 0;

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 
 #define TEXT_SIZE 4096
+#define LOADAVG_LAST_PID 4
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
 enum {
@@ -81,10 +82,11 @@ struct process_stats process_stats_take(bool is_exact)
     struct process_stats stats = {0};
     uint64_t ticks = 0;
     uint64_t most = 0;
+    char text[TEXT_SIZE];
     auto_dir DIR *proc = opendir("/proc");
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
-        char text[TEXT_SIZE];
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        stats.processes += pid > 0;
         /* The name, in brackets, may itself hold any character. */
         const char *name_end =
             pid > 0 && read_text(dirfd(proc), entry->d_name, "stat", text) ? strrchr(text, ')') : NULL;
@@ -105,6 +107,8 @@ struct process_stats process_stats_take(bool is_exact)
             stats.largest = pid;
         }
     }
+    if (proc && read_text(dirfd(proc), ".", "loadavg", text))
+        stats.last_pid = field(text, LOADAVG_LAST_PID);
     stats.cpu_time = (int64_t)ticks * (SECOND / sysconf(_SC_CLK_TCK));
     return stats;
 }

@@ -6,6 +6,8 @@
 #include <sys/types.h>
 
 struct process_stats {
+    uint64_t processes; /* with cordon-init and zombies */
+    uint64_t last_pid;  /* the newest in this namespace, read after all else; 0 if unknown */
     uint64_t tasks;     /* processes and threads, with cordon-init */
     int64_t cpu_time;   /* of running processes, and of ended ones that were waited for */
     uint64_t resident;  /* counts shared pages again for each process, and mapped files too */

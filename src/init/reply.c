@@ -26,5 +26,5 @@ void reply_failure(struct init *init, uint32_t id, int number, const char *what)
 
 void reply_refusal(struct init *init, uint32_t id, const cordon_error *error)
 {
-    send_failure(init, id, 0, error->message, error->hint, error->cause);
+    send_failure(init, id, error->retryable ? error->number : 0, error->message, error->hint, error->cause);
 }

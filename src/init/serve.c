@@ -64,6 +64,7 @@ static bool handle_signal(struct init *init)
     struct signalfd_siginfo info;
     if (read(init->signals, &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD)
         return false;
+    supervisor_resume(&init->supervisor);
     commands_reap(init);
     return true;
 }

@@ -2,19 +2,23 @@
 #include "init/stream.h"
 
 #include "base/fd.h"
+#include "base/thread.h"
+#include "init/reply.h"
 #include "wire/channel.h"
 
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 
 #define CHUNK ((size_t)64 << 10)
 
-struct stream {
+static struct {
     int link;
     struct carrier carrier;
-};
+    struct bridge *bridge;
+    pthread_t thread;
+    atomic_bool must_stop;
+} stream;
 
 static int receive(void *context, struct buffer *arrived)
 {
@@ -33,11 +37,13 @@ static ssize_t transmit(void *context, const char *bytes, size_t length)
     return count < 0 && errno == EAGAIN ? 0 : count;
 }
 
-static void *run_bridge(void *context)
+static void *run_bridge(void *unused)
 {
-    struct stream *stream = context;
-    bridge_run(stream->link, &stream->carrier, -1);
-    return NULL;
+    while (bridge_step(stream.bridge))
+        if (stream.must_stop)
+            return unused;
+    shutdown(stream.link, SHUT_RDWR);
+    return stream.bridge = NULL;
 }
 
 static int move_aside(int fd)
@@ -49,27 +55,28 @@ static int move_aside(int fd)
 
 bool stream_enter(struct init *init, cordon_error **error)
 {
-    static struct stream stream;
     int ends[2];
     stream.carrier =
         (struct carrier){move_aside(STDIN_FILENO), move_aside(STDOUT_FILENO), &stream.carrier, receive, transmit};
     if (stream.carrier.in < 0 || stream.carrier.out < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return fail_errno(error, "cannot take over the container's streams");
     stream.link = ends[0];
-
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_t thread;
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&thread, NULL, run_bridge, &stream);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = problem;
-    if (problem)
+    stream.bridge = bridge_new(stream.link, &stream.carrier, -1);
+    if (!stream.bridge || !thread_start(&stream.thread, run_bridge, NULL))
         return fail_errno(error, "cannot start the stream link's thread");
     init->link = ends[1];
     init->has_stream = true;
     return true;
+}
+
+void stream_restart_thread(struct init *init, const struct frame *frame)
+{
+    stream.must_stop = true;
+    reply(init, frame);
+    pthread_join(stream.thread, NULL);
+    stream.must_stop = false;
+    if (!stream.bridge || !thread_start(&stream.thread, run_bridge, NULL))
+        shutdown(init->link, SHUT_RDWR);
 }
 
 /* An engine's filter may not know close_range. New descriptors take the lowest number, so none lies further up. */

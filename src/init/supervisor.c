@@ -10,18 +10,24 @@
 #define SHORTEST_INTERVAL (5 * MILLISECOND)
 #define CPU_INTERVAL (20 * MILLISECOND)
 #define LONGEST_INTERVAL (100 * MILLISECOND)
+/* While every process sleeps, the interval is this share of the time that they have slept, up to a limit. */
+#define BACKOFF_DIVISOR 8
+#define BACKOFF_LIMIT SECOND
 /* About the fastest that processes can touch new memory. */
 #define BYTES_PER_NANOSECOND 8
 #define CPU_BURST (50 * MILLISECOND)
 
-static bool is_needed(const struct supervisor *supervisor)
+bool supervisor_is_needed(const struct supervisor *supervisor)
 {
     return supervisor->memory || supervisor->pids || supervisor->millicpus;
 }
 
-static int64_t interval(const struct supervisor *supervisor, uint64_t memory)
+/* However long the processes have slept, none has the time to fill the memory that is left before the next sample. */
+static int64_t interval(const struct supervisor *supervisor, uint64_t memory, int64_t slept)
 {
     int64_t longest = supervisor->millicpus ? CPU_INTERVAL : LONGEST_INTERVAL;
+    if (slept / BACKOFF_DIVISOR > longest)
+        longest = earlier(slept / BACKOFF_DIVISOR, BACKOFF_LIMIT);
     if (!supervisor->memory)
         return longest;
     uint64_t room = supervisor->memory > memory ? supervisor->memory - memory : 0;
@@ -30,14 +36,23 @@ static int64_t interval(const struct supervisor *supervisor, uint64_t memory)
 
 bool supervisor_start(struct supervisor *supervisor, cordon_error **error)
 {
-    supervisor->last_sample = clock_now();
-    supervisor->next_sample = supervisor->last_sample + interval(supervisor, 0);
+    supervisor->next_sample = NO_DEADLINE;
+    supervisor->busy_interval = interval(supervisor, 0, 0);
     struct rlimit limit;
     if (!supervisor->pids || (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= supervisor->pids))
         return true;
     /* One more, for the monitor outside. */
     limit.rlim_cur = limit.rlim_max = supervisor->pids + 1;
     return setrlimit(RLIMIT_NPROC, &limit) == 0 || fail_errno(error, "cannot limit the number of processes");
+}
+
+void supervisor_resume(struct supervisor *supervisor)
+{
+    supervisor->last_activity = clock_now();
+    /* An idle spell earns no CPU time. */
+    if (supervisor->next_sample == NO_DEADLINE)
+        supervisor->last_sample = supervisor->last_activity;
+    supervisor->next_sample = earlier(supervisor->next_sample, deadline_in(supervisor->busy_interval));
 }
 
 static uint64_t scratch_in_use(const struct supervisor *supervisor)
@@ -96,12 +111,21 @@ void supervisor_sample(struct supervisor *supervisor)
     /* Sampling takes at most a fifth of the time, unless the next sample decides on a kill. */
     int64_t rest = supervisor->was_over ? 0 : earlier(4 * (clock_now() - start), LONGEST_INTERVAL);
     supervisor->last_sample = start;
-    supervisor->next_sample = deadline_in(rest + interval(supervisor, memory));
+    supervisor->busy_interval = rest + interval(supervisor, memory, 0);
+
+    /* A process that keeps forking and exiting can be missing from a sample, but it changes the last pid. */
+    bool has_forked = !stats.last_pid || stats.last_pid != supervisor->last_pid;
+    supervisor->last_pid = stats.last_pid;
+    if (used || has_forked || supervisor->is_paused)
+        supervisor->last_activity = start;
+    bool is_idle = !has_forked && !supervisor->is_paused && stats.processes == 1 + supervisor->helper_count;
+    supervisor->next_sample =
+        is_idle ? NO_DEADLINE : deadline_in(rest + interval(supervisor, memory, start - supervisor->last_activity));
 }
 
 int64_t supervisor_tick(struct supervisor *supervisor)
 {
-    if (!is_needed(supervisor))
+    if (!supervisor_is_needed(supervisor))
         return NO_DEADLINE;
     if (clock_now() >= supervisor->next_sample)
         supervisor_sample(supervisor);

@@ -1,7 +1,9 @@
 /* Starting, stopping and listing named sandboxes. */
 #include "base/fd.h"
+#include "base/file_limit.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "keeper/names.h"
 #include "keeper/protocol.h"
 #include "policy/config.h"
@@ -29,10 +31,12 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot make a socket");
     auto_close int near = ends[0];
+    char file_limit[16];
+    text_format(file_limit, sizeof file_limit, "%u", file_limit_for_commands());
     struct process starter;
-    bool has_started =
-        process_start(&starter, (const char *[]){program, text, NULL}, caller_capture(&arena, NULL).environment.items,
-                      (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
+    bool has_started = process_start(&starter, (const char *[]){program, text, file_limit, NULL},
+                                     caller_capture(&arena, NULL).environment.items,
+                                     (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
     close(ends[1]);
     if (!has_started)
         return false;

@@ -125,8 +125,9 @@ static bool apply(struct planner *planner, const struct restriction *restriction
     struct mounts views = views_of(planner, location->path);
     list_each (view, &views) {
         if (location->kind == LOCATION_UNREADABLE && (view->writable || restriction->hides))
-            return fail_with_hint(planner->error, ERROR_DENIED, "make the folders above it searchable",
-                                  "cannot protect %s: %s", location->name, text_of_errno(location->cause));
+            return fail_with_cause(planner->error, location->cause, ERROR_DENIED,
+                                   "make the folders above it searchable", "cannot protect %s: %s", location->name,
+                                   text_of_errno(location->cause));
         if (location_exists(location))
             cover(planner, restriction, view);
         else

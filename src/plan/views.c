@@ -129,8 +129,8 @@ static bool check_grant(struct planner *planner, const struct location *grant, b
         return false;
     }
     if (!location_exists(grant))
-        return fail_with_hint(error, ERROR_NOT_FOUND, "create it first, or correct the path", "%s %s: %s", flag,
-                              grant->name, text_of_errno(grant->cause));
+        return fail_with_cause(error, grant->cause, ERROR_NOT_FOUND, "create it first, or correct the path",
+                               "%s %s: %s", flag, grant->name, text_of_errno(grant->cause));
     if (grant->kind == LOCATION_SPECIAL)
         return fail_with_hint(error, ERROR_DENIED, "name a file or a folder",
                               "%s %s is a socket, pipe or device, which would be a way out", flag, grant->name);

@@ -189,7 +189,7 @@ static bool transmit(struct bridge *bridge)
     return count >= 0 && !out->failed;
 }
 
-static bool bridge_step(struct bridge *bridge)
+bool bridge_step(struct bridge *bridge)
 {
     enum {
         LINK,
@@ -239,9 +239,9 @@ static bool bridge_step(struct bridge *bridge)
     return transmit(bridge);
 }
 
-void bridge_run(int link, const struct carrier *carrier, int folder)
+struct bridge *bridge_new(int link, const struct carrier *carrier, int folder)
 {
-    auto_free struct bridge *bridge = calloc(1, sizeof *bridge);
+    struct bridge *bridge = calloc(1, sizeof *bridge);
     if (bridge) {
         bridge->link = link;
         bridge->carrier = carrier;
@@ -249,6 +249,14 @@ void bridge_run(int link, const struct carrier *carrier, int folder)
         bridge->channels.folder = folder;
         bridge->channels.next_id = folder < 0;
         bridge->more_is_waiting = true;
+    }
+    return bridge;
+}
+
+void bridge_run(int link, const struct carrier *carrier, int folder)
+{
+    auto_free struct bridge *bridge = bridge_new(link, carrier, folder);
+    if (bridge) {
         while (bridge_step(bridge))
             continue;
         for (size_t i = 0; i < CHANNEL_LIMIT; i++)

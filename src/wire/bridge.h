@@ -24,3 +24,7 @@ struct carrier {
  * On the manager's side, folder is one that only the user can enter, for listening sockets. In the sandbox it is -1.
  */
 void bridge_run(int link, const struct carrier *carrier, int folder);
+/* The parts of bridge_run, for cordon-init, whose bridge changes threads and lasts as long as the process. */
+struct bridge *bridge_new(int link, const struct carrier *carrier, int folder);
+/* Waits for something to carry, and carries it. False once the link or the stream has ended. */
+bool bridge_step(struct bridge *bridge);

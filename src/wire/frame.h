@@ -19,6 +19,7 @@ struct frame {
     bool malformed;
     int fds[FRAME_FD_LIMIT];
     size_t fd_count;
+    bool has_lost_fds;
     bool owns_fds; /* those of a received frame are closed with it, unless taken */
 };
 
@@ -44,7 +45,7 @@ int frame_take_fd(struct frame *frame, size_t index, unsigned kind);
 /* Whether every value was there, and nothing else. */
 bool frame_is_whole(const struct frame *frame);
 
-/* These set errno: EPIPE when the peer has gone, ETIMEDOUT, EPROTO, or EMSGSIZE past the limit. */
+/* These set errno: EPIPE when the peer has gone, ETIMEDOUT, EPROTO, EMFILE, or EMSGSIZE past the limit. */
 bool frame_send(int socket, const struct frame *frame, int64_t deadline);
 /* frame is zeroed, or one to free first. */
 bool frame_receive(int socket, struct frame *frame, size_t limit, int64_t deadline);

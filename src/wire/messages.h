@@ -24,7 +24,8 @@
 
 enum message {
     /* From the manager. */
-    MESSAGE_SPAWN = 1, /* flags, time-out or 0, umask, directory, arguments, environment -> STARTED */
+    MESSAGE_SPAWN = 1, /* flags, time-out or 0, soft limit on open files << 32 | umask, directory,
+                          arguments, environment -> STARTED */
     MESSAGE_SIGNAL,    /* signal, for the command's process group; no reply */
     MESSAGE_KILL,      /* ends the command and all that it started; no reply but its EXITED */
     MESSAGE_LISTEN,    /* numeric address, port, SOCK_STREAM or SOCK_DGRAM -> DONE, with the socket */
@@ -52,7 +53,7 @@ enum message {
     /* From cordon-init. */
     MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls are built */
     MESSAGE_DONE,
-    MESSAGE_FAILED,  /* errno, or 0 for a wall that could not be built; what failed; the remedy; enum error_cause */
+    MESSAGE_FAILED,  /* errno or 0, what failed, the remedy, enum error_cause. With a remedy, the text is whole */
     MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr */
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
                         whether it left processes beneath its exec helper */

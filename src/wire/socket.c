@@ -69,8 +69,7 @@ bool frame_send(int socket, const struct frame *frame, int64_t deadline)
 
 static void collect_fds(struct msghdr *message, struct frame *frame)
 {
-    if (message->msg_flags & MSG_CTRUNC)
-        frame->malformed = true;
+    frame->has_lost_fds |= (message->msg_flags & MSG_CTRUNC) != 0;
     for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
         if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
             continue;
@@ -125,8 +124,10 @@ bool frame_receive(int socket, struct frame *frame, size_t limit, int64_t deadli
     if (!room || !receive_exactly(socket, frame, (struct iovec){room, length}, deadline))
         return false;
     buffer_advance(&frame->payload, length);
-    if (!frame->malformed && frame->fd_count == be16toh(header.fd_count))
+    size_t sent = be16toh(header.fd_count);
+    if (!frame->malformed && !frame->has_lost_fds && frame->fd_count == sent)
         return true;
-    errno = EPROTO;
+    /* The kernel drops the descriptors for which this process has no room. */
+    errno = frame->has_lost_fds && frame->fd_count < sent && sent <= FRAME_FD_LIMIT ? EMFILE : EPROTO;
     return false;
 }

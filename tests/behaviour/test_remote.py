@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from support.engine import docker_cli, eventually, inspect, relay_for
+from support.engine import docker_cli, inspect, relay_for
+from support.leftovers import eventually
 from support.probes import paused
 from support.relay import CREATE, START, Relay, answer, forward, rewrite
 from support.remote import pump, tls_engine
@@ -255,3 +256,10 @@ def test_a_failed_download_says_what_became_of_the_changes(remote, tmp_path, sta
         relay.on(r"POST \S*/attach", streaming)
         done = shell(remote, "touch made", env=env)
     assert (done.returncode, hint in done.stderr, list(remote.workspace.iterdir())) == (125, True, [])
+
+
+def test_every_thread_of_pid_1_is_confined_like_the_command(remote):
+    script = "for task in /proc/self /proc/1/task/*; do echo $(grep -E '^(Seccomp|NoNewPrivs)' $task/status); done"
+    command, *threads = shell(remote, script, check=True).stdout.splitlines()
+    assert command.startswith("NoNewPrivs: 1 Seccomp: 2 Seccomp_filters: ")
+    assert threads == [command, command]

@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/file_limit.h"
 #include "unit.h"
 #include "wire/frame.h"
 
@@ -88,6 +89,21 @@ UNIT_CASE(descriptors_travel_are_checked_for_kind_and_close_with_the_frame)
     frame_free(&frame);
     assert_int_equal(fcntl(left, F_GETFD), -1);
     assert_int_equal(fcntl(taken, F_GETFD), FD_CLOEXEC);
+}
+
+UNIT_CASE(a_descriptor_that_finds_no_room_is_too_many_open_files_and_the_link_goes_on)
+{
+    auto_pair struct pair pair = pair_open();
+    auto_frame struct frame frame = frame_new(1, 1);
+    frame_add_number(&frame, 7);
+    frame_add_fd(&frame, pair.sender);
+    assert_true(frame_send(pair.sender, &frame, soon()) && frame_send(pair.sender, &frame, soon()));
+    uint32_t before = file_limit_set(1);
+    int cause = frame_receive(pair.receiver, &frame, FRAME_LIMIT, soon()) ? 0 : errno;
+    file_limit_set(before);
+    assert_int_equal(cause, EMFILE);
+    assert_true(frame_receive(pair.receiver, &frame, FRAME_LIMIT, soon()));
+    assert_int_equal(frame_number(&frame), 7);
 }
 
 static void *send_large(void *pair)
@@ -192,6 +208,7 @@ int main(void)
         cmocka_unit_test(values_arrive_as_they_were_sent),
         cmocka_unit_test(the_header_is_twelve_big_endian_bytes),
         cmocka_unit_test(descriptors_travel_are_checked_for_kind_and_close_with_the_frame),
+        cmocka_unit_test(a_descriptor_that_finds_no_room_is_too_many_open_files_and_the_link_goes_on),
         cmocka_unit_test(a_frame_larger_than_the_socket_buffer_arrives_whole_with_one_descriptor),
         cmocka_unit_test(a_bad_or_unfinished_frame_is_refused_with_its_cause),
         cmocka_unit_test(sending_fails_without_a_signal_when_overfull_stalled_or_unheard),

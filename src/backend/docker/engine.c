@@ -185,6 +185,10 @@ static bool check_transport(const struct call *call, cordon_error **error)
         return fail_with_hint(error, ERROR_DENIED,
                               "join the group that owns it (usually docker) and log in again, or use a rootless engine",
                               "permission denied on the Docker engine's socket %s", call->engine->route.socket);
+    /* libcurl gives no errno when it cannot make its socket. */
+    auto_close int spare = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (spare < 0)
+        return fail_errno(error, "cannot %s", call->purpose);
     const char *cause = number ? text_of_errno((int)number) : call->engine->curl->easy_strerror(call->result);
     return fail_unanswered(call, cause, error);
 }

@@ -1,5 +1,6 @@
 /* cordon-keeper NAME. The configuration arrives on a socket, so the arguments hold only the name. */
 #include "base/fd.h"
+#include "base/file_limit.h"
 #include "base/units.h"
 #include "keeper/program/keeper.h"
 #include "policy/transfer.h"
@@ -101,7 +102,7 @@ static int keep(const char *name, cordon_config *config)
 int main(int argc, char **argv)
 {
     struct stat status;
-    if (argc != 2 || fstat(KEEPER_STARTER_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+    if (argc != 3 || fstat(KEEPER_STARTER_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
         (void)fputs("cordon-keeper is a helper of cordon; use 'cordon start NAME'\n", stderr);
         return EXIT_REFUSED;
     }
@@ -115,6 +116,9 @@ int main(int argc, char **argv)
         return child < 0 ? EXIT_REFUSED : 0;
 
     (void)signal(SIGPIPE, SIG_IGN);
+    /* Commands get the limit that the starter had before it raised its own. */
+    file_limit_set((uint32_t)strtoul(argv[2], NULL, 10));
+    cordon_raise_file_limit();
     mallopt(M_ARENA_MAX, 1);
     cordon_config *config = cordon_config_new();
     int exit_code = config ? keep(argv[1], config) : EXIT_REFUSED;
