@@ -35,4 +35,4 @@ static inline void sigpipe_restore(struct sigpipe_mask *mask)
     errno = saved;
 }
 
-#define auto_sigpipe __attribute__((cleanup(sigpipe_restore)))
+#define auto_sigpipe __attribute__((cleanup(sigpipe_restore), unused))
