@@ -60,7 +60,11 @@ typedef enum {
     CORDON_LOG_DEBUG,
 } cordon_log_level;
 
-/* Callbacks run on the thread that called into the library. */
+/*
+ * Callbacks run on the thread that called into the library, with two exceptions. A long-lived sandbox also calls the
+ * log and event callbacks from a thread of the library's, and they must not call into that sandbox. The approval
+ * callback always runs on a thread of the library's.
+ */
 typedef void cordon_log_callback(void *context, cordon_log_level level, const char *message);
 /* Progress of a download, in bytes. The last call of each has finished set. */
 typedef void cordon_progress_callback(void *context, const char *subject, uint64_t done, uint64_t total, bool finished);
@@ -95,8 +99,7 @@ void cordon_config_free(cordon_config *config);
 typedef void cordon_event_callback(void *context, const char *kind, const char *json);
 /*
  * True lets the command reach a host that no rule allows, for the rest of the run. port is 0 for a name's look-up.
- * Unlike other callbacks it runs on a thread of the library's, one call at a time for each run. The run does not
- * return before the callback has.
+ * It gets one call at a time for each run, and the run does not return before the callback has.
  */
 typedef bool cordon_approval_callback(void *context, const char *host, uint16_t port);
 
@@ -179,8 +182,25 @@ void cordon_request_free(cordon_request *request);
 cordon_result *cordon_run(cordon_manager *manager, cordon_request *request, cordon_error **error);
 
 /*
- * A sandbox that stands between commands, keeping /tmp, HOME and background processes. Any number of threads may use
- * it at once. Paths are as commands see them; relative ones start at cordon_sandbox_directory.
+ * A command in progress, for a caller with an event loop of its own: start, poll, finish. One thread drives it at a
+ * time. Its request must outlast it, and every exec must be finished, or its manager's or sandbox's shutdown waits for
+ * ever.
+ */
+typedef struct cordon_exec cordon_exec;
+
+/* Builds the sandbox, which may take long, and starts the command. cordon_run is this and cordon_exec_finish. */
+cordon_exec *cordon_run_start(cordon_manager *manager, cordon_request *request, cordon_error **error);
+/* A descriptor that is readable when cordon_exec_poll has something to do, or -1. It lasts until the exec is finished.
+ */
+int cordon_exec_fd(cordon_exec *exec, cordon_error **error);
+/* Moves input, output and signals, without waiting. True once the command has ended and its output is delivered. */
+bool cordon_exec_poll(cordon_exec *exec);
+/* Waits for that, closes a one-shot run's sandbox, and frees the exec. Given NULL, it returns NULL. */
+cordon_result *cordon_exec_finish(cordon_exec *exec, cordon_error **error);
+
+/*
+ * A sandbox that stays open between commands, keeping /tmp, HOME and background processes. Any number of threads may
+ * use it at once. Paths are as commands see them; relative ones start at cordon_sandbox_directory.
  */
 
 typedef struct cordon_sandbox cordon_sandbox;
@@ -189,6 +209,8 @@ typedef struct cordon_sandbox cordon_sandbox;
 cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error);
 /* A time-out or a cancellation ends this command and all that it started, and nothing else. */
 cordon_result *cordon_sandbox_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);
+/* Starts the command. cordon_sandbox_run is this and cordon_exec_finish. */
+cordon_exec *cordon_sandbox_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);
 /* Makes the folders above it. A file that exists keeps its mode. */
 bool cordon_sandbox_write_file(cordon_sandbox *sandbox, const char *path, const void *bytes, size_t length,
                                cordon_error **error);
@@ -198,7 +220,16 @@ char *cordon_sandbox_read_file(cordon_sandbox *sandbox, const char *path, size_t
 const char *cordon_sandbox_directory(const cordon_sandbox *sandbox);
 /* Copies a remote engine's changes so far into the stage. Does nothing without a stage, or with a local engine. */
 bool cordon_sandbox_update_stage(cordon_sandbox *sandbox, cordon_error **error);
-/* Cancels the commands in progress, waits for the calls in progress, ends every process, and frees. Accepts NULL. */
+/* False, with the cause, once the sandbox has ended. */
+bool cordon_sandbox_check(cordon_sandbox *sandbox, cordon_error **error);
+/*
+ * Cancels the commands in progress, waits for the calls in progress, and ends every process. The result is the report
+ * of the sandbox itself, whose outcome is "failed" if it had ended by itself, or if changes did not reach the
+ * workspace. If a remote sandbox's changes cannot be saved anywhere, it stays open and the call fails.
+ * cordon_sandbox_close follows.
+ */
+cordon_result *cordon_sandbox_shutdown(cordon_sandbox *sandbox, cordon_error **error);
+/* Ends the sandbox in any case, logs what cordon_sandbox_shutdown has not reported, and frees. Accepts NULL. */
 void cordon_sandbox_close(cordon_sandbox *sandbox);
 
 /* Results */
@@ -365,8 +396,12 @@ void cordon_request_set_start_callback(cordon_request *request, cordon_start_cal
 bool cordon_sandbox_start(const char *name, const cordon_config *config, cordon_error **error);
 /* Every call on a sandbox works on this handle. cordon_sandbox_close only detaches: let its calls return first. */
 cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error);
-/* Cancels what runs, and returns when the sandbox is gone. */
+/* As cordon_sandbox_shutdown. The closing notices also go to the log callback of config, which may be NULL. */
+cordon_result *cordon_sandbox_stop_with_result(const char *name, const cordon_config *config, cordon_error **error);
+/* The same, but false if that result has an error. */
 bool cordon_sandbox_stop(const char *name, cordon_error **error);
+/* What the sandbox has said, also after its end: a line of text, or of JSON, for each. Release it with free(). */
+char *cordon_sandbox_logs(const char *name, bool as_json, cordon_error **error);
 /* This user's named sandboxes, as JSON. Release it with free(). */
 char *cordon_sandbox_list(cordon_error **error);
 /* For an attached sandbox: takes the options directory, env, env-file and timeout, and the log callback. */

@@ -25,6 +25,7 @@ enum error_cause {
     CAUSE_NO_OVERLAY, /* a stage's overlay cannot be mounted, so a copy may do */
     CAUSE_NOT_LOCAL,  /* an engine on a local socket does not share this machine's files or sockets */
     CAUSE_NOT_SAVED,  /* a remote sandbox holds the only copy of its changes */
+    CAUSE_NO_KEEPER,  /* a named sandbox is not running, or has just gone */
     CAUSE_AUDIT,      /* an event could not be recorded */
 };
 

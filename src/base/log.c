@@ -28,3 +28,10 @@ void log_progress(const struct log *log, const char *subject, uint64_t done, uin
     text_printable(line, sizeof line, subject);
     log->progress(log->progress_context, line, done, total, finished);
 }
+
+void log_error(const struct log *log, const cordon_error *error)
+{
+    const char *hint = error ? cordon_error_hint(error) : "";
+    if (error)
+        log_warning(log, "%s%s%s", cordon_error_message(error), hint[0] ? "; " : "", hint);
+}

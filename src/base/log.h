@@ -20,6 +20,8 @@ struct log {
 
 /* One line, with control characters escaped. */
 void log_line(const struct log *log, cordon_log_level level, const char *format, ...) PRINTF_LIKE(3);
+/* A warning with the message and the remedy. Does nothing for NULL. */
+void log_error(const struct log *log, const cordon_error *error);
 void log_progress(const struct log *log, const char *subject, uint64_t done, uint64_t total, bool finished);
 
 #define log_warning(log, ...) log_line(log, CORDON_LOG_WARNING, __VA_ARGS__)

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <time.h>
 
 #define DISTANCE_LIMIT 64
 
@@ -115,4 +116,15 @@ bool text_random(char *out, size_t size)
         out[i] = "0123456789abcdef"[bytes[i] & 15];
     out[count] = '\0';
     return true;
+}
+
+const char *text_time_now(char out[TEXT_TIME_SIZE], bool with_milliseconds)
+{
+    struct timespec now;
+    struct tm parts = {0};
+    clock_gettime(CLOCK_REALTIME, &now);
+    gmtime_r(&now.tv_sec, &parts);
+    size_t length = strftime(out, TEXT_TIME_SIZE, "%Y-%m-%dT%H:%M:%S", &parts);
+    text_format(out + length, TEXT_TIME_SIZE - length, with_milliseconds ? ".%03ldZ" : "Z", now.tv_nsec / 1000000);
+    return out;
 }

@@ -25,5 +25,8 @@ void text_printable(char *out, size_t size, const char *text);
 size_t text_distance(const char *a, const char *b);
 /* Like strerror, but safe from many threads. */
 const char *text_of_errno(int number);
+#define TEXT_TIME_SIZE 32
+/* The time in UTC, as RFC 3339 writes it. Returns out. */
+const char *text_time_now(char out[TEXT_TIME_SIZE], bool with_milliseconds);
 /* Fills out with size - 1 hex digits from the kernel's generator, at most 256. */
 bool text_random(char *out, size_t size);

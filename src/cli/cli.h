@@ -59,7 +59,7 @@ struct subcommand {
 extern const struct subcommand run_subcommand, build_subcommand, trust_subcommand, gc_subcommand;
 extern const struct subcommand explain_subcommand, doctor_subcommand;
 extern const struct subcommand shell_subcommand, start_subcommand, exec_subcommand, cp_subcommand, ls_subcommand,
-    stop_subcommand;
+    stop_subcommand, logs_subcommand;
 extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
 extern const struct subcommand wasm_subcommand;

@@ -1,4 +1,4 @@
-/* cordon start, ls and stop. */
+/* cordon start, stop, logs and ls. */
 #include "cli/cli.h"
 
 #include <json-c/json.h>
@@ -31,8 +31,18 @@ static int stop_main(struct invocation *invocation)
     int status = 0;
     for (char **name = invocation->operands; *name; name++) {
         cordon_error *error = NULL;
-        if (!cordon_sandbox_stop(*name, &error))
+        cordon_result *result = cordon_sandbox_stop_with_result(*name, invocation->config, &error);
+        if (!result) {
             status = refuse(invocation, error);
+            continue;
+        }
+        if (cordon_result_error(result)) {
+            say_error(cordon_result_error(result));
+            status = EXIT_REFUSED;
+        }
+        if (invocation->flags[FLAG_JSON])
+            puts(cordon_result_json(result));
+        cordon_result_free(result);
     }
     return status;
 }
@@ -40,10 +50,32 @@ static int stop_main(struct invocation *invocation)
 const struct subcommand stop_subcommand = {
     .name = "stop",
     .summary = "end a named sandbox and everything in it",
-    .usage = "  cordon stop NAME...\n",
+    .usage = "  cordon stop [--json] NAME...\n",
     .examples = "  cordon stop dev\n",
-    .flags = WITH_COMMON,
+    .flags = WITH_COMMON | WITH(FLAG_JSON),
     .main = stop_main,
+};
+
+static int logs_main(struct invocation *invocation)
+{
+    if (invocation->operand_count != 1)
+        return refuse_usage(invocation, "cordon logs takes one name; 'cordon ls' lists them");
+    cordon_error *error = NULL;
+    char *text = cordon_sandbox_logs(invocation->operands[0], invocation->flags[FLAG_JSON], &error);
+    if (!text)
+        return refuse(invocation, error);
+    (void)fputs(text, stdout);
+    free(text);
+    return 0;
+}
+
+const struct subcommand logs_subcommand = {
+    .name = "logs",
+    .summary = "show a named sandbox's warnings and denials, also after it has ended",
+    .usage = "  cordon logs NAME [--json]\n",
+    .examples = "  cordon logs dev\n",
+    .flags = WITH_COMMON | WITH(FLAG_JSON),
+    .main = logs_main,
 };
 
 static const struct {

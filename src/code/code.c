@@ -15,7 +15,6 @@ static bool require(bool is_given, cordon_error **error)
 static bool set_up(cordon_code *code, const cordon_config *config, cordon_error **error)
 {
     static const char *const places[] = {"workspace", "directory"};
-    static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
     const struct call_choices *call = cordon_config_get(config, "policy") ? &(struct call_choices){0} : &no_workspace;
     if (!config_resolve(config, call, &code->machine_arena, &code->machine, error))
         return false;

@@ -2,8 +2,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "code/handles.h"
-#include "sandbox/result.h"
-#include "sandbox/verdict.h"
+#include "report/result.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -148,8 +147,8 @@ static void step(struct execution *execution)
 static void converse(struct execution *execution)
 {
     struct session *session = execution->session;
-    list_each (notice, &execution->worker->sandbox.notices)
-        log_warning(&execution->code->log, "%s", *notice);
+    list_each (notice, &execution->worker->sandbox.report.notices.list)
+        log_line(&execution->code->log, notice->level, "%s", notice->text);
     pthread_mutex_lock(&session->lock);
     session->to_worker = execution->worker->command.stdio[STDIN_FILENO];
     session->router.deadline = deadline_in((int64_t)session->router.settings.timeout_ms * MILLISECOND);
@@ -158,13 +157,18 @@ static void converse(struct execution *execution)
     pthread_mutex_unlock(&session->lock);
 }
 
-static void write_streams(const struct router *router, struct buffer *streams)
+static void write_streams(const struct router *router, struct capture *streams)
 {
-    buffer_append(&streams[1], buffer_text(&router->logs), router->logs.length);
-    if (router->dropped_logs)
-        buffer_format(&streams[1], "[%" PRIu64 " log messages were dropped]\n", router->dropped_logs);
-    if (router->ending)
-        buffer_format(&streams[router->ending != ENDING_RESULT], "%s\n", buffer_text(&router->conclusion));
+    char dropped[64];
+    capture_add(&streams[1], buffer_text(&router->logs), router->logs.length);
+    if (router->dropped_logs &&
+        text_format(dropped, sizeof dropped, "[%" PRIu64 " log messages were dropped]\n", router->dropped_logs))
+        capture_add(&streams[1], dropped, strlen(dropped));
+    if (!router->ending)
+        return;
+    struct capture *last = &streams[router->ending != ENDING_RESULT];
+    capture_add(last, buffer_text(&router->conclusion), router->conclusion.length);
+    capture_add(last, "\n", 1);
 }
 
 /* Adds the member "code" to the usual report. */
@@ -184,37 +188,38 @@ static cordon_result *conclude(struct execution *execution, cordon_error **error
 {
     const struct router *router = &execution->session->router;
     struct verdict verdict = verdict_of(execution);
-    struct sandbox no_sandbox = {0};
-    struct run run = run_new(execution->worker ? &execution->worker->sandbox : &no_sandbox, NULL);
-    run.started_at = execution->started_at;
-    run.outcome = verdict.outcome;
-    run.exit_code = verdict.exit_code;
-    run.error = take(execution->failure);
-    if (execution->worker) {
-        run.command.id = execution->worker->command.id;
-        run.sandbox->instance.backend->measure(&run.sandbox->instance, &run.usage);
+    struct sandbox *sandbox = execution->worker ? &execution->worker->sandbox : NULL;
+    struct report report = {0};
+    if (sandbox) {
+        sandbox_measure(sandbox);
+        report = sandbox->report; /* a worker serves one program, so its sandbox's report is the program's */
+        sandbox_describe(sandbox, &report);
     }
-    struct buffer streams[2] = {BUFFER_UP_TO(CAPTURE_LIMIT), BUFFER_UP_TO(CAPTURE_LIMIT)};
+    report.started_at = execution->started_at;
+    report.outcome = verdict.outcome;
+    report.exit_code = verdict.exit_code;
+    report.error = execution->failure;
+
+    struct capture streams[2] = {capture_new(CAPTURE_LIMIT), capture_new(CAPTURE_LIMIT)};
     write_streams(router, streams);
     for (size_t i = 0; i < 2; i++) {
-        run.outputs[i].total = streams[i].length;
-        run.outputs[i].capture = capture_new(CAPTURE_LIMIT);
-        capture_add(&run.outputs[i].capture, buffer_text(&streams[i]), streams[i].length);
+        report.captures[i] = &streams[i];
+        report.output_bytes[i] = streams[i].total;
     }
-    cordon_result *result = result_new(&run, error);
+    cordon_result *result = result_new(&report, error);
     auto_buffer struct buffer json = BUFFER_UP_TO(8 * CAPTURE_LIMIT);
     if (result)
         write_report(&json, cordon_result_json(result), router, verdict.kind);
-    bool is_whole = !json.failed && !streams[0].failed && !streams[1].failed && !router->conclusion.failed;
+    bool is_whole = !json.failed && !router->conclusion.failed;
     if (result && is_whole) {
         result_replace_report(result, take(json.bytes));
     } else {
         cordon_result_free(take(result));
         error_set_no_memory(error);
     }
-    buffer_free(&streams[0]);
-    buffer_free(&streams[1]);
-    run_free(&run);
+    capture_free(&streams[0]);
+    capture_free(&streams[1]);
+    error_clear(&execution->failure);
     return result;
 }
 

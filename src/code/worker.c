@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 
 #define START_TIMEOUT (30 * SECOND)
-#define EXIT_TIMEOUT SECOND
+#define EXIT_WAIT SECOND
 #define COMPLAINT_LIMIT 4096
 /* For the interpreter itself, its buffers and /tmp. */
 #define MEMORY_BEYOND_HEAP (192 * MEBIBYTE)
@@ -50,7 +50,7 @@ bool worker_hear_complaints(struct worker *worker)
 static bool await_exit(struct worker *worker, struct command_exit *exit)
 {
     struct link *link = &worker->sandbox.instance.link;
-    return (link->exit_count > 0 || fd_wait(link->fd, POLLIN, -1, deadline_in(EXIT_TIMEOUT))) &&
+    return (link->exit_count > 0 || fd_wait(link->fd, POLLIN, -1, deadline_in(EXIT_WAIT))) &&
            link_wait(link, exit, NULL) && exit->id == worker->command.id;
 }
 
@@ -70,12 +70,11 @@ bool worker_explain_exit(struct worker *worker, struct buffer *text)
     capture_render(&worker->complaints, &said);
     if (said.length > 0)
         buffer_format(text, "; stderr: %.*s", (int)said.length - text_ends_with(said.bytes, "\n"), said.bytes);
-    struct usage usage = {0};
-    worker->sandbox.instance.backend->measure(&worker->sandbox.instance, &usage);
+    sandbox_measure(&worker->sandbox);
     /* V8 aborts when its heap is full. */
     bool is_heap_full = strstr(buffer_text(&said), "heap out of memory") ||
                         strstr(buffer_text(&said), "Fatal JavaScript") || strstr(buffer_text(&said), "Last few GCs");
-    return usage.memory_kills > 0 || (WIFSIGNALED(exit.status) && is_heap_full);
+    return worker->sandbox.report.usage.memory_kills > 0 || (WIFSIGNALED(exit.status) && is_heap_full);
 }
 
 static void close_pipes(struct worker *worker)

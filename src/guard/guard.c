@@ -10,7 +10,6 @@
 
 #include <fcntl.h>
 #include <sys/inotify.h>
-#include <sys/socket.h>
 
 /* A command that plants a file again and again is stopped, since each copy exists for a moment. */
 #define SET_ASIDE_LIMIT 8
@@ -19,7 +18,7 @@
 #define CLOSE_READ_LIMIT 4096
 
 struct guard {
-    int inotify;
+    struct watcher watcher;
     const struct log *log;
     bool must_look;
     size_t count;
@@ -70,7 +69,7 @@ static void read_events(struct guard *guard, unsigned read_limit)
 {
     _Alignas(struct inotify_event) char bytes[16384];
     ssize_t length;
-    for (unsigned reads = 0; reads < read_limit && (length = read(guard->inotify, bytes, sizeof bytes)) > 0; reads++) {
+    for (unsigned reads = 0; reads < read_limit && (length = watcher_read(&guard->watcher, bytes, sizeof bytes)) > 0; reads++) {
         for (const char *at = bytes; at < bytes + length;) {
             const struct inotify_event *event = (const void *)at;
             for (size_t i = 0; i < guard->count; i++)
@@ -90,7 +89,7 @@ static bool check(struct guard *guard, struct guard_entry *entry, cordon_error *
 {
     const char *path = entry->watch->path;
     auto_sighting struct sighting sighting = {.folder = -1};
-    if (!entry_look(entry, guard->inotify, &sighting))
+    if (!entry_look(entry, &guard->watcher, &sighting))
         return fail_errno(error, "cannot watch the protected path %s", path);
     if (entry->watch->kind != WATCH_MOUNT) {
         if (!entry_correct(entry, &sighting, guard->log))
@@ -117,35 +116,11 @@ static bool check_all(struct guard *guard, cordon_error **error)
     return holds;
 }
 
-/*
- * The last close of an inotify descriptor waits for a grace period of the kernel, which is longer than a whole run.
- * So the last reference is left in a socket's queue, beside the only reference to that socket. The kernel collects
- * such cycles as soon as the socket is closed, on a thread of its own. On older kernels, or if a step fails,
- * this is as slow as close.
- */
-static void close_without_waiting(int *fd)
-{
-    int pair[2] = {-1, -1};
-    if (*fd >= 0 && socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, pair) == 0) {
-        const int sent[] = {*fd, pair[1]};
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof sent)] = {0};
-        struct msghdr message = {.msg_control = control, .msg_controllen = sizeof control};
-        struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        *header =
-            (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof sent), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(header), sent, sizeof sent);
-        (void)sendmsg(pair[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    }
-    close_fd(fd);
-    close_fd(&pair[1]);
-    close_fd(&pair[0]);
-}
-
 static void guard_free(struct guard *guard)
 {
     for (size_t i = 0; i < guard->count; i++)
         close_fd(&guard->entries[i].original);
-    close_without_waiting(&guard->inotify);
+    watcher_close(&guard->watcher);
     free(guard);
 }
 
@@ -154,7 +129,7 @@ static bool begin(struct guard *guard, const struct watch *watch, cordon_error *
     struct guard_entry *entry = &guard->entries[guard->count++];
     *entry = (struct guard_entry){watch, .original = -1, .folder_watch = -1};
     auto_sighting struct sighting sighting = {.folder = -1};
-    if (!entry_look(entry, guard->inotify, &sighting)) {
+    if (!entry_look(entry, &guard->watcher, &sighting)) {
         bool is_full = errno == ENOSPC;
         error_set_errno(error, "cannot watch the protected path %s", watch->path);
         if (is_full)
@@ -168,7 +143,7 @@ static bool begin(struct guard *guard, const struct watch *watch, cordon_error *
            fail_errno(error, "cannot watch the protected path %s", watch->path);
 }
 
-bool guard_open(struct guard **guard, const struct plan *plan, const struct log *log, cordon_error **error)
+bool guard_open(struct guard **guard, const struct plan *plan, const struct log *log, bool is_shared, cordon_error **error)
 {
     *guard = NULL;
     if (!plan->watches.count)
@@ -177,11 +152,10 @@ bool guard_open(struct guard **guard, const struct plan *plan, const struct log 
     if (!made)
         return fail_no_memory(error);
     made->log = log;
-    made->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    bool began = made->inotify >= 0;
+    bool began = watcher_open(&made->watcher, is_shared);
     if (!began) {
         error_set_errno(error, "cannot watch the protected paths");
-        error_hint(error, "raise the sysctl fs.inotify.max_user_instances");
+        error_hint(error, "raise the sysctl fs.inotify.max_user_instances, or ulimit -n");
     }
     list_each (watch, &plan->watches)
         began = began && begin(made, watch, error);
@@ -194,7 +168,7 @@ bool guard_open(struct guard **guard, const struct plan *plan, const struct log 
 
 int guard_fd(const struct guard *guard)
 {
-    return guard ? guard->inotify : -1;
+    return guard ? guard->watcher.fd : -1;
 }
 
 bool guard_serve(struct guard *guard, cordon_error **error)
@@ -208,7 +182,7 @@ bool guard_serve(struct guard *guard, cordon_error **error)
 static bool settle(struct guard *guard, struct guard_entry *entry)
 {
     auto_sighting struct sighting sighting = {.folder = -1};
-    if (!entry_look(entry, -1, &sighting))
+    if (!entry_look(entry, NULL, &sighting))
         return false;
     if (entry->watch->kind != WATCH_MOUNT)
         return entry_correct(entry, &sighting, guard->log);

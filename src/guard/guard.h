@@ -6,8 +6,8 @@
 
 struct guard;
 
-/* Before the sandbox opens. *guard stays NULL when the plan has nothing to watch. */
-bool guard_open(struct guard **guard, const struct plan *plan, const struct log *log, cordon_error **error);
+/* Before the sandbox opens. *guard stays NULL when the plan has nothing to watch. watcher.h explains is_shared. */
+bool guard_open(struct guard **guard, const struct plan *plan, const struct log *log, bool is_shared, cordon_error **error);
 /* Call guard_serve when this is readable; -1 is none. */
 int guard_fd(const struct guard *guard);
 /* False if a protection is lost, so that the sandbox must be stopped at once. */

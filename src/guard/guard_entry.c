@@ -32,14 +32,14 @@ static bool regain_rights(int folder)
     return false;
 }
 
-static bool look_into(struct guard_entry *entry, int inotify, struct sighting *sighting)
+static bool look_into(struct guard_entry *entry, struct watcher *watcher, struct sighting *sighting)
 {
-    if (inotify >= 0) {
+    if (watcher) {
         char path[FD_PATH_SIZE];
         bool holds_path = !sighting->rest[0];
         bool holds_mount = holds_path && entry->watch->kind == WATCH_MOUNT && entry->watch->writable;
-        uint32_t events = IN_MASK_ADD | NAME_EVENTS | (holds_mount ? CONTENT_EVENTS : 0);
-        int number = inotify_add_watch(inotify, fd_path(path, sighting->folder), events);
+        uint32_t events = NAME_EVENTS | (holds_mount ? CONTENT_EVENTS : 0);
+        int number = watcher_add(watcher, fd_path(path, sighting->folder), events);
         if (number < 0)
             return false;
         if (holds_path)
@@ -49,7 +49,7 @@ static bool look_into(struct guard_entry *entry, int inotify, struct sighting *s
     return sighting->exists || errno == ENOENT;
 }
 
-bool entry_look(struct guard_entry *entry, int inotify, struct sighting *sighting)
+bool entry_look(struct guard_entry *entry, struct watcher *watcher, struct sighting *sighting)
 {
     const struct watch *watch = entry->watch;
     sighting->exists = false;
@@ -59,8 +59,8 @@ bool entry_look(struct guard_entry *entry, int inotify, struct sighting *sightin
         size_t length = strcspn(sighting->rest, "/");
         text_format(sighting->name, sizeof sighting->name, "%.*s", (int)length, sighting->rest);
         sighting->rest += length + (sighting->rest[length] == '/');
-        if (!look_into(entry, inotify, sighting) &&
-            !(watch->writable && regain_rights(sighting->folder) && look_into(entry, inotify, sighting)))
+        if (!look_into(entry, watcher, sighting) &&
+            !(watch->writable && regain_rights(sighting->folder) && look_into(entry, watcher, sighting)))
             return false;
         if (!sighting->exists || !sighting->rest[0] || !S_ISDIR(sighting->status.st_mode))
             return true;

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/log.h"
+#include "guard/watcher.h"
 #include "plan/plan.h"
 
 #include <limits.h>
@@ -29,8 +30,8 @@ struct sighting {
     struct stat status;
 };
 
-/* With inotify other than -1, it watches each folder before looking into it. False, with errno, if it cannot see. */
-bool entry_look(struct guard_entry *entry, int inotify, struct sighting *sighting);
+/* Given a watcher, it watches each folder before looking into it. False, with errno, if it cannot see. */
+bool entry_look(struct guard_entry *entry, struct watcher *watcher, struct sighting *sighting);
 void sighting_free(struct sighting *sighting);
 
 #define auto_sighting __attribute__((cleanup(sighting_free)))

@@ -28,11 +28,12 @@ enum zone {
 
 struct walk {
     struct planted *planted;
-    struct arena *arena;
     const struct plan *plan;
     const struct facts *facts;
+    struct timespec since;
     int64_t deadline;
-    char path[PATH_MAX]; /* of what is being looked at */
+    struct timespec changed; /* of the file that is being looked at */
+    char path[PATH_MAX];     /* of what is being looked at */
 };
 
 /* A NULL key is any key. */
@@ -52,7 +53,7 @@ static const struct {
 /* Some file systems keep whole seconds. */
 static bool is_new(const struct walk *walk, const struct stat *status)
 {
-    const struct timespec *since = &walk->planted->since;
+    const struct timespec *since = &walk->since;
     const struct timespec *changed = &status->st_ctim;
     return changed->tv_sec > since->tv_sec ||
            (changed->tv_sec == since->tv_sec && (changed->tv_nsec >= since->tv_nsec || changed->tv_nsec == 0));
@@ -70,21 +71,32 @@ static bool is_expected(const struct walk *walk, const char *path)
     return false;
 }
 
+static struct planted_file *find(const struct planted *planted, const char *path)
+{
+    list_each (file, &planted->files)
+        if (text_equal(file->path, path))
+            return file;
+    return NULL;
+}
+
+static void put(struct planted *planted, struct planted_file file)
+{
+    struct planted_file *old = find(planted, file.path);
+    if (old) {
+        old->changed = file.changed;
+    } else if (planted->files.count < FILE_LIMIT) {
+        file.path = arena_copy(&planted->arena, file.path);
+        file.setting = file.setting ? arena_copy(&planted->arena, file.setting) : NULL;
+        list_add(&planted->arena, &planted->files, file);
+    }
+    planted->is_partial |= !find(planted, file.path);
+}
+
 static void add(struct walk *walk, const char *path, const char *kind, const char *setting)
 {
-    struct planted *planted = walk->planted;
     const char *relative = path_below(path, walk->plan->policy->workspace);
-    if (!relative || is_expected(walk, path))
-        return;
-    list_each (known, &planted->files)
-        if (text_equal(known->path, relative))
-            return;
-    if (planted->files.count == FILE_LIMIT)
-        planted->is_partial = true;
-    else
-        list_add(walk->arena, &planted->files,
-                 (struct planted_file){arena_copy(walk->arena, relative), kind,
-                                       setting ? arena_copy(walk->arena, setting) : NULL});
+    if (relative && !is_expected(walk, path))
+        put(walk->planted, (struct planted_file){relative, kind, setting, walk->changed});
 }
 
 static bool runs_a_command(const struct git_setting *setting)
@@ -170,6 +182,7 @@ static void visit(struct walk *walk, int folder, const struct dirent *entry, enu
         if (may_hold_news && !(counts && is_expected(walk, walk->path)))
             search(walk, folder, name, zone, depth + 1);
     } else if (is_new(walk, &status)) {
+        walk->changed = status.st_ctim;
         if (is_config)
             check_config(walk, walk->path);
         else if (is_pointer)
@@ -209,7 +222,7 @@ static void search_from(struct walk *walk, const char *folder)
         search(walk, AT_FDCWD, folder, ZONE_PLAIN, 0);
 }
 
-static void log_finds(const struct planted *planted, const struct log *log)
+void planted_log(const struct planted *planted, const struct log *log)
 {
     for (size_t i = 0; i < planted->files.count && i < LOGGED_LIMIT; i++) {
         const struct planted_file *file = &planted->files.items[i];
@@ -227,19 +240,17 @@ static void log_finds(const struct planted *planted, const struct log *log)
                         "which is too large, too deep or unreadable");
 }
 
-/* The clock that stamps files, which lags behind the exact one by up to a tick. */
-void planted_begin(struct planted *planted)
+struct timespec planted_now(void)
 {
-    clock_gettime(CLOCK_REALTIME_COARSE, &planted->since);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return now;
 }
 
-void planted_search(struct planted *planted, struct arena *arena, const struct plan *plan, const struct facts *facts,
-                    const struct log *log)
+void planted_search(struct planted *found, const struct plan *plan, const struct facts *facts, struct timespec since)
 {
-    if (!planted->since.tv_sec || !plan->is_isolated)
-        return;
     const struct policy *policy = plan->policy;
-    struct walk walk = {planted, arena, plan, facts, .deadline = deadline_in(TIME_LIMIT)};
+    struct walk walk = {found, plan, facts, since, .deadline = deadline_in(TIME_LIMIT)};
     bool is_all_writable = policy->access == WORKSPACE_READ_WRITE;
     list_each (grant, &facts->write)
         is_all_writable |= path_within(policy->workspace, grant->path);
@@ -248,9 +259,30 @@ void planted_search(struct planted *planted, struct arena *arena, const struct p
     list_each (grant, &facts->write)
         if (!is_all_writable && grant->kind == LOCATION_FOLDER && path_within(grant->path, policy->workspace))
             search_from(&walk, grant->path);
-    planted->is_partial |= arena->failed;
-    planted->since = (struct timespec){0};
-    log_finds(planted, log);
+}
+
+void planted_merge(struct planted *known, struct planted *found)
+{
+    size_t kept = 0;
+    list_each (file, &found->files) {
+        const struct planted_file *old = find(known, file->path);
+        if (!old || old->changed.tv_sec != file->changed.tv_sec || old->changed.tv_nsec != file->changed.tv_nsec)
+            found->files.items[kept++] = *file;
+        put(known, *file);
+    }
+    found->files.count = kept;
+    found->is_partial |= found->arena.failed;
+    known->is_partial |= found->is_partial || known->arena.failed;
+}
+
+void planted_forget_removed(struct planted *planted, const char *workspace)
+{
+    size_t kept = 0;
+    struct stat status;
+    list_each (file, &planted->files)
+        if (lstat(path_join(&planted->arena, workspace, file->path), &status) == 0 || errno != ENOENT)
+            planted->files.items[kept++] = *file;
+    planted->files.count = kept;
 }
 
 void planted_report(const struct planted *planted, bool *failed, json_object *report)

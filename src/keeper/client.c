@@ -1,6 +1,7 @@
 #include "keeper/client.h"
 
 #include "base/text.h"
+#include "keeper/logs.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -15,7 +16,35 @@ struct frame client_frame(const struct client *client, enum keeper_message type)
 int client_call(const struct client *client, const struct frame *frame, cordon_error **error)
 {
     auto_close int connection = name_connect(&client->name, error);
-    return connection >= 0 && keeper_send(connection, frame, error) ? take_fd(&connection) : -1;
+    if (connection >= 0 && keeper_send(connection, frame, error))
+        return take_fd(&connection);
+    client_explain(client, error);
+    return -1;
+}
+
+void client_explain(const struct client *client, cordon_error **error)
+{
+    if (!error || !*error || (*error)->cause != CAUSE_NO_KEEPER || name_is_taken(&client->name))
+        return;
+    error_clear(error);
+    logs_explain_absence(client->name.text, NULL, error);
+}
+
+static bool check(cordon_sandbox *sandbox, cordon_error **error)
+{
+    const struct client *client = (const struct client *)sandbox;
+    auto_json json_object *description = name_describe(&client->name, error);
+    const char *id = json_get_text(description, "id");
+    client_explain(client, error);
+    return description && ((id && text_equal(id, client->id)) ||
+                           fail_with_hint(error, ERROR_NOT_FOUND, "attach again to use the new one",
+                                          "the sandbox %s has stopped, and another has its name", client->text));
+}
+
+static cordon_result *shut_down(cordon_sandbox *sandbox, cordon_error **error)
+{
+    const struct client *client = (const struct client *)sandbox;
+    return check(sandbox, error) ? cordon_sandbox_stop_with_result(client->text, NULL, error) : NULL;
 }
 
 static bool take_helper(cordon_sandbox *sandbox, struct link *helper, cordon_error **error)
@@ -52,8 +81,10 @@ static void detach(cordon_sandbox *sandbox)
 
 static bool describe(struct client *client, const char *text, cordon_error **error)
 {
-    if (!name_open(&client->name, text, error) || !(client->description = name_describe(&client->name, error)))
+    if (!name_open(&client->name, text, error) || !(client->description = name_describe(&client->name, error))) {
+        client_explain(client, error);
         return false;
+    }
     text_format(client->text, sizeof client->text, "%s", text);
     client->name.text = client->text;
     int64_t version = json_get_number(client->description, "protocol");
@@ -75,8 +106,12 @@ static bool describe(struct client *client, const char *text, cordon_error **err
 
 cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
 {
-    static const struct handle_calls calls = {
-        .run = client_run, .take_helper = take_helper, .give_helper = give_helper, .close = detach};
+    static const struct handle_calls calls = {.exec = client_exec,
+                                              .check = check,
+                                              .shutdown = shut_down,
+                                              .take_helper = take_helper,
+                                              .give_helper = give_helper,
+                                              .close = detach};
     struct client *client = calloc(1, sizeof *client);
     if (!client) {
         error_set_no_memory(error);

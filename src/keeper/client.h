@@ -17,4 +17,6 @@ struct client {
 struct frame client_frame(const struct client *client, enum keeper_message type);
 /* Connects and sends it. The connection, or -1. */
 int client_call(const struct client *client, const struct frame *frame, cordon_error **error);
-cordon_result *client_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);
+/* If the error is that the keeper has gone, replaces it with the cause that its log gives. */
+void client_explain(const struct client *client, cordon_error **error);
+cordon_exec *client_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);

@@ -4,14 +4,15 @@
  */
 #include "keeper/client.h"
 #include "sandbox/input.h"
-#include "sandbox/result.h"
 
 #include <fcntl.h>
-#include <string.h>
 
-#define LOGGED_LIMIT 256
+/* Once the command should have ended, a keeper that is silent for this long, though asked, is given up. */
+#define SILENCE_LIMIT (5 * SECOND)
 
 struct call {
+    cordon_exec handle;
+    const struct client *client;
     cordon_request *request;
     int connection;
     struct input input;
@@ -19,18 +20,9 @@ struct call {
     struct answer answer;
     bool is_muted[2];
     bool has_cancelled;
-    struct arena arena;
-    struct strings logged;
+    int64_t ask_at, give_up_at;
+    cordon_error *error;
 };
-
-static void call_free(struct call *call)
-{
-    close_fd(&call->connection);
-    close_fd(&call->input_end);
-    input_close(&call->input);
-    answer_free(&call->answer);
-    arena_free(&call->arena);
-}
 
 static void pack_request(struct frame *frame, const cordon_request *request)
 {
@@ -50,25 +42,19 @@ static void pack_request(struct frame *frame, const cordon_request *request)
     }
 }
 
-static bool begin(struct call *call, const struct client *client, cordon_error **error)
+static bool begin(struct call *call, cordon_error **error)
 {
-    const struct call_choices *choices = &call->request->choices;
-    if (call->request->is_wasm)
-        return fail_with_hint(error, ERROR_UNSUPPORTED, "use cordon_run",
-                              "a WebAssembly module needs a sandbox of its own");
-    if (choices->workspace || choices->policy || choices->is_build)
-        return fail(error, ERROR_INVALID, "a sandbox keeps the workspace and the policy that it was started with");
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail_errno(error, "cannot make a pipe");
     call->input_end = ends[0];
     if (!input_open_plain(&call->input, ends[1], call->request, error))
         return false;
-    auto_frame struct frame frame = client_frame(client, KEEPER_RUN);
+    auto_frame struct frame frame = client_frame(call->client, KEEPER_RUN);
     frame_add_fd(&frame, call->input_end);
     pack_request(&frame, call->request);
     frame_add_number(&frame, call->request->is_cancelled);
-    call->connection = client_call(client, &frame, error);
+    call->connection = client_call(call->client, &frame, error);
     return call->connection >= 0;
 }
 
@@ -88,6 +74,8 @@ static void forward_changes(struct call *call)
             tell_number(call, KEEPER_SIGNAL, number);
     if (atomic_exchange(&request->is_resized, false))
         tell_number(call, KEEPER_RESIZE, request->terminal_size);
+    if (request->is_cancelled || request->last_signal)
+        call->ask_at = clock_now();
     if (request->is_cancelled && !call->has_cancelled)
         call->has_cancelled = keeper_tell(call->connection, KEEPER_CANCEL);
 }
@@ -105,79 +93,94 @@ static void deliver_output(struct call *call)
     tell_number(call, KEEPER_MUTE, stream);
 }
 
-static void pass_on_line(void *context, cordon_log_level level, const char *line)
+static int64_t list_awaited(cordon_exec *handle, struct pollfd awaited[EXEC_FD_LIMIT])
 {
-    struct call *call = context;
-    if (level != CORDON_LOG_DEBUG && call->logged.count < LOGGED_LIMIT)
-        strings_add(&call->arena, &call->logged, line);
-    log_line(&call->request->log, level, "%s", line);
+    const struct call *call = (const struct call *)handle;
+    awaited[0] = (struct pollfd){.fd = call->connection, .events = POLLIN};
+    awaited[1] = (struct pollfd){.fd = call->request->wake_fd, .events = POLLIN};
+    awaited[2] = input_awaited(&call->input);
+    return call->give_up_at != NO_DEADLINE ? call->give_up_at : call->ask_at;
 }
 
-/* What the keeper noticed between commands, or on a thread of the sandbox's own, is only in the report. */
-static void log_other_notices(struct call *call, const struct buffer *report)
-{
-    if (!call->request->log.callback || strstr(buffer_text(report), "\"notices\":[]"))
-        return;
-    auto_json json_object *document = json_parse(buffer_text(report), report->length);
-    json_object *notices = json_get(document, "notices");
-    for (size_t i = 0; i < json_length(notices); i++) {
-        const char *line = json_object_get_string(json_object_array_get_idx(notices, i));
-        if (line && !strings_contain(&call->logged, line))
-            log_notice(&call->request->log, "%s", line);
-    }
-}
-
-static bool follow(struct call *call, cordon_error **error)
+/* False at the end of the call. */
+static bool hear_keeper(struct call *call)
 {
     const cordon_request *request = call->request;
-    const struct log log = {.callback = pass_on_line, .context = call};
-    for (int64_t deadline = NO_DEADLINE; call->answer.frame.type != KEEPER_DONE;) {
-        struct pollfd watched[] = {{.fd = call->connection, .events = POLLIN},
-                                   {.fd = request->wake_fd, .events = POLLIN},
-                                   input_awaited(&call->input)};
-        if (request->is_cancelled && deadline == NO_DEADLINE)
-            deadline = deadline_in(KEEPER_TIMEOUT);
-        int count = poll(watched, COUNT_OF(watched), deadline_timeout(deadline));
-        if (count < 0 && errno != EINTR)
-            return fail_errno(error, "cannot wait for the command");
-        if (count == 0)
-            return fail(error, ERROR_CANCELLED, "the command was cancelled, but the sandbox's keeper does not answer");
-        if (watched[1].revents)
-            forward_changes(call);
-        if (watched[2].revents)
-            input_step(&call->input);
-        if (!watched[0].revents)
-            continue;
-        if (!keeper_receive(call->connection, &call->answer, &log, deadline_in(KEEPER_TIMEOUT), error))
-            return false;
-        if (call->answer.frame.type == KEEPER_OUTPUT)
-            deliver_output(call);
-        if (call->answer.frame.type == KEEPER_STARTED && request->on_start) {
-            request->on_start(request->start_context);
-            keeper_tell(call->connection, KEEPER_READY);
-        }
+    if (!keeper_receive(call->connection, &call->answer, &request->log, deadline_in(KEEPER_TIMEOUT), &call->error))
+        return false;
+    if (call->give_up_at != NO_DEADLINE)
+        call->ask_at = deadline_in(SECOND);
+    call->give_up_at = NO_DEADLINE;
+    if (call->answer.frame.type == KEEPER_OUTPUT)
+        deliver_output(call);
+    if (call->answer.frame.type == KEEPER_STARTED && request->on_start) {
+        request->on_start(request->start_context);
+        keeper_tell(call->connection, KEEPER_READY);
     }
-    return true;
+    return call->answer.frame.type != KEEPER_DONE;
 }
 
-cordon_result *client_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
+/* A slow reader can keep a call going long after its time-out, so only the keeper's silence ends it. */
+static bool check_keeper(struct call *call)
 {
-    const struct client *client = (const struct client *)sandbox;
-    __attribute__((cleanup(call_free))) struct call call = {
-        .request = request, .connection = -1, .input = {.pipe = -1}, .input_end = -1, .answer = answer_new()};
-    request_set_running(request, true);
-    bool has_ended = request_check(request, error) && begin(&call, client, error) && follow(&call, error);
-    request_set_running(request, false);
-    if (!has_ended)
+    if (call->give_up_at == NO_DEADLINE && clock_now() >= call->ask_at) {
+        tell_number(call, KEEPER_SIGNAL, 0);
+        call->give_up_at = deadline_in(SILENCE_LIMIT);
+    }
+    return clock_now() < call->give_up_at ||
+           fail_with_hint(&call->error, call->request->is_cancelled ? ERROR_CANCELLED : ERROR_UNAVAILABLE,
+                          "if it is suspended, send SIGCONT to the pid that 'cordon ls' shows",
+                          "the sandbox's keeper does not answer, so the command was given up");
+}
+
+static void step(cordon_exec *handle, const struct pollfd ready[EXEC_FD_LIMIT])
+{
+    struct call *call = (struct call *)handle;
+    if (ready[1].revents)
+        forward_changes(call);
+    if (ready[2].revents)
+        input_step(&call->input);
+    handle->is_done = !(ready[0].revents ? hear_keeper(call) : check_keeper(call));
+}
+
+static cordon_result *finish(cordon_exec *handle, cordon_error **error)
+{
+    struct call *call = (struct call *)handle;
+    while (!handle->is_done)
+        exec_wait(handle, NULL);
+    request_set_running(call->request, false);
+    cordon_result *result = call->error ? NULL : keeper_take_result(&call->answer, error);
+    client_explain(call->client, &call->error);
+    error_move(error, &call->error);
+    close_fd(&call->connection);
+    close_fd(&call->input_end);
+    input_close(&call->input);
+    answer_free(&call->answer);
+    free(call);
+    return result;
+}
+
+cordon_exec *client_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
+{
+    static const struct exec_calls calls = {list_awaited, step, finish};
+    struct call *call = malloc(sizeof *call);
+    if (!call) {
+        error_set_no_memory(error);
         return NULL;
-    log_other_notices(&call, &call.answer.parts[PART_CONTENT]);
-    struct frame *frame = &call.answer.frame;
-    struct result_parts parts = {.streams = &call.answer.parts[PART_STDOUT],
-                                 .json = buffer_text(&call.answer.parts[PART_CONTENT])};
-    parts.outcome = frame_text(frame);
-    parts.exit_code = (int)frame_number(frame);
-    parts.truncated = frame_number(frame);
-    if (frame_number(frame))
-        keeper_take_error(frame, &parts.error);
-    return result_assemble(&parts, error);
+    }
+    *call = (struct call){.handle = {&calls, .poller = NO_POLLER},
+                          .client = (const struct client *)sandbox,
+                          .request = request,
+                          .connection = -1,
+                          .input = {.pipe = -1},
+                          .input_end = -1,
+                          .answer = answer_new(),
+                          .ask_at = request->timeout > 0 ? deadline_in(request->timeout) : NO_DEADLINE,
+                          .give_up_at = NO_DEADLINE};
+    request_set_running(request, true);
+    if (begin(call, &call->error))
+        return &call->handle;
+    call->handle.is_done = true;
+    finish(&call->handle, error);
+    return NULL;
 }

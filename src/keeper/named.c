@@ -4,10 +4,12 @@
 #include "base/helper.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "keeper/logs.h"
 #include "keeper/names.h"
 #include "keeper/protocol.h"
 #include "policy/config.h"
 #include "policy/transfer.h"
+#include "report/result.h"
 
 #include <poll.h>
 #include <string.h>
@@ -50,23 +52,59 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     return keeper_send(near, &frame, error) && keeper_await(near, &answer, log, NO_DEADLINE, error);
 }
 
-bool cordon_sandbox_stop(const char *text, cordon_error **error)
+/* The keeper bounds each step of a stop, of which the longest is the download from a remote engine. */
+#define STOP_TIMEOUT (120 * SECOND)
+
+static cordon_result *stop(const struct name *name, const struct log *log, cordon_error **error)
+{
+    auto_close int connection = name_connect(name, error);
+    if (connection < 0)
+        return NULL;
+    keeper_tell(connection, KEEPER_STOP);
+    auto_answer struct answer answer = answer_new();
+    if (!keeper_await(connection, &answer, log, deadline_in(STOP_TIMEOUT), error)) {
+        if ((*error)->number == ETIMEDOUT)
+            error_hint(error, "kill it; 'cordon ls' shows its pid");
+        return NULL;
+    }
+    /* The name is free once the keeper has exited. */
+    fd_wait(connection, POLLRDHUP, -1, deadline_in(KEEPER_TIMEOUT));
+    return keeper_take_result(&answer, error);
+}
+
+cordon_result *cordon_sandbox_stop_with_result(const char *text, const cordon_config *config, cordon_error **error)
+{
+    const struct log *log = config ? config_log(config) : &(struct log){0};
+    auto_name struct name name = NO_NAME;
+    if (!name_open(&name, text, error))
+        return NULL;
+    auto_json json_object *description = name_describe(&name, NULL);
+    bool has_log = logs_exist(text);
+    auto_error cordon_error *cause = NULL;
+    cordon_result *result = stop(&name, log, &cause);
+    if (result || cause->cause != CAUSE_NO_KEEPER)
+        error_move(error, &cause);
+    else if (description && !has_log) /* the first keepers kept no log, and exited without a word */
+        result = result_new(&(struct report){.id = json_get_text(description, "id")}, error);
+    else
+        logs_explain_absence(text, log, error);
+    return result;
+}
+
+bool cordon_sandbox_stop(const char *name, cordon_error **error)
+{
+    cordon_result *result = cordon_sandbox_stop_with_result(name, NULL, error);
+    bool has_stopped = result && !cordon_result_error(result);
+    if (result)
+        error_copy(error, cordon_result_error(result));
+    cordon_result_free(result);
+    return has_stopped;
+}
+
+char *cordon_sandbox_logs(const char *text, bool as_json, cordon_error **error)
 {
     auto_name struct name name = NO_NAME;
-    auto_close int connection = name_open(&name, text, error) ? name_connect(&name, error) : -1;
-    if (connection < 0)
-        return false;
-    keeper_tell(connection, KEEPER_STOP);
-    auto_frame struct frame frame = {0};
-    int64_t deadline = deadline_in(2 * KEEPER_TIMEOUT);
-    while (frame_receive(connection, &frame, FRAME_LIMIT, deadline)) {
-        if (frame.type == KEEPER_FAILED) {
-            keeper_take_error(&frame, error);
-            return false;
-        }
-    }
-    return errno == EPIPE || fail_with_hint(error, ERROR_UNAVAILABLE, "kill its keeper, whose pid 'cordon ls' shows",
-                                            "the sandbox %s has not stopped within a minute", text);
+    return name_open(&name, text, error) ? logs_read(text, as_json, error) : NULL;
 }
 
 char *cordon_sandbox_list(cordon_error **error)
@@ -98,6 +136,7 @@ bool cordon_gc_names(size_t *removed, cordon_error **error)
 {
     size_t count = 0;
     bool collected = names_collect(&count, error);
+    logs_collect();
     if (removed)
         *removed = count;
     return collected;

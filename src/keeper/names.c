@@ -146,10 +146,16 @@ void name_release(struct name *name)
     flock(name->folder, LOCK_UN);
 }
 
+bool name_is_taken(const struct name *name)
+{
+    auto_close int record = openat(name->folder, file_of(name, RECORD).text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    return record >= 0 && is_held(record);
+}
+
 static void fail_not_running(const struct name *name, cordon_error **error)
 {
     error_set(error, ERROR_NOT_FOUND, "no sandbox named %s is running", name->text);
-    error_hint(error, "it may have been idle for too long; see 'cordon ls', or run: cordon start %s", name->text);
+    error_set_cause(error, CAUSE_NO_KEEPER);
 }
 
 json_object *name_describe(const struct name *name, cordon_error **error)

@@ -28,6 +28,8 @@ void name_close(struct name *name);
 int name_claim(struct name *name, cordon_error **error);
 /* Removes its files. Does nothing unless the name was claimed. */
 void name_release(struct name *name);
+bool name_is_taken(const struct name *name);
+/* These two fail with CAUSE_NO_KEEPER if no keeper has the name. */
 /* The record of a live sandbox; an empty object while it starts; or NULL. */
 json_object *name_describe(const struct name *name, cordon_error **error);
 /* A connection to a keeper of this user's; or -1. */

@@ -1,6 +1,7 @@
 #include "keeper/protocol.h"
 
 #include "base/text.h"
+#include "report/result.h"
 
 #define PIECE_SIZE ((size_t)1 << 20)
 
@@ -40,7 +41,7 @@ bool keeper_tell(int socket, enum keeper_message type)
     return frame_send(socket, &frame, deadline_in(KEEPER_TIMEOUT));
 }
 
-bool keeper_send_part(int socket, enum part part, const char *bytes, size_t length)
+static bool send_part(int socket, enum part part, const char *bytes, size_t length)
 {
     for (size_t start = 0; start < length; start += PIECE_SIZE) {
         auto_frame struct frame frame = keeper_frame(KEEPER_PART);
@@ -79,6 +80,38 @@ void keeper_take_error(struct frame *frame, cordon_error **error)
     error_move(error, &taken);
 }
 
+bool keeper_send_result(int socket, const cordon_result *result)
+{
+    size_t lengths[PART_COUNT] = {[PART_CONTENT] = strlen(cordon_result_json(result))};
+    const char *parts[PART_COUNT] = {[PART_CONTENT] = cordon_result_json(result)};
+    parts[PART_STDOUT] = cordon_result_stdout(result, &lengths[PART_STDOUT]);
+    parts[PART_STDERR] = cordon_result_stderr(result, &lengths[PART_STDERR]);
+    for (enum part part = 0; part < PART_COUNT; part++)
+        if (!send_part(socket, part, parts[part], lengths[part]))
+            return false;
+    auto_frame struct frame frame = keeper_frame(KEEPER_DONE);
+    frame_add_text(&frame, cordon_result_outcome(result));
+    frame_add_number(&frame, (uint64_t)cordon_result_exit_code(result));
+    frame_add_number(&frame, cordon_result_truncated(result));
+    frame_add_number(&frame, cordon_result_error(result) != NULL);
+    if (cordon_result_error(result))
+        keeper_add_error(&frame, cordon_result_error(result));
+    return keeper_send(socket, &frame, NULL);
+}
+
+cordon_result *keeper_take_result(struct answer *answer, cordon_error **error)
+{
+    struct frame *frame = &answer->frame;
+    struct result_parts parts = {.streams = &answer->parts[PART_STDOUT],
+                                 .json = buffer_text(&answer->parts[PART_CONTENT])};
+    parts.outcome = frame_text(frame);
+    parts.exit_code = (int)frame_number(frame);
+    parts.truncated = frame_number(frame);
+    if (frame_number(frame))
+        keeper_take_error(frame, &parts.error);
+    return result_assemble(&parts, error);
+}
+
 static bool take_part(struct answer *answer, cordon_error **error)
 {
     uint64_t part = frame_number(&answer->frame);
@@ -102,8 +135,10 @@ bool keeper_receive(int socket, struct answer *answer, const struct log *log, in
     if (!frame_receive(socket, frame, FRAME_LIMIT, deadline)) {
         if (errno != EPIPE)
             return fail_errno(error, "the sandbox's keeper does not answer");
-        return fail_with_hint(error, ERROR_PROTOCOL, "see 'cordon ls', and start it again",
-                              "the sandbox's keeper has gone");
+        (void)fail_with_hint(error, ERROR_PROTOCOL, "see 'cordon ls', and start it again",
+                             "the sandbox's keeper has gone");
+        error_set_cause(error, CAUSE_NO_KEEPER);
+        return false;
     }
     if (frame->type == KEEPER_FAILED) {
         keeper_take_error(frame, error);

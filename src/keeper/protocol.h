@@ -18,7 +18,7 @@
 #define KEEPER_PART_LIMIT ((size_t)1 << 30)
 
 enum keeper_message {
-    KEEPER_STOP = 1, /* the connection closes when the sandbox is gone */
+    KEEPER_STOP = 1, /* -> a result, which the first keepers did not send; the connection closes when all is gone */
     KEEPER_DONE,
     KEEPER_FAILED, /* an error */
 
@@ -26,7 +26,7 @@ enum keeper_message {
     KEEPER_START = 16,  /* the configuration */
     KEEPER_RUN,         /* see client_run.c; with stdin, and the descriptors for output -> parts, DONE: a result */
     KEEPER_EXEC_HELPER, /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
-    KEEPER_SIGNAL,      /* during RUN: the signal */
+    KEEPER_SIGNAL,      /* during RUN: the signal, or 0 to ask for KEEPER_ALIVE */
     KEEPER_CANCEL,
     KEEPER_RESIZE, /* rows << 16 | columns */
     KEEPER_MUTE,   /* the stream whose reader has gone */
@@ -38,6 +38,7 @@ enum keeper_message {
     KEEPER_STARTED,
     KEEPER_OUTPUT, /* stream, bytes */
     KEEPER_PART,   /* which part, its next bytes; what may be larger than a frame travels like this */
+    KEEPER_ALIVE,
 };
 
 enum part {
@@ -62,7 +63,10 @@ struct frame keeper_frame(enum keeper_message type);
 bool keeper_send(int socket, const struct frame *frame, cordon_error **error);
 /* A frame with no values. */
 bool keeper_tell(int socket, enum keeper_message type);
-bool keeper_send_part(int socket, enum part part, const char *bytes, size_t length);
+/* Its parts, and then KEEPER_DONE. */
+bool keeper_send_result(int socket, const cordon_result *result);
+/* Of an answer whose latest frame is that KEEPER_DONE. */
+cordon_result *keeper_take_result(struct answer *answer, cordon_error **error);
 void keeper_add_error(struct frame *frame, const cordon_error *error);
 void keeper_take_error(struct frame *frame, cordon_error **error);
 /* Receives one frame, and deals with it if it is a part or for the log. False for KEEPER_FAILED. */

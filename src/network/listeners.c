@@ -156,7 +156,7 @@ static bool open_direct_listener(struct listeners *listeners, const char *addres
     text_format(authority, sizeof authority, "%s:%u", name, port);
     auto_error cordon_error *cause = NULL;
     auto_close int fd = link_listen(listeners->link, address, port, SOCK_STREAM, &cause);
-    if (fd < 0 && is_allowed && strstr(cordon_error_message(cause), text_of_errno(EADDRINUSE)))
+    if (fd < 0 && is_allowed && cordon_error_errno(cause) == EADDRINUSE)
         log_notice(listeners->log,
                    "a server inside listens on port %u of every address, so it gets the connections meant for %s; "
                    "bind it to 127.0.0.1",

@@ -3,30 +3,18 @@
 #include "base/clock.h"
 #include "base/helper.h"
 #include "base/process.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "network/events.h"
 #include "network/java_trust.h"
 #include "network/listeners.h"
 #include "network/settings.h"
-#include "policy/groups.h"
 #include "wire/proxy_messages.h"
 
-#include <inttypes.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #define PROXY_TIMEOUT (10 * SECOND)
-#define PROXY_FAREWELL (2 * SECOND)
+#define PROXY_EXIT_TIMEOUT (2 * SECOND)
 #define PROXY_FRAME_LIMIT ((size_t)16 << 10)
-#define NOTICE_LIMIT 20
-
-struct entry {
-    const char *host, *reason, *hint;
-    uint16_t port;
-    int64_t requests;
-};
-
-struct entries LIST_OF(struct entry);
 
 struct network {
     struct arena arena;
@@ -37,17 +25,12 @@ struct network {
     int control; /* -1 until the proxy starts */
     struct listeners listeners;
     const char *authority; /* the CA certificate; NULL until the proxy is ready */
-    struct entries allowed, denied;
-    int64_t omitted;
-    int64_t sent, received;
-    enum flow capped;
+    struct traffic *traffic;
     bool finished;
     struct network_events events;
     bool owes_events;         /* the proxy has yet to say that it has sent them all */
     cordon_error *unrecorded; /* why an event is missing from the audit */
     bool is_behind;           /* PROXY_CAUGHT_UP is awaited */
-    struct network *whole;    /* of a share */
-    struct network *next;     /* the first share, or the next */
 };
 
 bool network_check(const struct policy *policy, cordon_error **error)
@@ -78,52 +61,45 @@ static bool hand_over_listeners(struct network *network, cordon_error **error)
     return listeners_hand_over(&network->listeners, network->control, error);
 }
 
-static void tally(struct network *network, struct entries *entries, struct frame *frame)
+/* An event counts for each running command, or for the sandbox when none is running. */
+static void count_requests(struct network *network, struct frame *frame)
 {
-    const char *host = frame_text(frame);
-    uint16_t port = (uint16_t)frame_number(frame);
-    uint32_t count = (uint32_t)frame_number(frame);
-    const char *reason = frame_text(frame);
-    const char *hint = frame_text(frame);
-
-    list_each (entry, entries) {
-        if (entry->port == port && text_equal(entry->host, host) && text_equal(entry->reason, reason) &&
-            text_equal(entry->hint, hint)) {
-            entry->requests += count;
-            return;
-        }
+    struct traffic_entry entry = {0};
+    if (frame->type != PROXY_OMITTED) {
+        entry.host = frame_text(frame);
+        entry.port = (uint16_t)frame_number(frame);
     }
-    if (entries->count == PROXY_ENTRY_LIMIT) {
-        network->omitted += count;
-        return;
+    entry.requests = (uint32_t)frame_number(frame);
+    if (frame->type != PROXY_OMITTED) {
+        entry.reason = frame_text(frame);
+        entry.hint = frame_text(frame);
     }
-    struct arena *arena = &network->arena;
-    list_add(arena, entries,
-             {arena_copy(arena, host), arena_copy(arena, reason), arena_copy(arena, hint), port, count});
-}
-
-/* What happens while commands run is theirs. The whole keeps the rest. */
-static void tally_all(struct network *network, struct frame *frame)
-{
-    for (struct network *each = network->next ? network->next : network; each; each = each->next) {
-        frame->position = 0;
+    for (struct traffic *each = network->traffic->next ? network->traffic->next : network->traffic; each; each = each->next) {
         if (frame->type == PROXY_OMITTED)
-            each->omitted += (uint32_t)frame_number(frame);
+            each->omitted += entry.requests;
         else
-            tally(each, frame->type == PROXY_ALLOWED ? &each->allowed : &each->denied, frame);
+            traffic_add(each, frame->type == PROXY_DENIED, entry);
     }
 }
 
-static void note_traffic(struct network *network, struct frame *frame)
+/* Bytes count for each running command, and for the sandbox too. */
+static void count_bytes(struct network *network, struct frame *frame)
 {
-    int64_t sent = (int64_t)(frame_number(frame) & (INT64_MAX / 2)) - network->sent;
-    int64_t received = (int64_t)(frame_number(frame) & (INT64_MAX / 2)) - network->received;
+    int64_t sent = (int64_t)(frame_number(frame) & (INT64_MAX / 2)) - network->traffic->sent;
+    int64_t received = (int64_t)(frame_number(frame) & (INT64_MAX / 2)) - network->traffic->received;
     enum flow capped = (enum flow)frame_number(frame);
-    for (struct network *each = network; each; each = each->next) {
+    for (struct traffic *each = network->traffic; each; each = each->next) {
         each->sent += sent;
         each->received += received;
         each->capped = capped;
     }
+}
+
+static bool fail_unrecorded(struct network *network, cordon_error **error)
+{
+    error_set_cause(&network->unrecorded, CAUSE_AUDIT);
+    error_copy(error, network->unrecorded);
+    return false;
 }
 
 static bool receive(struct network *network, int64_t deadline, cordon_error **error)
@@ -152,17 +128,18 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     case PROXY_ALLOWED:
     case PROXY_DENIED:
     case PROXY_OMITTED:
-        tally_all(network, &frame);
+        count_requests(network, &frame);
         break;
     case PROXY_TRAFFIC:
-        note_traffic(network, &frame);
+        count_bytes(network, &frame);
         break;
     case PROXY_CAUGHT_UP:
         network->is_behind = false;
         break;
     case PROXY_EVENT:
-        /* A failure stops the command, and network_is_recorded gives its cause. At the end, tallies are to come. */
-        return network_events_record(&network->events, &frame, &network->unrecorded) || network->finished;
+        /* A failure stops the command. Once that has ended, the last tallies are still to be read. */
+        return network_events_record(&network->events, &frame, &network->unrecorded) || network->finished ||
+               fail_unrecorded(network, error);
     case PROXY_EVENTS_END:
         network->owes_events = false;
         break;
@@ -176,7 +153,7 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     return arena_check(&network->arena, error);
 }
 
-struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, cordon_error **error)
+struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, struct traffic *traffic, cordon_error **error)
 {
     struct network *network = malloc(sizeof *network);
     if (!network) {
@@ -184,7 +161,7 @@ struct network *network_open(const struct plan *plan, const struct log *log, str
         return NULL;
     }
     *network =
-        (struct network){.plan = plan, .log = log, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
+        (struct network){.plan = plan, .log = log, .traffic = traffic, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
     network->events = (struct network_events){.audit = audit, .log = log, .secrets = &plan->policy->network.secrets};
     network->program = helper_find(&network->arena, "cordon-proxy", error);
     if (network->program && (!plan->intercepts || start_proxy(network, error)))
@@ -241,39 +218,6 @@ bool network_serve(struct network *network, cordon_error **error)
     return receive(network, deadline_in(PROXY_TIMEOUT), error);
 }
 
-static void log_denials(const struct network *network)
-{
-    size_t shown = 0;
-    list_each (entry, &network->denied) {
-        if (shown++ == NOTICE_LIMIT) {
-            log_notice(network->log, "%zu more denials are in the report (--report FILE)",
-                       network->denied.count - NOTICE_LIMIT);
-            break;
-        }
-        bool is_ipv6 = strchr(entry->host, ':') != NULL;
-        char port[sizeof ":65535"] = "";
-        if (entry->port) /* a refused look-up has none */
-            text_format(port, sizeof port, ":%u", entry->port);
-        log_notice(network->log, "denied %s%s%s%s: %s%s%s", is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port,
-                   entry->reason, *entry->hint ? "; to allow it, add " : "", entry->hint);
-    }
-    if (network->denied.count > 0 && !groups_setup_has_run(&network->plan->policy->caller))
-        log_notice(network->log, "to let builds reach your package registries, run 'cordon setup' once");
-    if (network->omitted > 0 && network->denied.count == PROXY_ENTRY_LIMIT)
-        log_notice(network->log, "the report had no room for %" PRId64 " more requests", network->omitted);
-}
-
-static void log_cap(const struct network *network)
-{
-    const struct network_policy *policy = &network->plan->policy->network;
-    const char *flow = flow_name(network->capped);
-    char size[UNITS_TEXT_SIZE];
-    units_format_size(size, network->capped == FLOW_SENT ? policy->max_sent : policy->max_received);
-    if (network->capped)
-        log_notice(network->log, "the network was closed at the cap of %s %s; to allow more, raise --max-%s", size,
-                   flow, flow);
-}
-
 bool network_catch_up(struct network *network, cordon_error **error)
 {
     if (!network || network->finished || network->control < 0)
@@ -286,41 +230,7 @@ bool network_catch_up(struct network *network, cordon_error **error)
         if (!receive(network, deadline, error))
             return false;
     network->events.lines = network->events.denial_lines = 0;
-    return network_events_finish(&network->events, &network->unrecorded);
-}
-
-struct network *network_share_open(struct network *whole, const struct log *log, cordon_error **error)
-{
-    struct network *share = malloc(sizeof *share);
-    if (!share) {
-        error_set_no_memory(error);
-        return NULL;
-    }
-    *share = (struct network){.plan = whole->plan,
-                              .log = log,
-                              .process = NO_PROCESS,
-                              .control = -1,
-                              .listeners = NO_LISTENERS,
-                              .capped = whole->capped,
-                              .whole = whole,
-                              .next = whole->next};
-    whole->next = share;
-    return share;
-}
-
-void network_share_close(struct network *share)
-{
-    for (struct network *each = share ? share->whole : NULL; each; each = each->next)
-        if (each->next == share)
-            each->next = share->next;
-}
-
-void network_share_log(const struct network *share)
-{
-    if (!share)
-        return;
-    log_cap(share);
-    log_denials(share);
+    return network_events_finish(&network->events, &network->unrecorded) || fail_unrecorded(network, error);
 }
 
 void network_finish(struct network *network)
@@ -332,17 +242,15 @@ void network_finish(struct network *network)
     if (network->control < 0)
         return;
 
-    int64_t deadline = deadline_in(PROXY_FAREWELL);
+    int64_t deadline = deadline_in(PROXY_EXIT_TIMEOUT);
     shutdown(network->control, SHUT_WR);
     /* The time that recording takes is not held against the proxy, whose backlog is bounded. */
     while (clock_now() < deadline && receive(network, deadline, NULL))
         if (network->owes_events && !network->unrecorded)
-            deadline = deadline_in(PROXY_FAREWELL);
+            deadline = deadline_in(PROXY_EXIT_TIMEOUT);
     network_events_settle(&network->events);
     close_fd(&network->control);
     process_finish(&network->process, deadline);
-    log_cap(network);
-    log_denials(network);
 }
 
 bool network_is_recorded(struct network *network, cordon_error **error)
@@ -355,36 +263,6 @@ bool network_is_recorded(struct network *network, cordon_error **error)
     bool is_whole = !network->unrecorded;
     error_move(error, &network->unrecorded);
     return is_whole;
-}
-
-static void report_entries(const struct entries *entries, bool *failed, json_object *array)
-{
-    list_each (entry, entries) {
-        json_object *item = json_put_object(failed, array, NULL);
-        json_put_text(failed, item, "host", entry->host);
-        json_put_number(failed, item, "port", entry->port);
-        if (*entry->reason) {
-            json_put_text(failed, item, "reason", entry->reason);
-            json_put_text(failed, item, "hint", *entry->hint ? entry->hint : NULL);
-        } else {
-            json_put_number(failed, item, "requests", entry->requests);
-        }
-    }
-}
-
-void network_report(const struct network *network, bool *failed, json_object *object)
-{
-    json_object *allowed = json_put_array(failed, object, "allowed");
-    json_object *denied = json_put_array(failed, object, "denied");
-    json_put_number(failed, object, "sent_bytes", network ? network->sent : 0);
-    json_put_number(failed, object, "received_bytes", network ? network->received : 0);
-    json_put_text(failed, object, "capped", network && network->capped ? flow_name(network->capped) : NULL);
-    if (!network)
-        return;
-    report_entries(&network->allowed, failed, allowed);
-    report_entries(&network->denied, failed, denied);
-    if (network->omitted > 0)
-        json_put_number(failed, object, "omitted", network->omitted);
 }
 
 void network_free(struct network *network)

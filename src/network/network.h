@@ -1,16 +1,16 @@
-/* The manager's side of cordon-proxy: starts it when needed, hands it secrets and listeners, and tallies its events. */
+/* The sandbox's side of cordon-proxy: starts it when needed, hands it secrets and listeners, and tallies its events. */
 #pragma once
 
 #include "backend/backend.h"
-#include "base/json.h"
 #include "report/audit.h"
+#include "report/traffic.h"
 
 struct network;
 
 /* Before a backend is touched: fails if a secret has no value or a CA file cannot be read. */
 bool network_check(const struct policy *policy, cordon_error **error);
 /* For a plan with a proxy. One that intercepts starts now, beside the sandbox; any other on the first connection. */
-struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, cordon_error **error);
+struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, struct traffic *traffic, cordon_error **error);
 /* Takes the listeners from the sandbox, and gives it the CA if the plan intercepts. */
 bool network_attach(struct network *network, struct link *link, cordon_error **error);
 
@@ -22,14 +22,8 @@ int network_fd(const struct network *network);
 bool network_serve(struct network *network, cordon_error **error);
 /* Takes in all that the proxy has seen so far, and starts the limits on recorded events afresh. */
 bool network_catch_up(struct network *network, cordon_error **error);
-/* A share tallies what the whole sees until it is closed. It can be logged, reported and freed, and serves nothing. */
-struct network *network_share_open(struct network *whole, const struct log *log, cordon_error **error);
-void network_share_close(struct network *share);
-void network_share_log(const struct network *share);
-/* Once the command has ended: takes the last events, ends the proxy, and logs a notice for each denial. */
+/* Once nothing runs: takes the last events, and ends the proxy. */
 void network_finish(struct network *network);
 /* After network_finish: false if the audit lacks an event. */
 bool network_is_recorded(struct network *network, cordon_error **error);
-/* Fills the report's "network" object. */
-void network_report(const struct network *network, bool *failed, json_object *object);
 void network_free(struct network *network);

@@ -94,19 +94,11 @@ void audit_set_run(struct audit *audit, const char id[AUDIT_ID_SIZE])
 
 struct audit_event audit_begin(const struct audit *audit, const char *kind)
 {
-    struct timespec now;
-    struct tm parts;
-    char seconds[32];
-    char time[48];
-    clock_gettime(CLOCK_REALTIME, &now);
+    char time[TEXT_TIME_SIZE];
     struct audit_event event = {.kind = kind, .fields = json_object_new_object()};
-    event.failed = !event.fields || !gmtime_r(&now.tv_sec, &parts) ||
-                   !strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", &parts);
-    if (event.failed)
-        return event;
-    text_format(time, sizeof time, "%s.%03dZ", seconds, (int)(now.tv_nsec / MILLISECOND));
+    event.failed = !event.fields;
     json_put_number(&event.failed, event.fields, "version", AUDIT_VERSION);
-    json_put_text(&event.failed, event.fields, "time", time);
+    json_put_text(&event.failed, event.fields, "time", text_time_now(time, true));
     json_put_text(&event.failed, event.fields, "run", audit->run);
     json_put_text(&event.failed, event.fields, "event", kind);
     return event;
@@ -152,8 +144,10 @@ bool audit_record(struct audit *audit, struct audit_event *event, cordon_error *
     const char *text = event->failed ? NULL : json_text(fields);
     if (!text)
         return fail_no_memory(error);
-    if (audit->fd >= 0 && !write_line(audit, text, error))
+    if (audit->fd >= 0 && !write_line(audit, text, error)) {
+        error_set_cause(error, CAUSE_AUDIT);
         return false;
+    }
     if (audit->callback)
         audit->callback(audit->context, event->kind, text);
     return true;

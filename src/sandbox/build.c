@@ -20,7 +20,7 @@ static bool start_attempt(struct sandbox *sandbox, const struct backend *backend
                                           .needs_stream = sandbox->needs_stream,
                                           .link = NO_LINK,
                                           .exiting = NO_PROCESS};
-    sandbox->is_standing = true;
+    sandbox->has_instance = true;
     return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
 }
 
@@ -87,10 +87,11 @@ static bool try_open(struct sandbox *sandbox, cordon_error **error)
     if (!try_plan(sandbox, error))
         return false;
     reap_if_due(sandbox);
-    if (!sandbox->facts->features.is_remote && !guard_open(&sandbox->guard, &sandbox->plan, &sandbox->log, error))
+    if (!sandbox->facts->features.is_remote &&
+        !guard_open(&sandbox->guard, &sandbox->plan, &sandbox->log, sandbox->uses_loop, error))
         return false;
-    if (sandbox->plan.has_proxy &&
-        !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit, error)))
+    if (sandbox->plan.has_proxy && !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit,
+                                                                     &sandbox->report.traffic, error)))
         return false;
     return sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error) && confine(sandbox, error) &&
            (!sandbox->network || network_attach(sandbox->network, &sandbox->instance.link, error));
@@ -177,9 +178,7 @@ bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error)
         !with_retries(sandbox, try_open_staged, cancel_fd, error))
         return false;
     sandbox->instance.cancel_fd = -1;
-    sandbox->has_opened = true;
-    if (!sandbox->stage)
-        planted_begin(&sandbox->planted);
+    sandbox->state = SANDBOX_OPEN;
     list_each (warning, &sandbox->plan.warnings)
         log_warning(&sandbox->log, "%s", *warning);
     log_debug(&sandbox->log, "sandbox %s stands: backend %s, policy %s, workspace %s", sandbox->instance.id,

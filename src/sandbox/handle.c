@@ -2,10 +2,37 @@
 #include "sandbox/handle.h"
 
 #include "backend/link_files.h"
+#include "sandbox/request.h"
+
+static bool check_request(const cordon_request *request, cordon_error **error)
+{
+    if (request->is_wasm)
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use cordon_run",
+                              "a WebAssembly module needs a sandbox of its own");
+    if (request->choices.workspace || request->choices.policy || request->choices.is_build)
+        return fail_with_hint(error, ERROR_INVALID, "set it in the configuration that opens the sandbox",
+                              "a sandbox keeps the workspace and the policy that it was started with");
+    return request_check(request, error);
+}
+
+cordon_exec *cordon_sandbox_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
+{
+    return check_request(request, error) ? sandbox->calls->exec(sandbox, request, error) : NULL;
+}
 
 cordon_result *cordon_sandbox_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
 {
-    return sandbox->calls->run(sandbox, request, error);
+    return cordon_exec_finish(cordon_sandbox_exec(sandbox, request, error), error);
+}
+
+bool cordon_sandbox_check(cordon_sandbox *sandbox, cordon_error **error)
+{
+    return sandbox->calls->check(sandbox, error);
+}
+
+cordon_result *cordon_sandbox_shutdown(cordon_sandbox *sandbox, cordon_error **error)
+{
+    return sandbox->calls->shutdown(sandbox, error);
 }
 
 const char *cordon_sandbox_directory(const cordon_sandbox *sandbox)

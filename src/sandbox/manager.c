@@ -1,6 +1,7 @@
-/* The manager handle: a configuration, and the runs in progress under it. Runs share nothing else. */
+#include "sandbox/manager.h"
+
+#include "sandbox/one_shot.h"
 #include "sandbox/reaper.h"
-#include "sandbox/run.h"
 
 #include <pthread.h>
 
@@ -34,12 +35,9 @@ cordon_manager *cordon_manager_new(const cordon_config *config, cordon_error **e
     return manager;
 }
 
-/* For calls that run nothing: any folder will do, and the process's own may be one that is refused as a workspace. */
-static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
-
 static bool check_backend(cordon_manager *manager, bool may_retry, cordon_error **error)
 {
-    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    auto_sandbox struct sandbox sandbox = {0};
     if (!sandbox_prepare(&sandbox, manager->config, &no_workspace, error))
         return false;
     if (!may_retry)
@@ -98,27 +96,74 @@ void cordon_manager_free(cordon_manager *manager)
     free(manager);
 }
 
-cordon_result *cordon_run(cordon_manager *manager, cordon_request *request, cordon_error **error)
-{
-    pthread_mutex_lock(&manager->lock);
-    request->next_running = manager->running;
-    manager->running = request;
-    pthread_mutex_unlock(&manager->lock);
+struct managed_run {
+    struct one_shot run;
+    cordon_manager *manager;
+};
 
-    struct process departing = NO_PROCESS;
-    cordon_result *result = run_once(manager->config, request, &departing, error);
-    reaper_add(&manager->reaper, &departing);
+static void release(struct managed_run *managed, bool has_run)
+{
+    cordon_manager *manager = managed->manager;
+    cordon_request *request = managed->run.exec.request;
+    one_shot_free(&managed->run);
+    reaper_add(&manager->reaper, &managed->run.sandbox.instance.exiting);
+    free(managed);
 
     pthread_mutex_lock(&manager->lock);
     cordon_request **entry = &manager->running;
     while (*entry != request)
         entry = &(*entry)->next_running;
     *entry = request->next_running;
-    if (result)
+    if (has_run)
         manager->is_initialized = true;
     pthread_cond_broadcast(&manager->run_ended);
     pthread_mutex_unlock(&manager->lock);
+}
+
+static cordon_result *finish(cordon_exec *handle, cordon_error **error)
+{
+    struct managed_run *managed = (struct managed_run *)handle;
+    cordon_result *result = one_shot_finish(&managed->run, error);
+    release(managed, result != NULL);
     return result;
+}
+
+static cordon_exec *start(cordon_manager *manager, const cordon_config *config, cordon_request *request,
+                          bool may_use_loop, cordon_error **error)
+{
+    static const struct exec_calls calls = {exec_awaited, exec_step, finish};
+    struct managed_run *managed = malloc(sizeof *managed);
+    if (!managed) {
+        error_set_no_memory(error);
+        return NULL;
+    }
+    managed->manager = manager;
+    exec_init(&managed->run.exec, &calls, &managed->run.sandbox, request);
+    pthread_mutex_lock(&manager->lock);
+    request->next_running = manager->running;
+    manager->running = request;
+    pthread_mutex_unlock(&manager->lock);
+
+    if (one_shot_start(&managed->run, config, may_use_loop, error))
+        return &managed->run.exec.handle;
+    release(managed, false);
+    return NULL;
+}
+
+cordon_exec *cordon_run_start(cordon_manager *manager, cordon_request *request, cordon_error **error)
+{
+    return start(manager, manager->config, request, true, error);
+}
+
+cordon_result *manager_run(cordon_manager *manager, const cordon_config *config, cordon_request *request,
+                           cordon_error **error)
+{
+    return cordon_exec_finish(start(manager, config, request, false, error), error);
+}
+
+cordon_result *cordon_run(cordon_manager *manager, cordon_request *request, cordon_error **error)
+{
+    return manager_run(manager, manager->config, request, error);
 }
 
 static cordon_result *execute(cordon_manager *manager, const char *shell_line, struct call_choices choices,
@@ -156,7 +201,7 @@ cordon_result *cordon_execute_with_policy(cordon_manager *manager, const char *s
 bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
 {
     size_t count = 0;
-    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    auto_sandbox struct sandbox sandbox = {0};
     bool collected =
         sandbox_resolve(&sandbox, manager->config, &no_workspace, error) && sandbox_collect(&sandbox, &count, error);
     if (removed)

@@ -24,6 +24,7 @@ struct cordon_request {
     void *start_context;
     struct log log; /* for an attached sandbox, which has no configuration here */
 
+    struct log notice_log; /* for a keeper: gets each notice of the report, on the thread that drives the exec */
     bool has_terminal;
     atomic_uint terminal_size; /* rows << 16 | columns */
     atomic_bool is_resized;    /* with wake_fd */

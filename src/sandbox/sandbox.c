@@ -1,39 +1,39 @@
 #include "sandbox/sandbox.h"
 
-#include <string.h>
+#include "base/clock.h"
+#include "sandbox/exec.h"
 
-static void record_line(void *context, cordon_log_level level, const char *message)
+const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
+
+static void route_line(void *context, cordon_log_level level, const char *line)
 {
     struct sandbox *sandbox = context;
-    if (level != CORDON_LOG_DEBUG && sandbox->notices.count < NOTICE_LIMIT)
-        strings_add(&sandbox->arena, &sandbox->notices, message);
+    pthread_mutex_lock(&sandbox->log_lock);
+    if (!sandbox->execs)
+        notices_add(&sandbox->report.notices, level, line);
+    for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
+        notices_add(&exec->report.notices, level, line);
+    pthread_mutex_unlock(&sandbox->log_lock);
     if (sandbox->caller_log->callback)
-        sandbox->caller_log->callback(sandbox->caller_log->context, level, message);
+        sandbox->caller_log->callback(sandbox->caller_log->context, level, line);
 }
 
 bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
                      cordon_error **error)
 {
-    *sandbox = (struct sandbox){.caller_log = config_log(config), .log = *config_log(config), .instance.link = NO_LINK};
-    sandbox->log.callback = record_line;
+    *sandbox = (struct sandbox){.caller_log = config_log(config),
+                                .log = *config_log(config),
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .storage_lock = PTHREAD_MUTEX_INITIALIZER,
+                                .log_lock = PTHREAD_MUTEX_INITIALIZER,
+                                .call_ended = PTHREAD_COND_INITIALIZER,
+                                .instance = {.link = NO_LINK, .exiting = NO_PROCESS},
+                                .report = {.log = &sandbox->log, .started_at = clock_now()},
+                                .poller = NO_POLLER,
+                                .end_fd = -1};
+    sandbox->log.callback = route_line;
     sandbox->log.context = sandbox;
     return config_resolve(config, call, &sandbox->arena, &sandbox->policy, error);
-}
-
-void sandbox_view(struct sandbox *view, const struct sandbox *sandbox)
-{
-    *view = (struct sandbox){.caller_log = sandbox->caller_log,
-                             .log = *sandbox->caller_log,
-                             .policy = sandbox->policy,
-                             .facts = sandbox->facts,
-                             .plan = sandbox->plan,
-                             .instance.link = NO_LINK,
-                             .audit = sandbox->audit,
-                             .planted.is_partial = sandbox->plan.is_isolated,
-                             .attempts = sandbox->attempts};
-    view->log.callback = record_line;
-    view->log.context = view;
-    memcpy(view->instance.id, sandbox->instance.id, sizeof view->instance.id);
 }
 
 bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
@@ -51,18 +51,97 @@ bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const
     return true;
 }
 
+void sandbox_describe(const struct sandbox *sandbox, struct report *report)
+{
+    const struct backend *backend = sandbox->instance.backend;
+    report->id = backend ? sandbox->instance.id : NULL;
+    report->backend = backend ? backend->name : NULL;
+    report->policy = &sandbox->policy;
+    report->facts = sandbox->facts;
+    report->plan = sandbox->state == SANDBOX_PLANNED ? NULL : &sandbox->plan;
+    report->attempts = sandbox->attempts;
+}
+
+void sandbox_awaited(const struct sandbox *sandbox, struct pollfd awaited[SANDBOX_FD_COUNT])
+{
+    awaited[0] = (struct pollfd){.fd = guard_fd(sandbox->guard), .events = POLLIN};
+    awaited[1] = (struct pollfd){.fd = network_fd(sandbox->network), .events = POLLIN};
+}
+
+bool sandbox_serve(struct sandbox *sandbox, const struct pollfd ready[SANDBOX_FD_COUNT], cordon_error **error)
+{
+    if (ready[1].revents)
+        sandbox->traffic_at = clock_now();
+    return (!ready[0].revents || guard_serve(sandbox->guard, error)) &&
+           (!ready[1].revents || network_serve(sandbox->network, error));
+}
+
+void sandbox_measure(struct sandbox *sandbox)
+{
+    struct usage *usage = &sandbox->report.usage;
+    uint64_t kills = usage->memory_kills;
+    if (sandbox->has_instance)
+        sandbox->instance.backend->measure(&sandbox->instance, usage);
+    sandbox->measured_at = clock_now();
+    if (usage->memory_kills > kills)
+        sandbox->memory_killed_at = sandbox->measured_at;
+}
+
+/* What was written while nothing ran in the sandbox is the host's own work, so a search starts no earlier than this. */
+void sandbox_expect_writes(struct sandbox *sandbox)
+{
+    struct search *search = &sandbox->search;
+    search->writes++;
+    if (!search->is_due)
+        search->since = planted_now();
+    search->is_due = sandbox->plan.is_isolated && !sandbox->stage;
+}
+
+void sandbox_download(struct sandbox *sandbox)
+{
+    const struct backend *backend = sandbox->instance.backend;
+    error_clear(&sandbox->download_error);
+    pthread_mutex_lock(&sandbox->storage_lock);
+    if (backend->download)
+        backend->download(&sandbox->instance, &sandbox->download_error);
+    pthread_mutex_unlock(&sandbox->storage_lock);
+    sandbox->has_downloaded = true;
+}
+
+/* Names every find again, since those of an earlier command may have been shown only to the agent that ran it. */
+static void search_at_close(struct sandbox *sandbox)
+{
+    struct planted *known = &sandbox->report.planted;
+    struct planted found = {0};
+    if (sandbox->search.is_due)
+        planted_search(&found, &sandbox->plan, sandbox->facts, sandbox->search.since);
+    planted_merge(known, &found);
+    arena_free(&found.arena);
+    planted_forget_removed(known, sandbox->policy.workspace);
+    planted_log(known, &sandbox->log);
+}
+
 void sandbox_close(struct sandbox *sandbox)
 {
-    /* Clean-up is never cancelled. */
-    sandbox->instance.cancel_fd = -1;
-    if (sandbox->is_standing && sandbox->has_opened && sandbox->instance.backend->download)
-        sandbox->instance.backend->download(&sandbox->instance, &sandbox->not_brought_back);
-    if (sandbox->is_standing)
+    bool was_open = sandbox->state == SANDBOX_OPEN;
+    sandbox->instance.cancel_fd = -1; /* clean-up is never cancelled */
+    if (was_open && !sandbox->has_downloaded)
+        sandbox_download(sandbox);
+    poller_disarm(&sandbox->poller);
+    while (sandbox->idle_count > 0)
+        close_fd(&sandbox->idle_helpers[--sandbox->idle_count]);
+    pthread_mutex_lock(&sandbox->storage_lock);
+    if (sandbox->has_instance)
         sandbox->instance.backend->close(&sandbox->instance);
-    sandbox->is_standing = false;
+    sandbox->has_instance = false;
+    pthread_mutex_unlock(&sandbox->storage_lock);
     guard_close(take(sandbox->guard));
     cache_release(&sandbox->cache);
-    planted_search(&sandbox->planted, &sandbox->arena, &sandbox->plan, sandbox->facts, &sandbox->log);
+    if (!was_open)
+        return;
+    sandbox->state = SANDBOX_CLOSED;
+    search_at_close(sandbox);
+    network_finish(sandbox->network);
 }
 
 void sandbox_free(struct sandbox *sandbox)
@@ -70,9 +149,9 @@ void sandbox_free(struct sandbox *sandbox)
     sandbox_close(sandbox);
     network_free(take(sandbox->network));
     stage_release(take(sandbox->stage));
-    if (sandbox->not_brought_back)
-        log_warning(&sandbox->log, "%s; %s", sandbox->not_brought_back->message, sandbox->not_brought_back->hint);
-    error_clear(&sandbox->not_brought_back);
+    error_clear(&sandbox->download_error);
+    error_clear(&sandbox->failure);
     audit_close(take(sandbox->audit));
+    report_free(&sandbox->report);
     arena_free(&sandbox->arena);
 }

@@ -1,56 +1,125 @@
-/* A sandbox with all that stands around it: its policy, plan, proxy and guard, and the retries that built it. */
+/*
+ * The one sandbox object, with its policy, plan, backend instance, proxy and guard. A one-shot run is open, exec, close,
+ * on the caller's thread. A long-lived sandbox has any number of execs, and the event loop serves its proxy and guard.
+ */
 #pragma once
 
 #include "backend/backend.h"
+#include "base/loop.h"
 #include "guard/guard.h"
-#include "guard/planted.h"
 #include "network/network.h"
 #include "policy/config.h"
+#include "report/report.h"
+#include "sandbox/handle.h"
 #include "storage/cache.h"
 #include "storage/stage.h"
 
-#define NOTICE_LIMIT 200
+#include <pthread.h>
+
+#define IDLE_HELPER_LIMIT 4
+#define SANDBOX_FD_COUNT 2
+
+enum sandbox_state {
+    SANDBOX_PLANNED, /* no command can have run */
+    SANDBOX_OPEN,
+    SANDBOX_CLOSED,
+    SANDBOX_FAILED, /* it ended by itself, or cordon had to end it; failure says why */
+};
+
+/* The search for planted files. */
+struct search {
+    bool is_due; /* something may have written since the last whole search */
+    struct timespec since;
+    int64_t ended_at, duration; /* of the last */
+    uint64_t writes;            /* counts the calls that may write */
+};
 
 struct sandbox {
+    cordon_sandbox handle;
+
+    /* Fixed once it is open. */
     struct arena arena;
     const struct log *caller_log;
-    struct log log;         /* passes each line on, and keeps warnings and notices for the report */
-    struct strings notices; /* the first NOTICE_LIMIT */
+    struct log log; /* passes each line on, and keeps it for the running commands, or else for the next report */
     struct policy policy;
     struct facts *facts;
     struct plan plan;
+    struct wasm *wasm; /* NULL unless the command is a WebAssembly module */
+    bool is_one_shot;  /* it ends with one command, whose status --atomic can follow */
+    bool uses_loop;    /* its guard shares the process's inotify instance */
+    unsigned attempts;
+    bool needs_stream; /* the engine looked local, and is not */
+
+    pthread_mutex_t lock; /* over all below; the two inner locks are taken after it, or alone */
+    enum sandbox_state state;
+    cordon_error *failure;
     struct instance instance;
-    bool is_standing;    /* the backend has yet to close it */
+    bool has_instance;            /* the backend has yet to close it */
+    pthread_mutex_t storage_lock; /* over the backend's download, update_stage and close */
+    bool has_downloaded;
+    cordon_error *download_error;
     struct audit *audit; /* NULL unless events are recorded */
+    char audit_id[AUDIT_ID_SIZE];
     struct network *network;
     struct guard *guard;
     struct stage *stage; /* NULL unless changes are staged */
-    struct wasm *wasm;   /* NULL unless the command is a WebAssembly module */
-    bool is_one_shot;    /* it ends with one command, whose status --atomic can follow */
     struct cache cache;
-    struct planted planted;
-    unsigned attempts;
-    bool needs_stream;              /* the engine looked local, and is not */
-    bool has_opened;                /* so a command may have changed files */
-    cordon_error *not_brought_back; /* set by sandbox_close */
+    struct search search;
+    struct report report;     /* of the sandbox itself: totals, and what no command's report has taken */
+    pthread_mutex_t log_lock; /* over the list of execs, and the notices of every report */
+    struct exec *execs;
+    int64_t measured_at, memory_killed_at;
+    bool has_background; /* some command has left a process running */
+
+    /* Only for a long-lived sandbox. */
+    cordon_config *config;
+    struct poller poller;
+    struct loop_watch watch;
+    size_t calls; /* exec helpers that are lent */
+    pthread_cond_t call_ended;
+    bool is_closing;
+    bool has_told_end; /* some call has returned the failure, or the result of closing */
+    int idle_helpers[IDLE_HELPER_LIMIT];
+    size_t idle_count;
+    int64_t traffic_at; /* when the proxy last had news */
+    int end_fd;         /* an eventfd of the owner's, written when the sandbox fails; or -1 */
 };
 
-/* Resolves the policy. box must not move; sandbox_free follows in any case. */
+/* For work that runs no command: any folder will do, and the process's own may be one that is refused as a workspace. */
+extern const struct call_choices no_workspace;
+
+/* Resolves the policy. The sandbox must not move, and sandbox_free follows in any case. */
 bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
                      cordon_error **error);
 /* The same, and refuses a policy under which nothing may run. */
 bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
                      cordon_error **error);
-/* For one command in a box that stands: the same plan, but no link, guard or network. Free only its arena. */
-void sandbox_view(struct sandbox *view, const struct sandbox *sandbox);
+
+/* build.c */
+
 /* Chooses a backend, with retries, and checks that it answers. */
 bool sandbox_probe(struct sandbox *sandbox, cordon_error **error);
 /* Makes the plan that sandbox_open would follow. It starts no container, proxy or command. */
 bool sandbox_plan(struct sandbox *sandbox, cordon_error **error);
 /* Plans and builds, with retries. No command has started, so each attempt is safe. */
 bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error);
-/* Takes the walls down; no process of the sandbox remains. What the report needs stays. */
-void sandbox_close(struct sandbox *sandbox);
 /* Removes what dead runs left, on every backend. */
 bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error);
+
+/* The rest need the lock wherever another thread may know the sandbox. */
+
+/* Fills in what a report says about the sandbox. */
+void sandbox_describe(const struct sandbox *sandbox, struct report *report);
+/* What the guard and the proxy wait for. sandbox_serve handles it, and fails if the sandbox must be ended at once. */
+void sandbox_awaited(const struct sandbox *sandbox, struct pollfd awaited[SANDBOX_FD_COUNT]);
+bool sandbox_serve(struct sandbox *sandbox, const struct pollfd ready[SANDBOX_FD_COUNT], cordon_error **error);
+/* Brings report.usage up to date. */
+void sandbox_measure(struct sandbox *sandbox);
+/* Before each command or file transfer. */
+void sandbox_expect_writes(struct sandbox *sandbox);
+/* Fetches a remote sandbox's changes. After a failure, download_error says why, and it may be tried again. */
+void sandbox_download(struct sandbox *sandbox);
+/* Takes the walls down; no process of the sandbox remains. What the report needs stays. */
+void sandbox_close(struct sandbox *sandbox);
 void sandbox_free(struct sandbox *sandbox);
+#define auto_sandbox __attribute__((cleanup(sandbox_free)))

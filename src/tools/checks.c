@@ -8,15 +8,11 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/wasm.h"
+#include "wasm/verdict.h"
 
 #include <sys/stat.h>
 
 #define TRIAL_TIMEOUT (10 * SECOND)
-#define auto_sandbox __attribute__((cleanup(sandbox_free)))
-
-/* Read-only, there on every machine, and with no policy file of its own. */
-static const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
 
 static void free_config(cordon_config **config)
 {

@@ -2,11 +2,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "facts/facts.h"
-#include "sandbox/result.h"
+#include "report/result.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/wasm.h"
 #include "tools/access.h"
 #include "tools/answer.h"
+#include "wasm/verdict.h"
 
 #include <inttypes.h>
 
@@ -224,7 +224,7 @@ static void describe_promises(struct answer_draft *draft, const struct plan *pla
 
 static void describe_wasm(struct answer_draft *draft, const struct wasm *wasm, const struct plan *plan)
 {
-    wasm_report(wasm, plan, &draft->failed, draft->json);
+    json_put(&draft->failed, draft->json, "wasm", wasm_describe(wasm, plan, &draft->failed));
     answer_row(draft, "Wasmtime", wasm->library.version, wasm->library.path);
     answer_row(draft, "--fuel", wasm->fuel ? arena_format(&draft->arena, "%" PRIu64, wasm->fuel) : "none", NULL);
     list_each (folder, &plan->preopens)
@@ -250,7 +250,7 @@ static bool plan_like_a_run(struct sandbox *sandbox, cordon_manager *manager, co
 static cordon_answer *explain_plan(cordon_manager *manager, const char *workspace, const uint64_t *wasm_fuel,
                                    cordon_error **error)
 {
-    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    auto_sandbox struct sandbox sandbox = {0};
     if (!plan_like_a_run(&sandbox, manager, workspace, wasm_fuel, error))
         return NULL;
     auto_answer struct answer_draft draft = answer_draft_new();
@@ -294,7 +294,7 @@ cordon_answer *cordon_explain_path(cordon_manager *manager, const char *workspac
         error_set(error, ERROR_INVALID, "the path to explain is empty");
         return NULL;
     }
-    __attribute__((cleanup(sandbox_free))) struct sandbox sandbox = {0};
+    auto_sandbox struct sandbox sandbox = {0};
     struct access access;
     if (!plan_like_a_run(&sandbox, manager, workspace, NULL, error) ||
         !access_explain(&sandbox.arena, &sandbox.plan, sandbox.facts, path, &access, error))

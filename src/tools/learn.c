@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "policy/document.h"
 #include "policy/groups.h"
+#include "sandbox/manager.h"
 #include "sandbox/request.h"
 #include "tools/setup_query.h"
 
@@ -213,15 +214,13 @@ static int open_output_folder(struct arena *arena, const char *path, cordon_erro
 }
 
 /* With a warm cache, a command would not show the hosts that it needs. */
-static cordon_result *run_open(const cordon_config *given, const struct policy *policy, cordon_request *request,
+static cordon_result *run_open(cordon_manager *manager, const struct policy *policy, cordon_request *request,
                                cordon_error **error)
 {
-    cordon_config *config = cordon_config_copy(given);
+    cordon_config *config = cordon_config_copy(cordon_manager_config(manager));
     bool is_ready = (config || fail_no_memory(error)) && cordon_config_set(config, "no-cache", NULL, error) &&
                     (!policy->network.enabled || cordon_config_set(config, "allow", "*", error));
-    cordon_manager *manager = is_ready ? cordon_manager_new(config, error) : NULL;
-    cordon_result *result = manager ? cordon_run(manager, request, error) : NULL;
-    cordon_manager_free(manager);
+    cordon_result *result = is_ready ? manager_run(manager, config, request, error) : NULL;
     cordon_config_free(config);
     return result;
 }
@@ -252,7 +251,7 @@ cordon_result *cordon_learn(cordon_manager *manager, cordon_request *request, co
     struct timespec start;
     usleep(STAMP_MICROSECONDS);
     clock_gettime(CLOCK_REALTIME_COARSE, &start);
-    cordon_result *result = run_open(config, &lesson.policy, request, error);
+    cordon_result *result = run_open(manager, &lesson.policy, request, error);
     if (!result || cordon_result_exit_code(result) != 0) {
         if (result)
             log_warning(log, "the command did not pass, so %s was not written", path);

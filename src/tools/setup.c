@@ -15,6 +15,8 @@ struct survey {
     const cordon_config *config;
     const char *workspace;
     json_object *table, *listed;
+    cordon_manager *runner;
+    bool is_cancelled;
     json_object *found; /* the entries to save */
     struct caller caller;
 };
@@ -52,14 +54,19 @@ static void ask(struct survey *survey, const char *name, json_object *manager)
 {
     struct answer_draft *draft = survey->draft;
     struct arena *arena = &draft->arena;
-    struct query query = {arena, survey->config, survey->workspace, installed_program(arena, &survey->caller, manager),
-                          .line = json_get_text(manager, "query")};
+    struct query query = {arena,
+                          survey->config,
+                          survey->workspace,
+                          installed_program(arena, &survey->caller, manager),
+                          .line = json_get_text(manager, "query"),
+                          .manager = survey->runner};
     auto_error cordon_error *cause = NULL;
     if (query.program)
         log_notice(config_log(survey->config), "asking %s", query.program);
     bool works = query.program &&
                  mirrors_gather(arena, &survey->caller, survey->table, manager, &query.mirrors, &cause) &&
                  query_run(&query, &cause);
+    survey->is_cancelled = cause && cause->code == ERROR_CANCELLED;
     bool has_failed = !works && cause && !query.is_missing;
 
     json_object *entry = json_put_object(&draft->failed, survey->listed, NULL);
@@ -106,11 +113,11 @@ static bool ask_all(struct survey *survey, const struct strings *names, cordon_e
     json_object_iter manager;
     json_object_object_foreachC(json_get(survey->table, "managers"), manager)
     {
-        if (!names->count || strings_contain(names, manager.key))
+        if (!survey->is_cancelled && (!names->count || strings_contain(names, manager.key)))
             ask(survey, manager.key, manager.val);
     }
     tree_remove(AT_FDCWD, workspace);
-    return true;
+    return !survey->is_cancelled || fail(error, ERROR_CANCELLED, "the manager was shut down");
 }
 
 /* A broken config, or an option that would put the queries on the host, is refused before any of them runs. */
@@ -133,7 +140,11 @@ cordon_answer *cordon_setup(cordon_manager *manager, const char *const *names, c
     auto_arena struct arena arena = {0};
     auto_json json_object *table = document_built_in("packages", error);
     auto_json json_object *found = json_object_new_object();
-    struct survey survey = {&draft, cordon_manager_config(manager), .table = table, .found = found,
+    struct survey survey = {&draft,
+                            cordon_manager_config(manager),
+                            .runner = manager,
+                            .table = table,
+                            .found = found,
                             .listed = json_put_array(&draft.failed, draft.json, "managers")};
     survey.caller = config_caller(survey.config, &arena);
     struct strings chosen = {0};

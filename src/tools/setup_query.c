@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "sandbox/manager.h"
 #include "sandbox/request.h"
 
 #define ROUND_LIMIT 8
@@ -77,21 +78,23 @@ static json_object *attempt(struct query *query, const struct strings *opened, c
         is_ready = cordon_config_set(config, "tmp-size", "2G", error);
     if (is_ready)
         cordon_config_set_log(config, NULL, NULL);
-    cordon_manager *manager = is_ready ? cordon_manager_new(config, error) : NULL;
-    cordon_request *request = manager ? cordon_request_new(argv, error) : NULL;
+    cordon_request *request = is_ready ? cordon_request_new(argv, error) : NULL;
     const char *policy = cordon_config_get(query->config, "policy");
     if (request)
         request->choices = (struct call_choices){.workspace = query->workspace,
                                                  .directory = query->workspace,
                                                  .policy = policy ? policy : "readonly",
                                                  .mirrors = &query->mirrors};
-    cordon_result *result = request ? cordon_run(manager, request, error) : NULL;
+    cordon_result *result = request ? manager_run(query->manager, config, request, error) : NULL;
+    if (result && text_equal(cordon_result_outcome(result), "cancelled")) {
+        error_set(error, ERROR_CANCELLED, "cancelled");
+        cordon_result_free(take(result));
+    }
     json_object *report = result ? json_parse(cordon_result_json(result), strlen(cordon_result_json(result))) : NULL;
     if (!report)
         error_set_no_memory(error);
     cordon_result_free(result);
     cordon_request_free(request);
-    cordon_manager_free(manager);
     cordon_config_free(config);
     return report;
 }

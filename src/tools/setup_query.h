@@ -8,6 +8,7 @@ struct query {
     const cordon_config *config;
     const char *workspace; /* an empty folder */
     const char *program, *line;
+    cordon_manager *manager;
     struct mirrors mirrors;
 
     struct strings hosts;  /* rules for what it reached */

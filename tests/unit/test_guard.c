@@ -49,7 +49,7 @@ static int set_up(void **state)
         (struct watch){WATCH_MOUNT, path_join(&scene->arena, scene->root, "config"), scene->root, .writable = true});
     list_add(&scene->arena, &scene->plan.watches,
              (struct watch){WATCH_ABSENT, path_join(&scene->arena, scene->root, "a/b"), scene->root, .writable = true});
-    assert_true(guard_open(&scene->guard, &scene->plan, &scene->log, NULL));
+    assert_true(guard_open(&scene->guard, &scene->plan, &scene->log, true, NULL));
     return 0;
 }
 

@@ -55,7 +55,7 @@ REMOVALS = {
     "seccomp": Removal(CONFINE, "!apply_filter(flags & CONFINE_ALLOW_NAMESPACES, &error)", "false", "dangerous_system"),
     "seccomp-setuid": Removal(FILTER, "refuse_mode_bit(filter, S_ISUID);", "", "a_setuid_or_setgid"),
     "seccomp-namespaces": Removal(FILTER, "if (!allows_namespaces)", "if (false)", "namespaces_can_be_made"),
-    "time-out": Removal("src/sandbox/run.c", ".timeout = plan->limits.timeout,", "", "a_time_out_kills"),
+    "time-out": Removal("src/sandbox/exec_poll.c", ".timeout = plan->limits.timeout,", "", "a_time_out_kills"),
     "docker-capabilities": Removal(SPEC, '{"ALL", NULL}', "{NULL}", "has_no_privileges"),
     "docker-ipc": Removal(SPEC, '"IpcMode", "private"', '"IpcMode", "host"', "namespaces_of_its_own"),
     "docker-read-only": Removal(SPEC, '"ReadOnly", !mount->writable', '"ReadOnly", false', "writable_only_for"),

@@ -2,39 +2,39 @@
 #include "keeper/program/keeper.h"
 #include "sandbox/handle.h"
 
-static _Thread_local int log_connection = -1;
-
-void direct_log_to(int connection)
+void send_log_line(void *connection, cordon_log_level level, const char *message)
 {
-    log_connection = connection;
-}
-
-static void send_log_line(void *context, cordon_log_level level, const char *message)
-{
-    (void)context;
     auto_frame struct frame frame = keeper_frame(KEEPER_LOG);
     frame_add_number(&frame, level);
     frame_add_text(&frame, message);
-    if (log_connection >= 0)
-        keeper_send(log_connection, &frame, NULL);
+    keeper_send(*(const int *)connection, &frame, NULL);
+}
+
+static void keep_line(void *context, cordon_log_level level, const char *message)
+{
+    struct keeper *keeper = context;
+    int starter = KEEPER_STARTER_FD;
+    logs_add(&keeper->logs, level, message);
+    if (keeper->is_starting)
+        send_log_line(&starter, level, message);
 }
 
 static void send_progress(void *context, const char *subject, uint64_t done, uint64_t total, bool finished)
 {
-    (void)context;
+    const struct keeper *keeper = context;
     auto_frame struct frame frame = keeper_frame(KEEPER_PROGRESS);
     frame_add_text(&frame, subject);
     frame_add_number(&frame, done);
     frame_add_number(&frame, total);
     frame_add_number(&frame, finished);
-    if (log_connection >= 0)
-        keeper_send(log_connection, &frame, NULL);
+    if (keeper->is_starting)
+        keeper_send(KEEPER_STARTER_FD, &frame, NULL);
 }
 
-void connect_log(cordon_config *config)
+void connect_log(struct keeper *keeper, cordon_config *config)
 {
-    cordon_config_set_log(config, send_log_line, NULL);
-    cordon_config_set_progress(config, send_progress, NULL);
+    cordon_config_set_log(config, keep_line, keeper);
+    cordon_config_set_progress(config, send_progress, keeper);
 }
 
 void send_failure(int connection, const cordon_error *error)
@@ -52,46 +52,55 @@ bool check_version(const struct frame *frame, cordon_error **error)
 }
 
 /* The client moves the files itself, with its own paths and umask. The sandbox is not idle meanwhile. */
-static bool lend_helper(cordon_sandbox *sandbox, int connection, cordon_error **error)
+static void lend_helper(cordon_sandbox *sandbox, int connection, cordon_error **error)
 {
     struct link helper;
     if (!sandbox->calls->take_helper(sandbox, &helper, error))
-        return false;
+        return;
     auto_frame struct frame frame = keeper_frame(KEEPER_DONE);
     frame_add_fd(&frame, helper.fd);
     bool is_clean = keeper_send(connection, &frame, NULL) &&
                     frame_receive(connection, &frame, FRAME_LIMIT, NO_DEADLINE) && frame.type == KEEPER_DONE;
     sandbox->calls->give_helper(sandbox, &helper, is_clean);
-    return true;
 }
 
-static bool dispatch(struct keeper *keeper, int connection, struct frame *frame, cordon_error **error)
+static bool admit(struct keeper *keeper, struct frame *frame, cordon_error **error)
 {
     if (!check_version(frame, error))
         return false;
     if (!text_equal(frame_text(frame), keeper->id))
         return fail_with_hint(error, ERROR_NOT_FOUND, "attach again to use the new one",
                               "the sandbox %s has stopped, and another has its name", keeper->name.text);
-    switch (frame->type) {
-    case KEEPER_RUN:
-        return serve_run(keeper, connection, frame, error);
-    case KEEPER_EXEC_HELPER:
-        return lend_helper(keeper->sandbox, connection, error);
-    default:
-        return fail(error, ERROR_PROTOCOL, "the keeper knows no request of type %u", frame->type);
-    }
+    if (keeper->admitted++ < CALL_LIMIT)
+        return true;
+    keeper->admitted--;
+    return fail_busy(error);
+}
+
+bool fail_busy(cordon_error **error)
+{
+    error_set(error, ERROR_UNAVAILABLE, "the sandbox is serving %d calls already", CALL_LIMIT);
+    error_hint(error, "wait for some to end");
+    error_mark_retryable(error);
+    return false;
 }
 
 bool serve_call(struct keeper *keeper, int connection)
 {
     auto_error cordon_error *error = NULL;
     auto_frame struct frame frame = {0};
-    if (peer_is_owner(connection, keeper->namespace_depth, &error) &&
-        frame_receive(connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT))) {
-        if (frame.type == KEEPER_STOP)
-            return true;
-        direct_log_to(connection);
-        dispatch(keeper, connection, &frame, &error);
+    bool has_asked = peer_is_owner(connection, keeper->namespace_depth, &error) &&
+                     frame_receive(connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT));
+    if (has_asked && frame.type == KEEPER_STOP)
+        return true;
+    if (has_asked && admit(keeper, &frame, &error)) {
+        if (frame.type == KEEPER_RUN)
+            serve_run(keeper, connection, &frame, &error);
+        else if (frame.type == KEEPER_EXEC_HELPER)
+            lend_helper(keeper->sandbox, connection, &error);
+        else
+            error_set(&error, ERROR_PROTOCOL, "the keeper knows no request of type %u", frame.type);
+        keeper->admitted--;
     }
     if (error)
         send_failure(connection, error);

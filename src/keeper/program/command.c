@@ -1,38 +1,34 @@
-/* One command for one client. A second thread listens to the client meanwhile, and cancels when it has gone. */
+/* One command for one client, who is heard between the command's steps. The command is cancelled when the client goes.
+ */
+#include "base/fd.h"
 #include "keeper/program/keeper.h"
+#include "sandbox/handle.h"
 #include "sandbox/request.h"
-
-#include <semaphore.h>
-#include <string.h>
-#include <sys/socket.h>
 
 struct command_call {
     int connection;
     cordon_request *request;
-    atomic_bool is_muted[2];
-    sem_t is_ready;
+    bool is_muted[2];
+    bool is_ready, has_gone;
 };
 
-static void *listen_to_client(void *context)
+static void hear_client(struct command_call *call)
 {
-    struct command_call *call = context;
     auto_frame struct frame frame = {0};
-    while (frame_receive(call->connection, &frame, FRAME_LIMIT, NO_DEADLINE)) {
-        uint64_t number = frame_number(&frame);
-        if (frame.type == KEEPER_SIGNAL)
-            cordon_request_signal(call->request, (int)number);
-        else if (frame.type == KEEPER_RESIZE)
-            cordon_request_resize(call->request, (uint16_t)(number >> 16), (uint16_t)number);
-        else if (frame.type == KEEPER_MUTE)
-            call->is_muted[number == CORDON_STDERR] = true;
-        else if (frame.type == KEEPER_READY)
-            sem_post(&call->is_ready);
-        else
-            cordon_request_cancel(call->request);
-    }
-    cordon_request_cancel(call->request);
-    sem_post(&call->is_ready);
-    return NULL;
+    call->has_gone = !frame_receive(call->connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT));
+    uint64_t number = frame_number(&frame);
+    if (call->has_gone || frame.type == KEEPER_CANCEL)
+        cordon_request_cancel(call->request);
+    else if (frame.type == KEEPER_SIGNAL && number == 0)
+        keeper_tell(call->connection, KEEPER_ALIVE);
+    else if (frame.type == KEEPER_SIGNAL)
+        cordon_request_signal(call->request, (int)number);
+    else if (frame.type == KEEPER_RESIZE)
+        cordon_request_resize(call->request, (uint16_t)(number >> 16), (uint16_t)number);
+    else if (frame.type == KEEPER_MUTE)
+        call->is_muted[number == CORDON_STDERR] = true;
+    else if (frame.type == KEEPER_READY)
+        call->is_ready = true;
 }
 
 /* A slow client slows its command, as a slow callback does. cordon-init keeps the time-out meanwhile. */
@@ -49,9 +45,10 @@ static bool send_output(void *context, cordon_stream stream, const char *bytes, 
 static void send_start(void *context)
 {
     struct command_call *call = context;
-    struct timespec deadline = {.tv_sec = deadline_in(KEEPER_TIMEOUT) / SECOND};
-    if (keeper_tell(call->connection, KEEPER_STARTED))
-        sem_clockwait(&call->is_ready, CLOCK_MONOTONIC, &deadline);
+    int64_t deadline = deadline_in(KEEPER_TIMEOUT);
+    keeper_tell(call->connection, KEEPER_STARTED);
+    while (!call->is_ready && !call->has_gone && fd_wait(call->connection, POLLIN, -1, deadline))
+        hear_client(call);
 }
 
 /* The descriptors stay the frame's. */
@@ -88,45 +85,27 @@ static bool unpack_request(struct command_call *call, struct frame *frame, cordo
                                           fail(error, ERROR_PROTOCOL, "the keeper cannot read the command"));
 }
 
-static bool send_result(int connection, const cordon_result *result)
+void serve_run(struct keeper *keeper, int connection, struct frame *frame, cordon_error **error)
 {
-    size_t lengths[PART_COUNT] = {[PART_CONTENT] = strlen(cordon_result_json(result))};
-    const char *parts[PART_COUNT] = {[PART_CONTENT] = cordon_result_json(result)};
-    parts[PART_STDOUT] = cordon_result_stdout(result, &lengths[PART_STDOUT]);
-    parts[PART_STDERR] = cordon_result_stderr(result, &lengths[PART_STDERR]);
-    for (enum part part = 0; part < PART_COUNT; part++)
-        if (!keeper_send_part(connection, part, parts[part], lengths[part]))
-            return false;
-    auto_frame struct frame frame = keeper_frame(KEEPER_DONE);
-    frame_add_text(&frame, cordon_result_outcome(result));
-    frame_add_number(&frame, (uint64_t)cordon_result_exit_code(result));
-    frame_add_number(&frame, cordon_result_truncated(result));
-    frame_add_number(&frame, cordon_result_error(result) != NULL);
-    if (cordon_result_error(result))
-        keeper_add_error(&frame, cordon_result_error(result));
-    return keeper_send(connection, &frame, NULL);
-}
-
-static void command_call_free(struct command_call *call)
-{
-    cordon_request_free(call->request);
-}
-
-bool serve_run(struct keeper *keeper, int connection, struct frame *frame, cordon_error **error)
-{
-    __attribute__((cleanup(command_call_free))) struct command_call call = {.connection = connection};
-    sem_init(&call.is_ready, 0, 0);
-    if (!unpack_request(&call, frame, error))
-        return false;
-    pthread_t listener;
-    if ((errno = pthread_create(&listener, NULL, listen_to_client, &call)) != 0)
-        return fail_errno(error, "the keeper cannot start a thread");
-    cordon_result *result = cordon_sandbox_run(keeper->sandbox, call.request, error);
+    struct command_call call = {.connection = connection};
+    cordon_exec *exec = NULL;
+    if (unpack_request(&call, frame, error)) {
+        call.request->notice_log = (struct log){send_log_line, .context = &call.connection};
+        exec = cordon_sandbox_exec(keeper->sandbox, call.request, error);
+    }
+    while (exec && !exec->is_done) {
+        struct pollfd client = {.fd = call.has_gone ? -1 : connection, .events = POLLIN};
+        exec_wait(exec, &client);
+        if (client.revents)
+            hear_client(&call);
+    }
+    cordon_result *result = cordon_exec_finish(exec, error);
     /* Whoever reads the client's output must see its end when the client exits. */
     frame_free(frame);
-    bool is_sent = result && send_result(connection, result);
+    if (result && cordon_result_error(result))
+        logs_add(&keeper->logs, CORDON_LOG_WARNING, cordon_result_error(result)->message);
+    if (result)
+        keeper_send_result(connection, result);
     cordon_result_free(result);
-    shutdown(connection, SHUT_RD);
-    pthread_join(listener, NULL);
-    return is_sent;
+    cordon_request_free(call.request);
 }

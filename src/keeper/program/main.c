@@ -1,10 +1,11 @@
 /* cordon-keeper NAME. The configuration arrives on a socket, so the arguments hold only the name. */
 #include "base/fd.h"
 #include "base/file_limit.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "keeper/program/keeper.h"
 #include "policy/transfer.h"
-#include "sandbox/standing.h"
+#include "sandbox/long_lived.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -16,7 +17,6 @@
 #include <sys/stat.h>
 
 #define DEFAULT_IDLE_TIME "30m"
-#define EXIT_REFUSED 125
 
 /* Before any thread starts, so that each inherits the mask. */
 static int watch_signals(void)
@@ -37,20 +37,16 @@ static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_
         return fail_errno(error, "the keeper got no configuration");
     if (!check_version(&frame, error) || !config_unpack(config, &frame, error))
         return false;
-    connect_log(config);
+    connect_log(keeper, config);
     const char *idle = cordon_config_get(config, "idle");
     return units_parse_time(idle ? idle : DEFAULT_IDLE_TIME, &keeper->idle_time, error);
 }
 
 static bool write_record(struct keeper *keeper, cordon_error **error)
 {
-    const struct sandbox *sandbox = &((struct standing *)keeper->sandbox)->sandbox;
+    const struct sandbox *sandbox = sandbox_of(keeper->sandbox);
     keeper->id = sandbox->instance.id;
-    char started[32] = "";
-    struct tm now;
-    if (gmtime_r(&(time_t){time(NULL)}, &now))
-        (void)strftime(started, sizeof started, "%Y-%m-%dT%H:%M:%SZ", &now);
-
+    char started[TEXT_TIME_SIZE];
     auto_json json_object *record = json_object_new_object();
     bool failed = !record;
     json_put_text(&failed, record, "name", keeper->name.text);
@@ -58,7 +54,7 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
     json_put_text(&failed, record, "backend", sandbox->instance.backend->name);
     json_put_text(&failed, record, "policy", sandbox->policy.name);
     json_put_text(&failed, record, "directory", cordon_sandbox_directory(keeper->sandbox));
-    json_put_text(&failed, record, "started", started);
+    json_put_text(&failed, record, "started", text_time_now(started, false));
     json_put_milliseconds(&failed, record, "idle_limit_ms", keeper->idle_time);
     json_put_number(&failed, record, "pid", getpid());
     json_put_number(&failed, record, "protocol", KEEPER_VERSION);
@@ -70,29 +66,30 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
 
 static int keep(const char *name, cordon_config *config)
 {
-    /* Static, since a call that does not end in time still uses it while the process exits. */
-    static struct keeper keeper = {.lock = PTHREAD_MUTEX_INITIALIZER, .name = {.folder = -1, .record = -1}};
+    struct keeper keeper = {.name = NO_NAME, .logs = NO_LOGS, .is_starting = true, .lock = PTHREAD_MUTEX_INITIALIZER};
     auto_error cordon_error *error = NULL;
     int signals = watch_signals();
     keeper.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    keeper.failure_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     keeper.namespace_depth = namespace_depth(getpid());
     int listener = -1;
-    direct_log_to(KEEPER_STARTER_FD);
-    bool is_ready = ((signals >= 0 && keeper.wake_fd >= 0) || fail_errno(&error, "the keeper cannot start")) &&
+    bool is_ready = ((signals >= 0 && keeper.wake_fd >= 0 && keeper.failure_fd >= 0) ||
+                     fail_errno(&error, "the keeper cannot start")) &&
                     receive_config(&keeper, config, &error) && name_open(&keeper.name, name, &error) &&
                     (listener = name_claim(&keeper.name, &error)) >= 0 &&
+                    logs_open(&keeper.logs, name, config_log(config), &error) &&
                     (keeper.sandbox = cordon_sandbox_open(config, &error)) && write_record(&keeper, &error);
-    direct_log_to(-1);
+    keeper.is_starting = false;
 
     /* A starter that has gone was interrupted, and wants no sandbox. */
-    bool is_quiet = true;
     if (is_ready && keeper_tell(KEEPER_STARTER_FD, KEEPER_DONE)) {
         close(KEEPER_STARTER_FD);
-        is_quiet = serve(&keeper, listener, signals);
+        sandbox_signal_failure(sandbox_of(keeper.sandbox), keeper.failure_fd);
+        serve(&keeper, listener, signals);
+    } else {
+        logs_end(&keeper.logs, END_STOPPED, error, "");
     }
-    /* Otherwise the exit closes the link, which ends the sandbox too. */
-    if (is_quiet)
-        cordon_sandbox_close(keeper.sandbox);
+    cordon_sandbox_close(keeper.sandbox);
     name_release(&keeper.name);
     if (error)
         send_failure(KEEPER_STARTER_FD, error);

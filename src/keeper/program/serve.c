@@ -1,10 +1,11 @@
 #include "base/fd.h"
 #include "keeper/program/keeper.h"
-#include "sandbox/standing.h"
+#include "sandbox/long_lived.h"
 
 #include <malloc.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 
 /* How long calls get to report that they were cancelled, and then to notice that their client is cut off. */
@@ -25,10 +26,9 @@ static void *run_call(void *context)
     int *connection = &keeper->connections[place->index];
     bool asks_to_stop = serve_call(keeper, *connection);
     pthread_mutex_lock(&keeper->lock);
-    if (asks_to_stop)
-        take_fd(connection);
+    if (asks_to_stop && keeper->stopper_count < CONNECTION_LIMIT)
+        keeper->stoppers[keeper->stopper_count++] = take_fd(connection);
     close_fd(connection);
-    keeper->is_stopping |= asks_to_stop;
     keeper->call_count--;
     keeper->last_used = clock_now();
     eventfd_write(keeper->wake_fd, 1);
@@ -67,10 +67,8 @@ static void accept_call(struct keeper *keeper, int listener)
     }
     auto_error cordon_error *error = NULL;
     pthread_mutex_lock(&keeper->lock);
-    bool has_started = keeper->call_count < CALL_LIMIT
-                           ? start_call(keeper, connection, &error)
-                           : fail_with_hint(&error, ERROR_UNAVAILABLE, "wait for some to end",
-                                            "the sandbox is serving %d calls already", CALL_LIMIT);
+    bool has_started =
+        keeper->call_count < CONNECTION_LIMIT ? start_call(keeper, connection, &error) : fail_busy(&error);
     pthread_mutex_unlock(&keeper->lock);
     if (has_started)
         return;
@@ -86,7 +84,7 @@ static bool end_calls(struct keeper *keeper, int how)
         eventfd_read(keeper->wake_fd, &(eventfd_t){0});
         pthread_mutex_lock(&keeper->lock);
         size_t left = keeper->call_count;
-        for (size_t i = 0; i < CALL_LIMIT; i++)
+        for (size_t i = 0; i < CONNECTION_LIMIT; i++)
             if (keeper->connections[i] >= 0)
                 shutdown(keeper->connections[i], how);
         pthread_mutex_unlock(&keeper->lock);
@@ -95,29 +93,42 @@ static bool end_calls(struct keeper *keeper, int how)
     }
 }
 
-bool serve(struct keeper *keeper, int listener, int signals)
+/* Traffic through the proxy is activity, as a call is. */
+static int64_t find_expiry(struct keeper *keeper)
 {
-    for (size_t i = 0; i < CALL_LIMIT; i++)
-        keeper->connections[i] = -1;
-    keeper->last_used = clock_now();
-    for (bool is_trimmed = false;;) {
-        pthread_mutex_lock(&keeper->lock);
-        bool is_stopping = keeper->is_stopping;
-        bool may_expire = keeper->call_count == 0 && keeper->idle_time > 0;
-        int64_t expiry = may_expire ? keeper->last_used + keeper->idle_time : NO_DEADLINE;
-        pthread_mutex_unlock(&keeper->lock);
-        if (is_stopping || clock_now() >= expiry)
-            break;
+    int64_t traffic_at = sandbox_last_traffic(sandbox_of(keeper->sandbox));
+    pthread_mutex_lock(&keeper->lock);
+    int64_t used_at = keeper->last_used > traffic_at ? keeper->last_used : traffic_at;
+    bool may_expire = keeper->call_count == 0 && keeper->idle_time > 0;
+    pthread_mutex_unlock(&keeper->lock);
+    return may_expire ? used_at + keeper->idle_time : NO_DEADLINE;
+}
 
+static bool is_asked_to_stop(struct keeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    bool is_asked = keeper->stopper_count > 0;
+    pthread_mutex_unlock(&keeper->lock);
+    return is_asked;
+}
+
+static enum log_end accept_calls(struct keeper *keeper, int listener, int signals)
+{
+    for (bool is_trimmed = false; !is_asked_to_stop(keeper);) {
+        int64_t expiry = find_expiry(keeper);
+        if (clock_now() >= expiry)
+            return END_IDLE;
         struct pollfd watched[] = {{.fd = listener, .events = POLLIN},
                                    {.fd = keeper->wake_fd, .events = POLLIN},
                                    {.fd = signals, .events = POLLIN},
-                                   {.fd = ((struct standing *)keeper->sandbox)->stop_fd, .events = POLLIN}};
+                                   {.fd = keeper->failure_fd, .events = POLLIN}};
         int64_t deadline = is_trimmed ? expiry : earlier(expiry, deadline_in(TRIM_DELAY));
-        int count = poll(watched, COUNT_OF(watched), deadline_timeout(deadline));
-        if ((count < 0 && errno != EINTR) || watched[2].revents || watched[3].revents)
-            break;
-        is_trimmed = count == 0;
+        is_trimmed = poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) == 0;
+        struct signalfd_siginfo signal;
+        if (watched[2].revents && read(signals, &signal, sizeof signal) > 0)
+            return END_SIGNAL;
+        if (watched[3].revents)
+            return END_FAILED;
         if (is_trimmed)
             malloc_trim(0);
         if (watched[1].revents)
@@ -125,5 +136,51 @@ bool serve(struct keeper *keeper, int listener, int signals)
         if (watched[0].revents)
             accept_call(keeper, listener);
     }
-    return end_calls(keeper, SHUT_RD) || end_calls(keeper, SHUT_RDWR);
+    return END_STOPPED;
+}
+
+/* Says why the sandbox stays up, to those who asked it to stop and in its log. */
+static void refuse_to_stop(struct keeper *keeper, const cordon_error *error)
+{
+    log_error(&sandbox_of(keeper->sandbox)->log, error);
+    pthread_mutex_lock(&keeper->lock);
+    while (keeper->stopper_count > 0) {
+        auto_close int connection = keeper->stoppers[--keeper->stopper_count];
+        send_failure(connection, error);
+    }
+    keeper->last_used = clock_now();
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+/* A call that is still at work after this would be waited for without end, and its sandbox could not be saved. */
+static cordon_result *shut_down(struct keeper *keeper, cordon_error **error)
+{
+    if (end_calls(keeper, SHUT_RD) || end_calls(keeper, SHUT_RDWR))
+        return cordon_sandbox_shutdown(keeper->sandbox, error);
+    (void)fail_with_hint(error, ERROR_UNAVAILABLE, "try again, or kill its keeper, whose pid 'cordon ls' shows",
+                         "the sandbox stays up, since a call to it has not ended");
+    return NULL;
+}
+
+void serve(struct keeper *keeper, int listener, int signals)
+{
+    for (size_t i = 0; i < CONNECTION_LIMIT; i++)
+        keeper->connections[i] = -1;
+    keeper->last_used = clock_now();
+    cordon_result *result = NULL;
+    enum log_end end = END_FAILED;
+    while (!result) {
+        auto_error cordon_error *error = NULL;
+        end = accept_calls(keeper, listener, signals);
+        if (!(result = shut_down(keeper, &error)))
+            refuse_to_stop(keeper, error);
+    }
+    logs_end(&keeper->logs, keeper->stopper_count ? END_STOPPED : end, cordon_result_error(result),
+             cordon_result_json(result));
+    for (size_t i = 0; i < keeper->stopper_count; i++) {
+        list_each (notice, &sandbox_of(keeper->sandbox)->report.notices.list)
+            send_log_line(&keeper->stoppers[i], notice->level, notice->text);
+        keeper_send_result(keeper->stoppers[i], result);
+    }
+    cordon_result_free(result);
 }

@@ -1,9 +1,9 @@
 /* After a command has failed, names the flag that would have let it through the wall that it met. */
 #pragma once
 
-#include "sandbox/run.h"
+#include "report/report.h"
 
 /* For a program that the sandbox could not find. False, and silent, unless the host has it. */
-bool hint_missing_program(const struct run *run, const char *program);
+bool hint_missing_program(struct report *report, const char *program);
 /* Reads what is kept of stderr. Silent after a success. */
-void hint_from_output(const struct run *run);
+void hint_from_output(struct report *report, const struct capture *stderr_capture);

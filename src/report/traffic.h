@@ -1,0 +1,31 @@
+/* A tally of what the proxy allowed and denied, for one command or for a sandbox. */
+#pragma once
+
+#include "base/json.h"
+#include "base/log.h"
+#include "policy/policy.h"
+#include "wire/proxy_messages.h"
+
+struct traffic_entry {
+    const char *host, *reason, *hint;
+    uint16_t port;
+    int64_t requests;
+};
+struct traffic_entries LIST_OF(struct traffic_entry);
+
+struct traffic {
+    struct arena arena;
+    struct traffic_entries allowed, denied;
+    int64_t omitted; /* requests for which the lists had no room */
+    int64_t sent, received;
+    enum flow capped;
+
+    size_t logged_denials;
+    bool has_logged_cap, has_logged_omitted;
+    struct traffic *next; /* a sandbox's tally is followed by those of its running commands */
+};
+
+void traffic_add(struct traffic *traffic, bool is_denied, struct traffic_entry added);
+/* Logs a notice for each denial, and for a cap, that it has not logged before. */
+void traffic_log(struct traffic *traffic, const struct policy *policy, const struct log *log);
+void traffic_report(const struct traffic *traffic, bool *failed, json_object *report);

@@ -1,0 +1,287 @@
+#include "sandbox/long_lived.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "report/result.h"
+#include "sandbox/exec.h"
+
+#include <sys/eventfd.h>
+
+/* A command's end may have been measured between the kill of cordon-init and the closing of its link. */
+#define MEMORY_KILL_WINDOW SECOND
+#define LINK_CLOSE_TIMEOUT (100 * MILLISECOND)
+
+static void fail_sandbox(struct sandbox *sandbox, cordon_error **cause)
+{
+    sandbox_close(sandbox);
+    network_is_recorded(sandbox->network, cause);
+    error_set(cause, ERROR_PROTOCOL, "its first process was killed");
+    error_prefix(cause, "the sandbox has ended");
+    error_hint(cause, "start another");
+    error_move(&sandbox->failure, cause);
+    sandbox->state = SANDBOX_FAILED;
+    if (sandbox->end_fd >= 0)
+        eventfd_write(sandbox->end_fd, 1);
+}
+
+bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **error)
+{
+    if (sandbox->state == SANDBOX_OPEN && fd_wait(sandbox->instance.link.fd, POLLRDHUP, -1, deadline_in(timeout))) {
+        auto_error cordon_error *cause = NULL;
+        sandbox_measure(sandbox);
+        if (sandbox->memory_killed_at && sandbox->measured_at - sandbox->memory_killed_at < MEMORY_KILL_WINDOW)
+            (void)fail_with_hint(&cause, ERROR_PROTOCOL, "raise --memory, which counts files in /tmp too",
+                                 "it ran out of memory");
+        fail_sandbox(sandbox, &cause);
+    }
+    if (sandbox->state == SANDBOX_CLOSED)
+        error_set(error, ERROR_CANCELLED, "the sandbox has been shut down");
+    error_copy(error, sandbox->failure);
+    sandbox->has_told_end |= error && sandbox->failure;
+    return sandbox->state == SANDBOX_OPEN;
+}
+
+static void log_traffic(struct sandbox *sandbox)
+{
+    /* While commands run, each says what it met. */
+    if (!sandbox->execs)
+        traffic_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
+}
+
+void sandbox_catch_up(struct sandbox *sandbox)
+{
+    auto_error cordon_error *cause = NULL;
+    if (sandbox->state == SANDBOX_OPEN && !network_catch_up(sandbox->network, &cause))
+        fail_sandbox(sandbox, &cause);
+    log_traffic(sandbox);
+}
+
+static bool arm(struct sandbox *sandbox, cordon_error **error)
+{
+    struct pollfd awaited[] = {[SANDBOX_FD_COUNT] = {.fd = sandbox->instance.link.fd, .events = POLLRDHUP}};
+    sandbox_awaited(sandbox, awaited);
+    return poller_arm(&sandbox->poller, awaited, COUNT_OF(awaited), NO_DEADLINE) ||
+           fail_errno(error, "cannot watch the sandbox");
+}
+
+/* On a thread of the event loop. It polls again under the lock, since a command's thread may have read the news. */
+static void serve(void *context)
+{
+    struct sandbox *sandbox = context;
+    pthread_mutex_lock(&sandbox->lock);
+    if (sandbox_check(sandbox, 0, NULL)) {
+        auto_error cordon_error *cause = NULL;
+        struct pollfd ready[SANDBOX_FD_COUNT];
+        poller_disarm(&sandbox->poller);
+        sandbox_awaited(sandbox, ready);
+        poll(ready, COUNT_OF(ready), 0);
+        if (!sandbox_serve(sandbox, ready, &cause) || !arm(sandbox, &cause))
+            fail_sandbox(sandbox, &cause);
+        log_traffic(sandbox);
+    }
+    pthread_mutex_unlock(&sandbox->lock);
+}
+
+void sandbox_signal_failure(struct sandbox *sandbox, int eventfd)
+{
+    pthread_mutex_lock(&sandbox->lock);
+    sandbox->end_fd = eventfd;
+    if (sandbox->state == SANDBOX_FAILED)
+        eventfd_write(eventfd, 1);
+    pthread_mutex_unlock(&sandbox->lock);
+}
+
+int64_t sandbox_last_traffic(struct sandbox *sandbox)
+{
+    pthread_mutex_lock(&sandbox->lock);
+    int64_t moment = sandbox->traffic_at;
+    pthread_mutex_unlock(&sandbox->lock);
+    return moment;
+}
+
+static bool find_helper(struct sandbox *sandbox, struct link *helper, cordon_error **error)
+{
+    /* An idle helper says nothing unless some command has killed it. */
+    while (sandbox->idle_count > 0) {
+        helper->fd = sandbox->idle_helpers[--sandbox->idle_count];
+        if (!fd_wait(helper->fd, POLLIN, -1, 0))
+            return true;
+        link_close(helper);
+    }
+    auto_error cordon_error *cause = NULL;
+    if (sandbox_check(sandbox, 0, error) && link_start_helper(&sandbox->instance.link, helper, &cause))
+        return true;
+    link_close(helper);
+    if (cause && sandbox_check(sandbox, cause->code == ERROR_PROTOCOL ? LINK_CLOSE_TIMEOUT : 0, error))
+        error_move(error, &cause);
+    return false;
+}
+
+bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_error **error)
+{
+    *helper = NO_LINK;
+    helper->caller = &sandbox->policy.caller;
+    if (sandbox->is_closing)
+        return fail(error, ERROR_CANCELLED, "the sandbox is being closed");
+    if (!find_helper(sandbox, helper, error))
+        return false;
+    sandbox->calls++;
+    sandbox_expect_writes(sandbox);
+    return true;
+}
+
+static bool take_helper(cordon_sandbox *handle, struct link *helper, cordon_error **error)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    pthread_mutex_lock(&sandbox->lock);
+    bool is_taken = sandbox_take_helper(sandbox, helper, error);
+    pthread_mutex_unlock(&sandbox->lock);
+    return is_taken;
+}
+
+static void give_helper(cordon_sandbox *handle, struct link *helper, bool is_clean)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    pthread_mutex_lock(&sandbox->lock);
+    if (is_clean && helper->fd >= 0 && sandbox->state == SANDBOX_OPEN && sandbox->idle_count < IDLE_HELPER_LIMIT)
+        sandbox->idle_helpers[sandbox->idle_count++] = take_fd(&helper->fd);
+    link_close(helper);
+    sandbox->calls--;
+    pthread_cond_broadcast(&sandbox->call_ended);
+    pthread_mutex_unlock(&sandbox->lock);
+}
+
+/* It takes only the inner lock, so commands go on meanwhile. A closed sandbox has already downloaded its changes. */
+static bool update_stage(cordon_sandbox *handle, cordon_error **error)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    const struct backend *backend = sandbox->instance.backend;
+    pthread_mutex_lock(&sandbox->storage_lock);
+    bool is_updated = !sandbox->has_instance || !sandbox->policy.stage || !backend->update_stage ||
+                      backend->update_stage(&sandbox->instance, error);
+    pthread_mutex_unlock(&sandbox->storage_lock);
+    return is_updated;
+}
+
+static bool check(cordon_sandbox *handle, cordon_error **error)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    pthread_mutex_lock(&sandbox->lock);
+    bool is_open = sandbox_check(sandbox, 0, error);
+    pthread_mutex_unlock(&sandbox->lock);
+    return is_open;
+}
+
+static void end_calls(struct sandbox *sandbox)
+{
+    while (sandbox->calls > 0) {
+        sandbox->is_closing = true;
+        for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
+            cordon_request_cancel(exec->request);
+        pthread_cond_wait(&sandbox->call_ended, &sandbox->lock);
+    }
+    sandbox->is_closing = false;
+}
+
+/* Closes the sandbox if it is open, and completes its own report. */
+static void conclude(struct sandbox *sandbox)
+{
+    struct report *report = &sandbox->report;
+    if (report->id)
+        return;
+    auto_error cordon_error *cause = NULL;
+    if (sandbox->state == SANDBOX_OPEN)
+        sandbox_measure(sandbox);
+    sandbox_close(sandbox);
+    log_traffic(sandbox);
+    stage_release(take(sandbox->stage));
+    sandbox_describe(sandbox, report);
+    /* Lost work comes first, and the cause of the end is then a warning. */
+    report_fail(report, &sandbox->download_error);
+    error_copy(&cause, sandbox->failure);
+    if (!cause)
+        network_is_recorded(sandbox->network, &cause);
+    report_fail(report, &cause);
+}
+
+static cordon_result *shut_down(cordon_sandbox *handle, cordon_error **error)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    cordon_result *result = NULL;
+    pthread_mutex_lock(&sandbox->lock);
+    end_calls(sandbox);
+    if (sandbox_check(sandbox, 0, NULL))
+        sandbox_download(sandbox);
+    if (sandbox->state == SANDBOX_OPEN && sandbox->download_error &&
+        sandbox->download_error->cause == CAUSE_NOT_SAVED) {
+        sandbox->has_downloaded = false;
+        error_prefix(&sandbox->download_error, "the sandbox stays up, since it has the only copy of its changes");
+        error_mark_retryable(&sandbox->download_error);
+        error_move(error, &sandbox->download_error);
+    } else {
+        conclude(sandbox);
+        sandbox->has_told_end = true;
+        result = result_new(&sandbox->report, error);
+    }
+    pthread_mutex_unlock(&sandbox->lock);
+    return result;
+}
+
+static void close_handle(cordon_sandbox *handle)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    pthread_mutex_lock(&sandbox->lock);
+    end_calls(sandbox);
+    if (sandbox->state != SANDBOX_PLANNED && !sandbox->report.id) {
+        sandbox_check(sandbox, 0, NULL);
+        bool is_news = sandbox->download_error || !sandbox->has_told_end;
+        conclude(sandbox);
+        if (is_news)
+            log_error(&sandbox->log, sandbox->report.error);
+    }
+    pthread_mutex_unlock(&sandbox->lock);
+    loop_remove(&sandbox->watch);
+    poller_close(&sandbox->poller);
+    sandbox_free(sandbox);
+    cordon_config_free(sandbox->config);
+    free(sandbox);
+}
+
+static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
+{
+    sandbox->uses_loop = true;
+    if (!audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, error) ||
+        !sandbox_open(sandbox, -1, error))
+        return false;
+    audit_get_run(sandbox->audit, sandbox->audit_id);
+    sandbox->handle.directory = sandbox->plan.directory;
+    if (!poller_open(&sandbox->poller))
+        return fail_errno(error, "cannot watch the sandbox");
+    sandbox->watch = (struct loop_watch){sandbox->poller.fd, serve, .context = sandbox};
+    return arm(sandbox, error) && (loop_add(&sandbox->watch) || fail_errno(error, "cannot start the event loop"));
+}
+
+cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error)
+{
+    static const struct handle_calls calls = {.exec = long_lived_exec,
+                                              .take_helper = take_helper,
+                                              .give_helper = give_helper,
+                                              .update_stage = update_stage,
+                                              .check = check,
+                                              .shutdown = shut_down,
+                                              .close = close_handle};
+    cordon_config *copy = config ? cordon_config_copy(config) : cordon_config_new();
+    struct sandbox *sandbox = copy ? malloc(sizeof *sandbox) : NULL;
+    if (!sandbox) {
+        cordon_config_free(copy);
+        error_set_no_memory(error);
+        return NULL;
+    }
+    bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, error);
+    sandbox->config = copy;
+    sandbox->handle.calls = &calls;
+    if (is_prepared && open_sandbox(sandbox, error))
+        return &sandbox->handle;
+    close_handle(&sandbox->handle);
+    return NULL;
+}

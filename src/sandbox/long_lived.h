@@ -1,0 +1,29 @@
+/*
+ * A sandbox that this process keeps open between commands. The event loop serves its proxy and guard. Each command runs
+ * under an exec helper of cordon-init, on whatever thread drives its exec, and takes the lock only to begin and to end.
+ */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* The sandbox behind a handle from cordon_sandbox_open. */
+static inline struct sandbox *sandbox_of(cordon_sandbox *handle)
+{
+    return (struct sandbox *)handle;
+}
+
+/* For the sandbox's owner. The eventfd is written when the sandbox fails, or now if it has. */
+void sandbox_signal_failure(struct sandbox *sandbox, int eventfd);
+/* When the proxy last saw traffic, or 0. */
+int64_t sandbox_last_traffic(struct sandbox *sandbox);
+
+/* The rest need the lock. */
+
+/* False, with the cause, once the sandbox has ended. It waits up to timeout for a link that is about to close. */
+bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **error);
+/* Takes in all that the proxy has seen so far. */
+void sandbox_catch_up(struct sandbox *sandbox);
+bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_error **error);
+
+/* long_lived_exec.c */
+cordon_exec *long_lived_exec(cordon_sandbox *handle, cordon_request *request, cordon_error **error);

@@ -1,0 +1,94 @@
+#include "sandbox/one_shot.h"
+
+#include "wasm/verdict.h"
+
+static bool prepare(struct sandbox *sandbox, const cordon_config *config, const cordon_request *request,
+                    cordon_error **error)
+{
+    /* A request that is at fault is named first, but its refusal still goes into the policy's audit log. */
+    bool is_sound = request_check(request, error);
+    if (!sandbox_prepare(sandbox, config, &request->choices, error) || !is_sound)
+        return false;
+    if (request->has_timeout)
+        sandbox->policy.limits.timeout = request->timeout;
+    return !request->is_wasm || (sandbox->wasm = wasm_prepare(&sandbox->arena, &sandbox->policy, config,
+                                                              request->argv.items[0], request->fuel, error));
+}
+
+bool one_shot_start(struct one_shot *run, const cordon_config *config, bool may_use_loop, cordon_error **error)
+{
+    struct exec *exec = &run->exec;
+    struct sandbox *sandbox = &run->sandbox;
+    auto_error cordon_error *cause = NULL;
+    bool is_prepared = prepare(sandbox, config, exec->request, &cause);
+    is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, config_log(config), &cause);
+    audit_get_run(sandbox->audit, exec->audit_id);
+    sandbox->is_one_shot = true;
+    sandbox->uses_loop = may_use_loop;
+    exec->link = &sandbox->instance.link;
+
+    bool is_open = is_prepared && !exec_is_given_up(exec) && sandbox_open(sandbox, exec->request->wake_fd, &cause);
+    exec_join(exec);
+    if (is_prepared && exec_is_given_up(exec))
+        return true;
+    if (!is_open || !exec_record_start(exec, &cause)) {
+        exec_refuse(exec, &cause, error);
+        return false;
+    }
+    sandbox_expect_writes(sandbox);
+    exec_spawn(exec);
+    return true;
+}
+
+/* The sandbox goes as soon as the command has ended, and does not wait for a slow reader of its output. */
+static void close_sandbox(struct one_shot *run)
+{
+    struct exec *exec = &run->exec;
+    struct sandbox *sandbox = &run->sandbox;
+    if (exec->end.has_exited && sandbox->wasm)
+        wasm_fetch_verdict(sandbox->wasm, exec->link);
+    if (exec->report.plan)
+        sandbox_measure(sandbox);
+    /* A stage can be read or mounted again only once its overlay is gone. */
+    sandbox->instance.is_empty = exec->end.has_exited && !sandbox->stage;
+    sandbox_close(sandbox);
+    exec->report.usage = sandbox->report.usage;
+    exec->report.planted = sandbox->report.planted;
+    sandbox->report.planted = (struct planted){0};
+}
+
+cordon_result *one_shot_finish(struct one_shot *run, cordon_error **error)
+{
+    struct exec *exec = &run->exec;
+    struct sandbox *sandbox = &run->sandbox;
+    struct report *report = &exec->report;
+    while (exec->is_running)
+        exec_wait(&exec->handle, NULL);
+    close_sandbox(run);
+    while (!exec->handle.is_done)
+        exec_wait(&exec->handle, NULL);
+
+    exec_conclude(exec);
+    /* An outcome such as a time-out stays, since it is why the command ended. */
+    if (report->outcome == OUTCOME_EXITED || report->outcome == OUTCOME_SIGNALED)
+        report_fail(report, &sandbox->download_error);
+    log_error(&exec->log, sandbox->download_error);
+
+    auto_error cordon_error *cause = NULL;
+    if (sandbox->policy.atomic)
+        stage_conclude(sandbox->stage, report->outcome == OUTCOME_EXITED && report->exit_code == 0, &cause);
+    report_fail(report, &cause);
+    stage_release(take(sandbox->stage));
+    network_is_recorded(sandbox->network, &cause);
+    report_fail(report, &cause);
+    exec_record_end(exec, &cause);
+    report_fail(report, &cause);
+    exec_leave(exec);
+    return exec_result(exec, error);
+}
+
+void one_shot_free(struct one_shot *run)
+{
+    exec_free(&run->exec);
+    sandbox_free(&run->sandbox);
+}
