@@ -23,6 +23,7 @@ static bool set_up(cordon_code *code, const cordon_config *config, cordon_error 
                               "sandbox is disabled, so nothing runs");
     if (!(code->worker_config = cordon_config_new()))
         return fail_no_memory(error);
+    config_copy_caller(code->worker_config, config);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         const char *value = cordon_config_get(config, places[i]);
         if (value && !cordon_config_set(code->worker_config, places[i], value, error))

@@ -3,9 +3,11 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "code/code.h"
+#include "code/handles.h"
 #include "code/servers_file.h"
 #include "mcp/client.h"
 #include "mcp/result.h"
+#include "policy/config.h"
 
 struct server {
     const struct mcp_endpoint *endpoint;
@@ -132,7 +134,8 @@ bool code_add_servers(cordon_code *code, const char *path, const struct policy *
     struct servers *servers = calloc(1, sizeof *servers);
     if (!servers)
         return fail_no_memory(error);
-    if (!servers_file_read(&servers->arena, path, policy, &servers->endpoints, error)) {
+    const struct caller caller = config_caller(code->worker_config, &servers->arena);
+    if (!servers_file_read(&servers->arena, &caller, path, policy, &servers->endpoints, error)) {
         release(servers);
         return false;
     }

@@ -98,11 +98,11 @@ static bool settle_command(struct arena *arena, const struct policy *policy, str
                                       "it runs on the host from %s, which the sandbox's commands can change", exposed);
 }
 
-static bool read_text(struct arena *arena, const char *path, const char *text, const struct policy *policy,
-                      struct mcp_endpoints *endpoints, cordon_error **error)
+static bool read_text(struct arena *arena, const struct caller *caller, const char *path, const char *text,
+                      const struct policy *policy, struct mcp_endpoints *endpoints, cordon_error **error)
 {
     if (!check_trust(arena, path, text, policy, error) ||
-        !mcp_endpoints_parse(arena, &policy->caller, text, path_parent(arena, path), endpoints, error))
+        !mcp_endpoints_parse(arena, caller, text, path_parent(arena, path), endpoints, error))
         return false;
     list_each (endpoint, endpoints) {
         if (!endpoint->url && !settle_command(arena, policy, endpoint, error)) {
@@ -113,15 +113,15 @@ static bool read_text(struct arena *arena, const char *path, const char *text, c
     return arena_check(arena, error);
 }
 
-bool servers_file_read(struct arena *arena, const char *path, const struct policy *policy,
+bool servers_file_read(struct arena *arena, const struct caller *caller, const char *path, const struct policy *policy,
                        struct mcp_endpoints *endpoints, cordon_error **error)
 {
-    const char *current = path[0] == '/' ? "/" : caller_directory(&policy->caller, error);
+    const char *current = path[0] == '/' ? "/" : caller_directory(caller, error);
     const char *whole = current ? path_join(arena, current, path) : NULL;
     auto_buffer struct buffer text = DOCUMENT_TEXT;
     if (!whole || !document_read(whole, "servers file", &text, error))
         return false;
-    if (read_text(arena, whole, buffer_text(&text), policy, endpoints, error))
+    if (read_text(arena, caller, whole, buffer_text(&text), policy, endpoints, error))
         return true;
     error_prefix(error, "%s", path);
     return false;

@@ -69,7 +69,7 @@ FUZZ(bytes, length)
         struct policy policy = {.image = "cordon-fuzz", .workspace = "/absent"};
         struct container container = {.engine = &engine, .name = "cordon-fuzz"};
         auto_json json_object *spec = json_object_new_object();
-        traits_forget(&arena);
+        traits_forget(&engine);
         traits_learn(&engine, &(struct traits){0}, &error);
         image_obtain(&engine, &policy, &(struct log){0}, &(struct image){0}, &error);
         container_create(&container, spec, NULL, &error);

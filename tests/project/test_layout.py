@@ -92,7 +92,16 @@ def test_the_planner_calls_nothing_that_does_io():
 
 
 def test_the_library_reads_the_state_of_the_process_in_one_place():
-    state = {"getenv", "secure_getenv", "environ", "__environ", "getcwd", "__getcwd_chk", "get_current_dir_name", "umask"}
+    state = {
+        "getenv",
+        "secure_getenv",
+        "environ",
+        "__environ",
+        "getcwd",
+        "__getcwd_chk",
+        "get_current_dir_name",
+        "umask",
+    }
     library = [
         source
         for source in (REPOSITORY / "src").rglob("*.c")
