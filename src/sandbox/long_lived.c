@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "report/audit_run.h"
 #include "report/result.h"
 #include "sandbox/exec.h"
 
@@ -190,6 +191,7 @@ static void conclude(struct sandbox *sandbox)
     if (report->id)
         return;
     auto_error cordon_error *cause = NULL;
+    sandbox->instance.needs_totals = true;
     if (sandbox->state == SANDBOX_OPEN)
         sandbox_measure(sandbox);
     sandbox_close(sandbox);
@@ -250,8 +252,7 @@ static void close_handle(cordon_sandbox *handle)
 static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
 {
     sandbox->uses_loop = true;
-    if (!audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, error) ||
-        !sandbox_open(sandbox, -1, error))
+    if (!sandbox_open(sandbox, -1, error))
         return false;
     audit_get_run(sandbox->audit, sandbox->audit_id);
     sandbox->handle.directory = sandbox->plan.directory;
@@ -259,6 +260,21 @@ static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
         return fail_errno(error, "cannot watch the sandbox");
     sandbox->watch = (struct loop_watch){sandbox->poller.fd, serve, .context = sandbox};
     return arm(sandbox, error) && (loop_add(&sandbox->watch) || fail_errno(error, "cannot start the event loop"));
+}
+
+/* A sandbox that was refused goes into the audit log as a refused run does, with no program. */
+static void record_refusal(struct sandbox *sandbox, cordon_error *cause)
+{
+    struct report report = {.error = cause,
+                            .outcome = outcome_of_error(cause),
+                            .exit_code = EXIT_REFUSED,
+                            .started_at = sandbox->report.started_at};
+    auto_error cordon_error *unrecorded = NULL;
+    sandbox_describe(sandbox, &report);
+    if (audit_run_start(sandbox->audit, &report, "", &unrecorded))
+        audit_run_end(sandbox->audit, &report, &unrecorded);
+    if (unrecorded && cause->cause != CAUSE_AUDIT)
+        log_warning(&sandbox->log, "%s", unrecorded->message);
 }
 
 cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error)
@@ -277,11 +293,15 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
         error_set_no_memory(error);
         return NULL;
     }
-    bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, error);
+    auto_error cordon_error *cause = NULL;
+    bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, &cause);
+    is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, &cause);
     sandbox->config = copy;
     sandbox->handle.calls = &calls;
-    if (is_prepared && open_sandbox(sandbox, error))
+    if (is_prepared && open_sandbox(sandbox, &cause))
         return &sandbox->handle;
+    record_refusal(sandbox, cause);
+    error_move(error, &cause);
     close_handle(&sandbox->handle);
     return NULL;
 }

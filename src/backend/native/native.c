@@ -96,7 +96,8 @@ static void native_measure(struct instance *instance, struct usage *usage)
     *usage = (struct usage){0};
     cgroup_read_usage(&native->cgroup, usage);
     struct usage seen = {0};
-    if (!native->is_surveyed || !link_survey(&instance->link, &seen, NULL))
+    bool must_survey = native->is_surveyed || (instance->needs_totals && !cgroup_counts_cpu_time(&native->cgroup));
+    if (!must_survey || !link_survey(&instance->link, &seen, NULL))
         return;
     usage->cpu_time = usage->cpu_time > seen.cpu_time ? usage->cpu_time : seen.cpu_time;
     usage->peak_memory = usage->peak_memory ? usage->peak_memory : seen.peak_memory;
