@@ -1,4 +1,7 @@
-"""`cordon` runs a test on every backend, as root and as an ordinary user. `plain` and `docker` run it once a user."""
+"""`cordon` runs a test on every backend, as root and as an ordinary user. `plain` and `docker` run it once a user.
+
+A backend with "+exec" after its name is the long-lived mode: see support/long_lived.py.
+"""
 
 import itertools
 import os
@@ -8,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from support.long_lived import SUFFIX, WRAPPER, LongLivedCordon, choose_long_lived_tests, wants_all_modes
 from support.remote import machine_image, tls_engine
 from support.remote_choice import choose_remote_tests
 from support.runner import BUILD, ORDINARY_UID, Cordon, User, require_engine, unavailable
 from support.servers import Authority, serving
 from support.threat_model import NAMED_TESTS
 
-BACKENDS = ["docker", "native"]
+BACKENDS = ["docker", "native", f"docker{SUFFIX}", f"native{SUFFIX}"]
 USERS = ["root", "ordinary"]
 
 
@@ -31,6 +35,7 @@ def installation():
     path = public_folder()
     for part in ["bin", "lib", "libexec", "share"]:
         shutil.copytree(BUILD / part, path / part, symlinks=True)
+    shutil.copy(WRAPPER, path)
     yield path
     shutil.rmtree(path)
 
@@ -50,23 +55,33 @@ def user(request):
 
 def pytest_generate_tests(metafunc):
     """A test that the threat model names runs everywhere, even if it asks only for `plain`."""
-    if metafunc.function.__name__ in NAMED_TESTS and "plain" in metafunc.fixturenames:
+    if "plain" not in metafunc.fixturenames:
+        return
+    if metafunc.function.__name__ in NAMED_TESTS:
         metafunc.parametrize("plain", list(itertools.product(BACKENDS, USERS)), indirect=True, ids="-".join)
+    elif metafunc.definition.path.parent.name == "behaviour":
+        metafunc.parametrize("plain", [("auto", None), (f"auto{SUFFIX}", None)], indirect=True, ids=lambda x: x[0])
 
 
 @pytest.fixture
-def make_cordon(installation):
-    roots = []
+def make_cordon(request, installation):
+    made = []
 
-    def make(user, backend):
+    def make(user, where):
+        backend = where.removesuffix(SUFFIX)
         if backend == "docker":
             require_engine()
-        roots.append(user.own(public_folder()))
-        return Cordon(installation, roots[-1], user, backend)
+        kind = Cordon if backend == where else LongLivedCordon
+        made.append(kind(installation, user.own(public_folder()), user, backend))
+        return made[-1]
 
     yield make
-    for root in roots:
-        shutil.rmtree(root, ignore_errors=True)
+    for each in made:
+        if each.is_long_lived:
+            each.close()
+        shutil.rmtree(each.root, ignore_errors=True)
+    if not wants_all_modes() and any(each.is_long_lived for each in made):
+        assert any(each.is_long_lived and each.was_used for each in made), "nothing ran in the long-lived mode"
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +110,7 @@ def cordon(request, make_cordon, user):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     choose_remote_tests(items)
+    choose_long_lived_tests(items)
 
 
 @pytest.fixture
@@ -106,9 +122,8 @@ def docker(make_cordon, user):
 @pytest.fixture
 def plain(request, make_cordon):
     """For what depends on neither the backend nor the user."""
-    if hasattr(request, "param"):
-        return make_cordon(user_named(request.param[1]), request.param[0])
-    return make_cordon(User(os.geteuid(), os.getegid()), "auto")
+    where, name = getattr(request, "param", ("auto", None))
+    return make_cordon(user_named(name) if name else User(os.geteuid(), os.getegid()), where)
 
 
 @pytest.fixture(scope="session")

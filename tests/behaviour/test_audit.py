@@ -73,7 +73,8 @@ def test_refusals_and_host_runs_are_recorded(plain):
     assert kinds(log) == ["start", "end"] * 3
     ends = [(each["outcome"], each["exit_code"]) for each in events(log)[1::2]]
     assert ends == [("refused", 125), ("refused", 125), ("exited", 0)]
-    assert [each["program"] for each in events(log)[::2]] == ["true", "curl", "true"]
+    refused = ["", ""] if plain.is_long_lived else ["true", "curl"]  # `cordon start` is given no program
+    assert [each["program"] for each in events(log)[::2]] == [*refused, "true"]
     assert events(log)[4]["backend"] == "host"
 
 

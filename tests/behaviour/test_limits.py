@@ -104,6 +104,6 @@ def test_a_time_out_ends_a_command_whose_reader_has_stalled(cordon):
     seconds = unique_seconds()
     with cordon.start("--timeout", "1s", "--", "yes", seconds) as running:
         assert running.stdout.readline() == f"{seconds}\n"
-        assert eventually(lambda: processes_with(seconds) in ([], [running.pid]))
+        assert eventually(lambda: set(processes_with(seconds)) <= set(processes_with(str(cordon.program))))
         running.communicate(timeout=20)
         assert running.returncode == 124

@@ -189,8 +189,8 @@ def test_a_long_reply_that_had_to_be_unpacked_reaches_a_slow_reader_whole(plain,
     assert done.stdout.split()[0] == hashlib.sha256(BLOCK * 200).hexdigest(), done.stderr
 
 
-def proxies_of(run):
-    tasks = Path(f"/proc/{run.pid}/task").glob("*/children")
+def proxies_of(cordon, run):
+    tasks = Path(f"/proc/{cordon.owner_of(run)}/task").glob("*/children")
     children = [Path("/proc", pid) for task in tasks for pid in task.read_text().split()]
     return [child for child in children if (child / "comm").read_text() == "cordon-proxy\n"]
 
@@ -199,10 +199,10 @@ def test_without_a_secret_the_proxy_starts_on_the_first_connection_and_its_death
     line = "echo ready; read _; curl -s http://other.test/; read _"
     with plain.start("-c", line, stdin=subprocess.PIPE) as run:
         assert run.stdout.readline() == "ready\n"
-        assert not proxies_of(run)
+        assert not proxies_of(plain, run)
         print(file=run.stdin, flush=True)
         assert "denied" in run.stdout.readline()
-        [proxy] = proxies_of(run)
+        [proxy] = proxies_of(plain, run)
         os.kill(int(proxy.name), signal.SIGKILL)
         assert run.wait(30) == 125
         assert "cordon-proxy ended" in run.stderr.read()
@@ -211,7 +211,7 @@ def test_without_a_secret_the_proxy_starts_on_the_first_connection_and_its_death
 def test_the_proxy_holds_no_privilege_shows_no_secret_and_ends_with_the_run(plain, options):
     with plain.start(*options, "-c", "echo ready; read _", env=ENV, stdin=subprocess.PIPE) as run:
         assert run.stdout.readline() == "ready\n"
-        [proxy] = proxies_of(run)
+        [proxy] = proxies_of(plain, run)
         status = dict(line.split(":\t") for line in (proxy / "status").read_text().splitlines() if ":\t" in line)
         assert (int(status["CapPrm"], 16), status["NoNewPrivs"]) == (0, "1")
         assert status["Seccomp"] == "2"

@@ -31,4 +31,5 @@ def test_usage_counts_a_process_that_outlives_the_command(cordon):
     line = f'mkfifo /tmp/done; (setsid sh -c "{BURN}; echo > /tmp/done; sleep 60" &); read line < /tmp/done'
     report = cordon.report("-c", line)
     assert (report["outcome"], report["exit_code"]) == ("exited", 0)
-    assert 180 <= report["usage"]["cpu_ms"] < 2000
+    whole = report["closing"] if cordon.is_long_lived else report  # the process outlives the exec too
+    assert 180 <= whole["usage"]["cpu_ms"] < 2000

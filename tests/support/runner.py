@@ -65,6 +65,8 @@ class User:
 class Cordon:
     """One user's view of the product. `root` holds `home`, `workspace` and anything else that the test makes."""
 
+    is_long_lived = False
+
     def __init__(self, installation, root, user, backend):
         self.installation = installation
         self.program = installation / "bin/cordon"
@@ -108,8 +110,15 @@ class Cordon:
         assert not check or done.returncode == 0, (done.returncode, done.stdout, done.stderr)
         return done
 
+    def argv(self, *arguments):
+        return [self.program, *arguments]
+
+    def owner_of(self, run):
+        """The id of the process that owns the sandbox of this Popen."""
+        return run.pid
+
     def __call__(self, *arguments, **options):
-        return self.host(self.program, *arguments, **options)
+        return self.host(*self.argv(*arguments), **options)
 
     def run(self, *arguments, **options):
         return self("run", "--backend", self.backend, *arguments, **options)
@@ -122,5 +131,5 @@ class Cordon:
 
     def start(self, *arguments, verb="run", **options):
         """Like run, but returns the Popen at once."""
-        argv = [self.program, verb, "--backend", self.backend, *arguments]
+        argv = self.argv(verb, "--backend", self.backend, *arguments)
         return subprocess.Popen([str(word) for word in argv], **self._options(**options))
