@@ -75,10 +75,10 @@ def _words(keyword: str, option: Option, value: OptionValue) -> list[str]:
 
 
 @contextmanager
-def collecting_notices() -> Iterator[list[str]]:
+def collecting_notices(notices: list[str] | None = None) -> Iterator[list[str]]:
     """The library logs on the thread that called it, so what this thread hears is about this command."""
     outer = getattr(_thread, "notices", None)
-    _thread.notices = []
+    _thread.notices = [] if notices is None else notices
     try:
         yield _thread.notices
     finally:
@@ -117,12 +117,23 @@ def _approval_callback(approve: Approve) -> Any:
     return ApprovalCallback(ask)
 
 
+@functools.cache
+def log_only_config() -> int:
+    """For calls on a named sandbox, whose options are already set. It lasts as long as the process."""
+    handle: int = lib.config_new()
+    if not handle:
+        raise MemoryError
+    lib.config_set_log(handle, _log_callback, None)
+    return handle
+
+
 class Config:
     """Must outlive whatever the library makes from it, because it holds the callbacks."""
 
     def __init__(
         self, keywords: Mapping[str, OptionValue], on_event: OnEvent | None = None, approve: Approve | None = None
     ) -> None:
+        self.has_callbacks = bool(on_event or approve)
         self.handle: int = lib.config_new()
         if not self.handle:
             raise MemoryError

@@ -50,9 +50,14 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "request_add_env": (None, _HANDLE, c_char_p),
     "request_set_stdin": (None, _HANDLE, c_char_p, c_size_t),
     "request_set_output_callback": (None, _HANDLE, OutputCallback, c_void_p),
+    "request_configure": (c_bool, _HANDLE, _HANDLE, _OUT),
     "request_cancel": (None, _HANDLE),
     "request_free": (None, _HANDLE),
     "run": (_HANDLE, _HANDLE, _HANDLE, _OUT),
+    "run_start": (_HANDLE, _HANDLE, _HANDLE, _OUT),
+    "exec_fd": (c_int, _HANDLE, _OUT),
+    "exec_poll": (c_bool, _HANDLE),
+    "exec_finish": (_HANDLE, _HANDLE, _OUT),
     "result_exit_code": (c_int, _HANDLE),
     "result_outcome": (c_char_p, _HANDLE),
     "result_stdout": (c_void_p, _HANDLE, _OUT),
@@ -68,12 +73,16 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "sandbox_open": (_HANDLE, _HANDLE, _OUT),
     "sandbox_attach": (_HANDLE, c_char_p, _OUT),
     "sandbox_start": (c_bool, c_char_p, _HANDLE, _OUT),
-    "sandbox_stop": (c_bool, c_char_p, _OUT),
+    "sandbox_stop_with_result": (_HANDLE, c_char_p, _HANDLE, _OUT),
+    "sandbox_logs": (c_void_p, c_char_p, c_bool, _OUT),
     "sandbox_list": (c_void_p, _OUT),
     "sandbox_run": (_HANDLE, _HANDLE, _HANDLE, _OUT),
     "sandbox_write_file": (c_bool, _HANDLE, c_char_p, c_char_p, c_size_t, _OUT),
     "sandbox_read_file": (c_void_p, _HANDLE, c_char_p, c_size_t, _OUT, _OUT),
     "sandbox_directory": (c_char_p, _HANDLE),
+    "sandbox_exec": (_HANDLE, _HANDLE, _HANDLE, _OUT),
+    "sandbox_check": (c_bool, _HANDLE, _OUT),
+    "sandbox_shutdown": (_HANDLE, _HANDLE, _OUT),
     "sandbox_close": (None, _HANDLE),
     "code_new": (_HANDLE, _HANDLE, _OUT),
     "code_set": (c_bool, _HANDLE, c_char_p, c_char_p, _OUT),
@@ -162,11 +171,15 @@ def take(pointer: int, length: c_size_t) -> bytes:
         _free(pointer)
 
 
-def checked(function: Any, *arguments: object, path: Text | None = None) -> Any:
+def take_text(pointer: int) -> str:
+    return decode(take(pointer, c_size_t(len(ctypes.string_at(pointer)))))
+
+
+def checked(function: Any, *arguments: object, path: Text | None = None, failed: int | None = None) -> Any:
     """Calls a function whose last parameter is the error. With a path, an error that has an errno is a FileError."""
     failure = c_void_p()
     value = function(*arguments, ctypes.byref(failure))
-    if value:
+    if value if failed is None else value != failed:
         return value
     if not failure:
         raise MemoryError

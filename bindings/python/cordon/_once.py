@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from cordon._command import Command, OnOutput, Request, Stream
 from cordon._config import Approve, Config, OnEvent, OptionValue
+from cordon._exec import Exec
 from cordon._library import Text, checked, encode, lib
+from cordon._request import Command, OnOutput, Request
 from cordon._result import Result
-from cordon._threads import acall, call
+from cordon._stream import Stream
+from cordon._threads import call
 
 
 @contextmanager
@@ -25,6 +27,10 @@ def _manager(config: Config) -> Iterator[int]:
 def _perform(config: Config, request: Request, on_output: OnOutput | None) -> Result:
     with _manager(config) as manager:
         return request.perform(lib.run, manager, on_output)
+
+
+def _exec(config: Config, request: Request) -> Exec:
+    return Exec(request, lib.run_start, lambda _abort: _manager(config), config.has_callbacks)
 
 
 def run(
@@ -52,7 +58,7 @@ async def arun(
 ) -> Result:
     """`run` for asyncio. Cancelling the task cancels the command."""
     request = Request(command, input)
-    return await acall(partial(_perform, Config(options, on_event, approve), request, on_output), request.cancel)
+    return await _exec(Config(options, on_event, approve), request).run(on_output)
 
 
 def stream(
@@ -64,7 +70,8 @@ def stream(
     **options: OptionValue,
 ) -> Stream:
     """`run`, with the output as it comes. The command starts when the stream is entered."""
-    return Stream(Request(command, input), partial(_perform, Config(options, on_event, approve)))
+    config = Config(options, on_event, approve)
+    return Stream(Request(command, input), partial(_perform, config), partial(_exec, config))
 
 
 def _ask(config: Config, function: Any, *arguments: bytes | int | None) -> dict[str, Any]:

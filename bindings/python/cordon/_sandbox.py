@@ -5,20 +5,32 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from cordon._command import Command, OnOutput, Request, Stream
-from cordon._config import Approve, Config, OnEvent, OptionValue
+from cordon._config import Approve, Config, OnEvent, OptionValue, collecting_notices, log_only_config
 from cordon._errors import Error
+from cordon._exec import Exec
 from cordon._handle import Handle
-from cordon._library import Text, checked, decode, encode, lib, take
+from cordon._library import Text, checked, decode, encode, lib, take, take_text
+from cordon._request import Command, OnOutput, Request
 from cordon._result import Result
 from cordon._stage import Stage
+from cordon._stream import Stream
 from cordon._threads import acall, call
 
 READ_LIMIT = 100 << 20
+
+
+def _closing_result(function: Any, *arguments: object) -> Result:
+    with collecting_notices() as notices:
+        handle = checked(function, *arguments)
+    try:
+        return Result(handle, notices)
+    finally:
+        lib.result_free(handle)
 
 
 class Sandbox:
@@ -31,9 +43,10 @@ class Sandbox:
         name = options.get("stage")
         place = {"workspace": options.get("workspace"), "directory": options.get("directory")}
         self._stage = Stage(name, policy=options.get("policy"), **place) if isinstance(name, str) else None
-        self._adopt(checked(lib.sandbox_open, config.handle), config)
+        self._adopt(checked(lib.sandbox_open, config.handle), config, None)
 
-    def _adopt(self, pointer: int, config: Config | None) -> None:
+    def _adopt(self, pointer: int, config: Config | None, name: str | None) -> None:
+        self._name = name
         self._handle = Handle("sandbox", pointer, lib.sandbox_close, config)
         self._directory = os.fsdecode(lib.sandbox_directory(pointer))
         weakref.finalize(self, self._handle.close)
@@ -43,7 +56,7 @@ class Sandbox:
         """Joins a named sandbox. Closing leaves it running."""
         sandbox = cls.__new__(cls)
         sandbox._stage = None
-        sandbox._adopt(checked(lib.sandbox_attach, encode(name)), None)
+        sandbox._adopt(checked(lib.sandbox_attach, encode(name)), None, name)
         return sandbox
 
     @classmethod
@@ -58,14 +71,25 @@ class Sandbox:
 
     @staticmethod
     def stop(name: str) -> None:
-        """Cancels what runs in a named sandbox, and returns when it is gone."""
-        checked(lib.sandbox_stop, encode(name))
+        """Cancels what runs in a named sandbox, and returns when it is gone. Lost work is an Error."""
+        if error := Sandbox.stop_with_result(name).error:
+            raise error
+
+    @staticmethod
+    def stop_with_result(name: str) -> Result:
+        """`stop`, with the report of the sandbox itself. Lost work is the result's `error`."""
+        return _closing_result(lib.sandbox_stop_with_result, encode(name), log_only_config())
+
+    @staticmethod
+    def logs(name: str) -> list[dict[str, Any]]:
+        """What a named sandbox has said, also after its end, as in `cordon logs --json`."""
+        lines = take_text(checked(lib.sandbox_logs, encode(name), True)).split("\n")
+        return [json.loads(line) for line in lines if line]
 
     @staticmethod
     def list() -> list[dict[str, Any]]:
         """This user's named sandboxes, as in `cordon ls --json`."""
-        pointer = checked(lib.sandbox_list)
-        return [*json.loads(take(pointer, ctypes.c_size_t(len(ctypes.string_at(pointer)))))["sandboxes"]]
+        return [*json.loads(take_text(checked(lib.sandbox_list)))["sandboxes"]]
 
     @property
     def directory(self) -> str:
@@ -78,7 +102,21 @@ class Sandbox:
             raise Error("the sandbox was not opened with a stage", hint="pass stage=NAME, or use cordon.Stage")
         return self._stage
 
+    def _route_log(self, request: Request) -> None:
+        """An attached sandbox has no configuration here, so each request brings the log callback."""
+        if self._name:
+            checked(lib.request_configure, request.handle, log_only_config())
+
+    def _exec(self, request: Request) -> Exec:
+        self._route_log(request)
+        # Through self, so that the sandbox is not collected while the command runs.
+        return Exec(request, lib.sandbox_exec, self._hold)
+
+    def _hold(self, abort: Callable[[], None]) -> AbstractContextManager[int]:
+        return self._handle.hold(abort)
+
     def _perform(self, request: Request, on_output: OnOutput | None) -> Result:
+        self._route_log(request)
         return self._handle.use(lambda box: request.perform(lib.sandbox_run, box, on_output), request.cancel)
 
     def run(
@@ -104,7 +142,7 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
     ) -> Stream:
-        return Stream(Request(command, input, cwd, env, timeout), self._perform)
+        return Stream(Request(command, input, cwd, env, timeout), self._perform, self._exec)
 
     def write_file(self, path: Text, content: str | bytes) -> None:
         """Writes from inside, with a command's rights, and makes the folders above the file."""
@@ -122,8 +160,27 @@ class Sandbox:
     def read_text(self, path: Text, *, limit: int = READ_LIMIT) -> str:
         return decode(self.read_file(path, limit=limit))
 
+    def ended(self) -> Error | None:
+        """Why the sandbox can run no more commands, or None while it can."""
+        try:
+            self._handle.use(partial(checked, lib.sandbox_check))
+        except Error as error:
+            return error
+        return None
+
+    def _shut_down(self, pointer: int) -> Result:
+        if not self._name:
+            return _closing_result(lib.sandbox_shutdown, pointer)
+        # Another sandbox may have taken the name.
+        checked(lib.sandbox_check, pointer)
+        return self.stop_with_result(self._name)
+
+    def shutdown(self) -> Result:
+        """Ends the sandbox, even a named one, and returns its own report. If this raises, it is still open."""
+        return self._handle.close_with(self._shut_down)
+
     def close(self) -> None:
-        """Cancels what runs, and waits for it."""
+        """Cancels what runs, and waits for it. Lost work, and an end that nobody has heard of, are warnings."""
         self._handle.close()
 
     def __enter__(self) -> "Sandbox":
@@ -160,6 +217,14 @@ class AsyncSandbox:
     @staticmethod
     async def stop(name: str) -> None:
         await acall(partial(Sandbox.stop, name))
+
+    @staticmethod
+    async def stop_with_result(name: str) -> Result:
+        return await acall(partial(Sandbox.stop_with_result, name))
+
+    @staticmethod
+    async def logs(name: str) -> list[dict[str, Any]]:
+        return await acall(partial(Sandbox.logs, name))
 
     @staticmethod
     async def list() -> list[dict[str, Any]]:
@@ -202,8 +267,7 @@ class AsyncSandbox:
         on_output: OnOutput | None = None,
     ) -> Result:
         """Cancelling the task cancels the command, and leaves the sandbox usable."""
-        request = Request(command, input, cwd, env, timeout)
-        return await acall(partial(self.blocking._perform, request, on_output), request.cancel)
+        return await self.blocking._exec(Request(command, input, cwd, env, timeout)).run(on_output)
 
     def stream(
         self,
@@ -224,6 +288,12 @@ class AsyncSandbox:
 
     async def read_text(self, path: Text, *, limit: int = READ_LIMIT) -> str:
         return decode(await self.read_file(path, limit=limit))
+
+    async def ended(self) -> Error | None:
+        return await acall(self.blocking.ended)
+
+    async def shutdown(self) -> Result:
+        return await acall(self.blocking.shutdown)
 
     async def close(self) -> None:
         if self._sandbox:

@@ -1,7 +1,7 @@
 """Waiting for the library in a way that can be interrupted.
 
-Python runs no signal handler while the main thread is in C, so a long call is made on a worker. Each call has a
-worker to itself: in a pool of fixed size, a command could wait forever behind the servers that it talks to.
+Python runs no signal handler while the main thread is in C, so a long call is made on a worker. A call that
+waits for a command has a worker to itself: in a pool, it could wait forever behind the servers that it talks to.
 """
 
 import asyncio
@@ -9,12 +9,14 @@ import contextlib
 import contextvars
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 MOST_IDLE = 8
+POOL_SIZE = 4
 # A signal that the kernel hands to another thread does not end the main thread's wait.
 SIGNAL_CHECK_SECONDS = 0.1
 
@@ -75,6 +77,43 @@ def _work(inbox: "SimpleQueue[Job[Any]]") -> None:
             _idle.append(inbox)
         job.finish()
         del job
+
+
+class Pool:
+    """Runs jobs in order, on at most POOL_SIZE workers."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._queue: deque[Job[Any]] = deque()
+        self._workers = 0
+
+    def submit(self, job: Job[Any]) -> None:
+        with self._lock:
+            if self._workers < POOL_SIZE:
+                Job(self._drain).start()
+                self._workers += 1
+            self._queue.append(job)
+
+    def start_now(self, job: Job[Any]) -> None:
+        """Gives a job that is still queued a worker of its own."""
+        with self._lock:
+            if job in self._queue:
+                job.start()
+                self._queue.remove(job)
+
+    def _drain(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._workers -= 1
+                    return
+                job = self._queue.popleft()
+            job.perform()
+            job.finish()
 
 
 def waker(event: asyncio.Event) -> Callable[[], None]:

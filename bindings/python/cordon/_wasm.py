@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from cordon._command import OnOutput, Request
 from cordon._config import Config, OnEvent, OptionValue
 from cordon._errors import Error
 from cordon._library import Text, lib
-from cordon._once import _ask, _perform
+from cordon._once import _ask, _exec, _perform
+from cordon._request import OnOutput, Request
 from cordon._result import Result
-from cordon._threads import acall, call
+from cordon._threads import call
 
 
 def _fuel(fuel: int) -> int:
@@ -53,7 +53,7 @@ async def awasm(
 ) -> Result:
     """`wasm` for asyncio. Cancelling the task cancels the module."""
     request = _request(module, arguments, input, fuel)
-    return await acall(partial(_perform, Config(options, on_event), request, on_output), request.cancel)
+    return await _exec(Config(options, on_event), request).run(on_output)
 
 
 def explain_wasm(*, fuel: int = 0, **options: OptionValue) -> dict[str, Any]:

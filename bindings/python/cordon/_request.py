@@ -1,0 +1,110 @@
+"""One command: what to run, where its output goes, and how it becomes a result."""
+
+import codecs
+import ctypes
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from cordon._config import assignment, collecting_notices
+from cordon._errors import Error
+from cordon._library import OutputCallback, Text, checked, encode, lib, vector
+from cordon._result import Result
+
+Command = str | Sequence[Text]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    text: str
+    """The data as UTF-8. A character that is split between chunks comes whole with the later one."""
+
+
+OnOutput = Callable[[Chunk], object]
+
+
+def _seconds(timeout: float | timedelta) -> float:
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not isinstance(seconds, int | float) or not 0 <= seconds < float("inf"):
+        raise Error(f"{timeout!r} is not a time-out", hint="give a number of seconds, or 0 for none")
+    return seconds
+
+
+class Request:
+    handle: int | None = None
+
+    def __init__(
+        self,
+        command: Command,
+        input: str | bytes | None,
+        cwd: Text | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | timedelta | None = None,
+        wasm_fuel: int | None = None,
+    ) -> None:
+        self._free = lib.request_free
+        self._failures: list[BaseException] = []
+        if isinstance(command, str):
+            self.handle = checked(lib.request_new_shell, encode(command))
+        elif wasm_fuel is not None:
+            self.handle = checked(lib.request_new_wasm, vector(command), wasm_fuel)
+        else:
+            self.handle = checked(lib.request_new, vector(command))
+        if input is not None:
+            data = input.encode() if isinstance(input, str) else bytes(memoryview(input))
+            lib.request_set_stdin(self.handle, data, len(data))
+        if cwd is not None:
+            lib.request_set_directory(self.handle, encode(cwd))
+        for name, value in (env or {}).items():
+            lib.request_add_env(self.handle, encode(assignment(name, os.fsdecode(value))))
+        if timeout is not None:
+            lib.request_set_timeout(self.handle, _seconds(timeout))
+
+    def __del__(self) -> None:
+        if self.handle:
+            self._free(self.handle)
+
+    def cancel(self) -> None:
+        lib.request_cancel(self.handle)
+
+    def _output_callback(self, on_output: OnOutput) -> Any:
+        decoders = {number: codecs.getincrementaldecoder("utf-8")("replace") for number in [1, 2]}
+        # Not self: a cycle would keep the request's descriptor open until the next collection.
+        failures, handle = self._failures, self.handle
+
+        def deliver(_context: None, stream: int, pointer: int, length: int) -> bool:
+            try:
+                if not failures:
+                    data = ctypes.string_at(pointer, length)
+                    on_output(Chunk("stdout" if stream == 1 else "stderr", data, decoders[stream].decode(data)))
+            except BaseException as error:
+                failures.append(error)
+                lib.request_cancel(handle)
+            return True
+
+        return OutputCallback(deliver)
+
+    def set_output(self, on_output: OnOutput | None) -> None:
+        if on_output:
+            self._callback = self._output_callback(on_output)
+            lib.request_set_output_callback(self.handle, self._callback, None)
+
+    def perform(self, function: Any, runner: int, on_output: OnOutput | None) -> Result:
+        self.set_output(on_output)
+        with collecting_notices() as notices:
+            return self.result(checked(function, runner, self.handle), notices)
+
+    def result(self, handle: int, notices: list[str]) -> Result:
+        """Frees the library's result, and raises what the output callback raised."""
+        # No more output comes, and the callback may refer back to whoever holds this request.
+        self._callback = None
+        try:
+            if self._failures:
+                raise self._failures.pop()
+            return Result(handle, notices)
+        finally:
+            lib.result_free(handle)
