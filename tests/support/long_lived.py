@@ -18,6 +18,12 @@ CANNOT_APPLY = {
     r"test_a_killed_callers_sandbox": "a named sandbox outlives its callers; test_named.py kills the keeper",
     r"atomic": "--atomic needs the status of one command",
     r"test_(code|code_workers|wasm)\.py": "programs and modules have no `cordon exec`",
+    r"test_a_build_goes_on_when_no_cache": "a named sandbox needs the state folder for its socket",
+    r"test_nothing_remains_after": "its log stays, for `cordon logs`",
+    r"test_the_terminal_is_restored_while": "it suspends the wrapper, and not `cordon exec`",
+    r"test_(the_report_is_never_written_through|a_pipe_left_in_the_reports)": "the wrapper writes the merged report",
+    r"test_command_line\.py": "start and exec have command lines of their own",
+    r"test_policy_trust\.py": "`cordon start` prints no report with an error's code",
 }
 
 
@@ -66,7 +72,8 @@ def choose_long_lived_tests(items):
         if not where.endswith(SUFFIX):
             continue
         reason = "a callback cannot follow into a keeper" if "approver" in item.fixturenames else why_not(item.nodeid)
-        if not wants_all_modes() and not is_usual(item, where.removesuffix(SUFFIX), user):
+        is_wanted = wants_all_modes() or is_usual(item, where.removesuffix(SUFFIX), user)
+        if not is_wanted or item.path.parent.name != "behaviour":
             items.remove(item)
         elif reason:
             item.add_marker(pytest.mark.skip(reason=reason))
