@@ -102,8 +102,8 @@ bool hint_missing_program(struct report *report, const char *program)
     const char *folder = path_parent(arena, unseen);
     const char *prefix = path_parent(arena, folder);
     const char *grant = text_equal(path_name(folder), "bin") && may_propose(report, prefix) ? prefix : folder;
-    log_notice(report->log, "%s: not found in the sandbox, which does not show %s; --read %s shows it", program, unseen,
-               quoted(arena, may_propose(report, grant) ? grant : unseen));
+    report_suggest(report, "%s: not found in the sandbox, which does not show %s; --read %s shows it", program, unseen,
+                   quoted(arena, may_propose(report, grant) ? grant : unseen));
     return true;
 }
 
@@ -155,13 +155,13 @@ static void hint_outside_write(struct report *report, const char *path, bool is_
     if (!may_propose(report, place.path) || (!is_shown && ((in_home && in_home[0] == '.') || place.links.count)))
         return;
     if (location_exists(&place))
-        log_notice(report->log, "%s cannot be written in the sandbox; --write %s allows it", path, quoted(arena, path));
+        report_suggest(report, "%s cannot be written in the sandbox; --write %s allows it", path, quoted(arena, path));
     else if (may_propose(report, place.folder) && !path_within(report->policy->workspace, place.folder))
-        log_notice(report->log, "%s cannot be written in the sandbox; --write %s allows it", path,
-                   quoted(arena, place.folder));
+        report_suggest(report, "%s cannot be written in the sandbox; --write %s allows it", path,
+                       quoted(arena, place.folder));
     else
-        log_notice(report->log, "%s lies outside the workspace; make it first, and --write %s allows writing it", path,
-                   quoted(arena, path));
+        report_suggest(report, "%s lies outside the workspace; make it first, and --write %s allows writing it", path,
+                       quoted(arena, path));
 }
 
 static void hint_read_only(struct report *report, const char *path)
@@ -169,10 +169,10 @@ static void hint_read_only(struct report *report, const char *path)
     const struct mount *cover = path ? mount_covering(&report->plan->mounts, path) : NULL;
     if (!path || path_within(path, report->plan->workspace)) {
         if (report->policy->access == WORKSPACE_READ_ONLY && !(cover && cover->writable))
-            log_notice(report->log, "the workspace is read-only; cordon build, or --policy workspace-write, "
-                                    "lets the command write there");
+            report_suggest(report, "the workspace is read-only; cordon build, or --policy workspace-write, "
+                                   "lets the command write there");
         else if (cover && text_equal(cover->reason, "--protect"))
-            log_notice(report->log, "%s is read-only because of --protect", path);
+            report_suggest(report, "%s is read-only because of --protect", path);
         return;
     }
     if (!cover || cover->kind == MOUNT_EMPTY) {
@@ -196,9 +196,9 @@ static void hint_no_space(struct report *report, const char *path)
         return;
     char size[32];
     if (!is_disk_full || (cover && cover->kind == MOUNT_SCRATCH))
-        log_notice(report->log,
-                   "/tmp, /var/tmp, /dev/shm and HOME hold %s each; if one of them is full, raise --tmp-size",
-                   units_format_size(size, report->policy->limits.tmp_size));
+        report_suggest(report,
+                       "/tmp, /var/tmp, /dev/shm and HOME hold %s each; if one of them is full, raise --tmp-size",
+                       units_format_size(size, report->policy->limits.tmp_size));
 }
 
 /* The end of stderr as one text. */

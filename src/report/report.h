@@ -46,11 +46,15 @@ struct report {
     uint64_t output_bytes[2];
     struct usage usage;
     struct notices notices;
+    bool suggests_flag; /* a notice about a limit or a path names a flag that would help */
     struct traffic traffic;
     struct planted planted;
     json_object *wasm;
     bool is_incomplete; /* memory ran out while it was filled in */
 };
+
+/* Logs a notice that names such a flag. */
+#define report_suggest(report, ...) ((report)->suggests_flag = true, log_notice((report)->log, __VA_ARGS__))
 
 /* Makes it a failure of cordon's, however the command ended. A second failure becomes a warning. */
 void report_fail(struct report *report, cordon_error **cause);

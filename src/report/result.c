@@ -11,6 +11,7 @@ struct cordon_result {
     struct buffer texts[3]; /* stdout, stderr, and the two together */
     cordon_error *error;
     char *json;
+    bool suggests_flag;
 };
 
 static bool join_streams(cordon_result *result)
@@ -39,7 +40,8 @@ cordon_result *result_new(const struct report *report, cordon_error **error)
 {
     cordon_result *result = malloc(sizeof *result);
     if (result) {
-        *result = (cordon_result){.outcome = report->outcome, .exit_code = report->exit_code};
+        *result = (cordon_result){
+            .outcome = report->outcome, .exit_code = report->exit_code, .suggests_flag = report->suggests_flag};
         error_copy(&result->error, report->error);
         if (keep_output(result, report) && (result->json = report_to_json(report, result->texts, result->truncated)))
             return result;
@@ -48,6 +50,11 @@ cordon_result *result_new(const struct report *report, cordon_error **error)
     error_set(error, ERROR_NO_MEMORY, "the command ended with status %d, but there is no memory for its result",
               report->exit_code);
     return NULL;
+}
+
+bool result_suggests_flag(const cordon_result *result)
+{
+    return result->suggests_flag;
 }
 
 void result_replace_report(cordon_result *result, char *json)
@@ -61,8 +68,13 @@ cordon_result *result_assemble(struct result_parts *parts, cordon_error **error)
     auto_error cordon_error *cause = take(parts->error);
     cordon_result *result = malloc(sizeof *result);
     if (result) {
-        *result = (cordon_result){outcome_named(parts->outcome),          parts->exit_code, parts->truncated,
-                                  {parts->streams[0], parts->streams[1]}, take(cause),      strdup(parts->json)};
+        *result = (cordon_result){outcome_named(parts->outcome),
+                                  parts->exit_code,
+                                  parts->truncated,
+                                  {parts->streams[0], parts->streams[1]},
+                                  take(cause),
+                                  strdup(parts->json),
+                                  false};
         parts->streams[0] = parts->streams[1] = (struct buffer){0};
         if (result->json && join_streams(result))
             return result;

@@ -4,6 +4,8 @@
 #include "report/report.h"
 
 cordon_result *result_new(const struct report *report, cordon_error **error);
+/* The report's suggests_flag. False for a result from a keeper. */
+bool result_suggests_flag(const cordon_result *result);
 /* Takes over json, which came from malloc. */
 void result_replace_report(cordon_result *result, char *json);
 

@@ -49,26 +49,29 @@ static int exit_code_of(const struct report *report, const struct command_end *e
     }
 }
 
-static void name_limits(const struct report *report)
+static void name_limits(struct report *report, const struct command_end *end)
 {
     const struct log *log = report->log;
     const struct limits *limits = &report->plan->limits;
     char amount[32];
-    if (report->outcome == OUTCOME_TIMEOUT)
-        log_notice(log, "the command ran out of time after %s; raise --timeout",
-                   units_format_time(amount, limits->timeout));
+    if (report->outcome == OUTCOME_TIMEOUT && end->timeout_name)
+        log_notice(log, "the command ran out of time after %s; raise %s", units_format_time(amount, limits->timeout),
+                   end->timeout_name);
+    else if (report->outcome == OUTCOME_TIMEOUT)
+        report_suggest(report, "the command ran out of time after %s; raise --timeout",
+                       units_format_time(amount, limits->timeout));
     if (report->outcome == OUTCOME_CPU_TIME)
-        log_notice(log, "the command used up its %s of CPU time; raise --cpu-time",
-                   units_format_time(amount, limits->cpu_time));
+        report_suggest(report, "the command used up its %s of CPU time; raise --cpu-time",
+                       units_format_time(amount, limits->cpu_time));
     if (report->usage.memory_kills > 0 && limits->memory > 0)
-        log_notice(log, "%s ran out of memory at %s and was killed; raise --memory",
-                   report->outcome == OUTCOME_OUT_OF_MEMORY ? "the command" : "a process",
-                   units_format_size(amount, limits->memory));
+        report_suggest(report, "%s ran out of memory at %s and was killed; raise --memory",
+                       report->outcome == OUTCOME_OUT_OF_MEMORY ? "the command" : "a process",
+                       units_format_size(amount, limits->memory));
     else if (report->usage.memory_kills > 0)
         log_notice(log, "the machine ran out of memory, and a process was killed");
     if (report->usage.refused_forks > 0)
-        log_notice(log, "the command reached its limit of %" PRIu64 " processes and threads; raise --pids",
-                   limits->pids);
+        report_suggest(report, "the command reached its limit of %" PRIu64 " processes and threads; raise --pids",
+                       limits->pids);
 }
 
 static void name_exec_failure(struct report *report, const struct command_end *end)
@@ -108,7 +111,7 @@ void verdict_explain(struct report *report, const struct command_end *end)
     if (is_sampled && usage->peak_memory < end->exit.peak_memory)
         usage->peak_memory = end->exit.peak_memory;
 
-    name_limits(report);
+    name_limits(report, end);
     if (!end->program)
         return;
     name_exec_failure(report, end);

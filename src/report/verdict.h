@@ -5,7 +5,8 @@
 
 /* What was seen of a command's end. */
 struct command_end {
-    const char *program; /* NULL if the report's plan does not run it itself, as with a WebAssembly module */
+    const char *program;      /* NULL if the report's plan does not run it itself, as with a WebAssembly module */
+    const char *timeout_name; /* NULL for --timeout */
     int exec_errno;
     bool has_exited;
     struct command_exit exit;

@@ -129,6 +129,7 @@ void exec_conclude(struct exec *exec)
     struct command_end *end = &exec->end;
     struct wasm *wasm = exec->sandbox->wasm;
     end->program = wasm ? NULL : exec->request->argv.items[0];
+    end->timeout_name = exec->request->timeout_name;
     end->exec_errno = exec->command.exec_errno;
     end->last_signal = exec->request->last_signal;
     end->write_errno = exec->outputs[0].write_errno ? exec->outputs[0].write_errno : exec->outputs[1].write_errno;
@@ -156,7 +157,8 @@ void exec_deliver_notices(struct exec *exec)
     const struct notices *notices = &exec->report.notices;
     while (exec->request->notice_log.callback) {
         pthread_mutex_lock(&exec->sandbox->log_lock);
-        struct notice next = exec->delivered < notices->list.count ? notices->list.items[exec->delivered++] : (struct notice){0};
+        struct notice next =
+            exec->delivered < notices->list.count ? notices->list.items[exec->delivered++] : (struct notice){0};
         pthread_mutex_unlock(&exec->sandbox->log_lock);
         if (!next.text)
             return;

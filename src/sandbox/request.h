@@ -9,6 +9,7 @@ struct cordon_request {
     struct arena arena;
     struct strings argv;
     struct call_choices choices;
+    const char *timeout_name; /* what a notice says to raise, if that is not --timeout */
     bool has_timeout;
     int64_t timeout; /* negative: not a valid one */
     bool is_wasm;    /* argv starts with a module */

@@ -1,9 +1,12 @@
 """cordon learn writes a policy under which the same command passes, and little else does."""
 
 import json
+import subprocess
 
 import pytest
 
+from support.leftovers import eventually, processes_with, unique_seconds
+from support.runner import REPOSITORY, SYSTEM_PATH
 from support.servers import PINS
 
 
@@ -76,3 +79,22 @@ def test_refusals_come_before_the_command_runs(plain, options, cause):
 
 def test_the_output_must_be_named(plain):
     assert "--output FILE" in plain("learn", "--", "true").stderr
+
+
+@pytest.mark.parametrize("call", ["learn", "setup"])
+def test_shutting_the_manager_down_cancels_learn_and_setup(plain, installation, call):
+    program = installation / "bin" / f"shutdown-{call}"
+    source = [f"-I{REPOSITORY}/include", REPOSITORY / "tests/programs/shutdown.c"]
+    libraries = [f"-L{installation}/lib", f"-Wl,-rpath,{installation}/lib", "-lcordon"]
+    subprocess.run(["cc", "-Wall", "-Werror", "-pthread", *source, "-o", program, *libraries], check=True)
+    seconds = unique_seconds()
+    npm = plain.write(plain.root / "tools/npm", f"#!/bin/sh\nexec sleep {seconds}\n", 0o755)
+    argv = [program, plain.backend, call, f"exec sleep {seconds}" if call == "learn" else "npm"]
+    options = plain._options(stdin=subprocess.PIPE, env={"PATH": f"{npm.parent}:{SYSTEM_PATH}"})
+    with subprocess.Popen(argv, **options) as process:
+        eventually(lambda: processes_with(seconds))
+        output, _ = process.communicate(timeout=60)
+    assert (process.returncode, output) == (0, "cancelled\n")
+    assert not processes_with(seconds)
+    assert not (plain.workspace / "learnt.json").exists()
+    assert not (plain.home / ".config/cordon/config.json").exists()

@@ -3,15 +3,21 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
 import subprocess
+import threading
+from pathlib import Path
 
 import pytest
 
 from support.leftovers import containers_of, eventually, processes_with, unique_seconds
+from support.relay import ATTACH, Relay, answer, forward
+from support.remote import pump, tls_engine
 
 CURRENT = "2026-07-28"
 OLDER = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
+ARCHIVE = r"GET \S*/archive"
 WRITABLE = ["--policy", "workspace-write"]
 
 
@@ -45,13 +51,18 @@ class Raw:
         result = self.ask(request(0, "tools/call", name=name, arguments=arguments))["result"]
         return result["isError"], result["content"][0]["text"]
 
+    def finish(self):
+        """Ends the input, and returns the exit status and stderr."""
+        _, errors = self.process.communicate(timeout=60)
+        return self.process.returncode, errors.decode()
+
     def tools(self):
         return {tool["name"]: tool for tool in self.ask(request(0, "tools/list"))["result"]["tools"]}
 
 
 @contextlib.contextmanager
-def served(cordon, *flags):
-    with cordon.start(*flags, verb="mcp", stdin=subprocess.PIPE, stderr=None, text=False) as process:
+def served(cordon, *flags, stderr=None, **options):
+    with cordon.start(*flags, verb="mcp", stdin=subprocess.PIPE, stderr=stderr, text=False, **options) as process:
         try:
             yield Raw(process)
         finally:
@@ -80,15 +91,15 @@ def test_the_official_client_runs_commands_moves_files_sees_progress_and_cancels
         assert (ran.is_error, ran.content[0].text) == (True, "é\nin\n[exit code 3]\n")
         assert (ran.structured_content["exit_code"], ran.structured_content["backend"]) == (3, backend)
 
-        heard = asyncio.Event()
+        has_progress = asyncio.Event()
 
         async def on_progress(_progress, _total, message):
             if message == "compiling":
-                heard.set()
+                has_progress.set()
 
         slow = {"command": f"echo compiling; sleep {seconds}"}
         task = asyncio.create_task(client.call_tool("run", slow, progress_callback=on_progress))
-        await asyncio.wait_for(heard.wait(), 20)
+        await asyncio.wait_for(has_progress.wait(), 20)
         assert processes_with(seconds)
         task.cancel()
         assert await asyncio.to_thread(eventually, lambda: not processes_with(seconds))
@@ -257,3 +268,121 @@ def test_a_piped_request_is_answered_and_a_refusal_keeps_off_stdout(plain):
     refused = plain("mcp", "--workspace", "absent")
     assert (refused.returncode, refused.stdout) == (125, "")
     assert "absent" in refused.stderr
+
+
+def kill_sandbox(seconds):
+    """Kills the first process of the sandbox in which this test's sleep runs."""
+    pid = eventually(lambda: processes_with(seconds))[0]
+    while True:
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        inner_ids = status["NSpid"].split()[1:]
+        assert inner_ids, "this process is outside the sandbox"
+        if inner_ids[-1] == "1":
+            break
+        pid = int(status["PPid"])
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not processes_with(seconds))
+
+
+def test_mcp_replaces_a_dead_sandbox_and_repeats_no_command(cordon):
+    seconds = unique_seconds()
+    with served(cordon, *WRITABLE, stderr=subprocess.PIPE) as raw:
+        raw.call("write_file", path=".envrc", content="x")
+        for number in range(3):
+            raw.begin(number, f"touch /tmp/old; echo ran >> count; exec sleep {seconds}")
+        eventually(lambda: len(processes_with(seconds)) == 3)
+        kill_sandbox(seconds)
+        for result in [raw.receive()["result"] for _ in range(3)]:
+            assert result["isError"]
+            for text in result["content"][0]["text"], result["structuredContent"]["advice"]:
+                assert all(words in text for words in ["the sandbox has ended", "/tmp", "background processes"])
+        for number in range(3):
+            raw.begin(number, "test ! -e /tmp/old")
+        reports = [raw.receive()["result"]["structuredContent"] for _ in range(3)]
+        assert [report["exit_code"] for report in reports] == [0] * 3
+        assert len({report["id"] for report in reports}) == 1
+        status, errors = raw.finish()
+    if cordon.is_remote:
+        assert (status, "were not brought back" in text, "were not brought back" in errors) == (125, True, True)
+        return
+    assert (cordon.workspace / "count").read_text() == "ran\n" * 3
+    assert (status, "the sandbox has ended" in errors, "wrote .envrc" in errors) == (0, True, True)
+
+
+def test_a_death_between_calls_is_reported_and_new_sandboxes_are_bounded(plain):
+    with served(plain, *WRITABLE) as raw:
+        for number in range(6):
+            seconds = unique_seconds()
+            assert not raw.call("run", command=f"echo {number} > .envrc; sleep {seconds} >/dev/null 2>&1 &")[0]
+            eventually(lambda: processes_with(seconds))  # noqa: B023
+            kill_sandbox(seconds)
+            failed, text = raw.call("run", command="touch never")
+            assert failed
+            assert all(words in text for words in ["the sandbox has ended", "wrote .envrc", "/tmp"])
+            (plain.workspace / ".envrc").unlink()  # the next sandbox would protect it
+        assert "more than 5 times" in raw.call("run", command="touch never")[1]
+    assert not (plain.workspace / "never").exists()
+
+
+def test_mcp_names_planted_files_at_the_call_and_at_the_end(cordon):
+    with served(cordon, *WRITABLE, stderr=subprocess.PIPE) as raw:
+        result = raw.ask(request(1, "tools/call", name="run", arguments={"command": "echo x > .envrc"}))["result"]
+        if not cordon.is_remote:
+            assert "wrote .envrc" in result["content"][0]["text"]
+            assert ".envrc" in json.dumps(result["structuredContent"]["planted"])
+        raw.call("write_file", path=".vscode/tasks.json", content="{}")
+        status, errors = raw.finish()
+    assert (status, "wrote .envrc" in errors, "wrote .vscode/tasks.json" in errors) == (0, True, True)
+
+
+@contextlib.contextmanager
+def relayed(tmp_path):
+    def attach(request, client):
+        request.headers.pop("content-length", None)
+        with request.send() as engine:
+            pump(client, engine)
+
+    with Relay(tmp_path / "engine") as relay, tls_engine(tmp_path, relay.path) as env:
+        relay.on(ATTACH, attach)
+        yield relay, env
+
+
+@pytest.mark.xdist_group("remote")
+def test_work_that_conflicts_with_the_host_ends_with_125(remote):
+    with served(remote, *WRITABLE, stderr=subprocess.PIPE) as raw:
+        raw.call("run", command="echo inside > clash")
+        edited = remote.write("clash", "host")
+        status, errors = raw.finish()
+    assert (status, "clash" in errors, edited.read_text()) == (125, True, "host")
+
+
+@pytest.mark.xdist_group("remote")
+@pytest.mark.parametrize("failures", [1, float("inf")])
+def test_saving_is_tried_again_for_a_bounded_time(remote, tmp_path, failures):
+    with relayed(tmp_path) as (relay, env), served(remote, *WRITABLE, stderr=subprocess.PIPE, env=env) as raw:
+        raw.call("run", command="touch made")
+        relay.on(ARCHIVE, answer(500, {"message": "injected"}), times=failures)
+        status, errors = raw.finish()
+    assert "trying again for 10 s" in errors
+    outcome = (status, (remote.workspace / "made").exists(), "changes are lost" in errors)
+    assert outcome == ((0, True, False) if failures == 1 else (125, False, True))
+
+
+@pytest.mark.xdist_group("remote")
+def test_a_diff_that_waits_for_the_engine_stalls_no_other_call(remote, tmp_path):
+    held, released = threading.Event(), threading.Event()
+
+    def hold(request, client):
+        held.set()
+        released.wait(60)
+        forward(request, client)
+
+    with relayed(tmp_path) as (relay, env), served(remote, "--stage", "agent", env=env) as raw:
+        raw.call("write_file", path="a", content="new\n")
+        relay.on(ARCHIVE, hold, times=1)
+        raw.send(request("diff", "tools/call", name="diff"))
+        assert held.wait(60)
+        assert raw.call("run", command="echo meanwhile")[1].startswith("meanwhile\n")
+        released.set()
+        assert "+new\n" in raw.receive()["result"]["content"][0]["text"]
+        raw.process.communicate(timeout=60)

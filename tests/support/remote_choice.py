@@ -7,7 +7,7 @@ import pytest
 
 USUAL = (
     r"test_(state_lasts|read_and_write_open|hidden_and_protected_paths|only_allowed_hosts_are|three_flooded"
-    r"|death_by_a_signal|a_command_gets_the_soft_limit)"
+    r"|death_by_a_signal|a_command_gets_the_soft_limit|mcp_names_planted|mcp_replaces)"
 )
 CANNOT_APPLY = {
     r"test_(nothing_written_to_a_config_that_lost|a_sandbox_that_has_ended_says_why)": (

@@ -1,5 +1,7 @@
 #include "base/text.h"
 #include "mcp/service/service.h"
+#include "report/result.h"
+#include "sandbox/request.h"
 
 #define ADVICE_LIMIT ((size_t)1 << 20)
 /* A year, which keeps any number that a call gives within the clock's range. */
@@ -32,24 +34,24 @@ static double choose_timeout(const struct service *service, double asked)
     return asked < longest ? asked : longest;
 }
 
-static void advise(const struct service *service, json_object *report, double asked, struct buffer *advice)
+static bool network_needs_flag(json_object *network)
 {
-    bool timed_out = text_equal(json_get_text(report, "outcome"), "timeout");
-    bool by_own_choice = timed_out && asked > 0 && (service->timeout <= 0 || asked < service->timeout);
-    bool names_flag = false;
+    json_object *denied = json_get(network, "denied");
+    for (size_t i = 0; i < json_length(denied); i++)
+        if (json_get_text(json_object_array_get_idx(denied, i), "hint"))
+            return true;
+    return json_get_text(network, "capped") != NULL;
+}
+
+static void advise(const struct service *service, const cordon_result *result, json_object *report, double asked,
+                   struct buffer *advice)
+{
     json_object *notices = json_get(report, "notices");
-    for (size_t i = 0; i < json_length(notices); i++) {
-        const char *notice = json_object_get_string(json_object_array_get_idx(notices, i));
-        if (by_own_choice && strstr(notice, "--timeout"))
-            continue;
-        names_flag |= strstr(notice, " --") != NULL;
-        buffer_format(advice, "cordon: %s\n", notice);
-    }
-    if (by_own_choice)
-        buffer_append_text(advice, "cordon: the command ran out of the time that this call gave it; raise 'timeout'\n");
-    else if (timed_out && asked > service->timeout)
+    for (size_t i = 0; i < json_length(notices); i++)
+        buffer_format(advice, "cordon: %s\n", json_object_get_string(json_object_array_get_idx(notices, i)));
+    if (text_equal(cordon_result_outcome(result), "timeout") && service->timeout > 0 && asked > service->timeout)
         buffer_append_text(advice, "cordon: 'timeout' cannot go past the server's own limit\n");
-    if (names_flag)
+    if (result_suggests_flag(result) || network_needs_flag(json_get(report, "network")))
         buffer_append_text(advice, "cordon: no tool call can change this; if the task needs it, " ASK_USER
                                    " the flag named above\n");
 }
@@ -69,7 +71,7 @@ static void present(const struct service *service, struct mcp_call *call, const 
     const cordon_error *error = cordon_result_error(result);
     if (error)
         buffer_format(&advice, "cordon: %s; %s\n", cordon_error_message(error), cordon_error_hint(error));
-    advise(service, call->structured, asked, &advice);
+    advise(service, result, call->structured, asked, &advice);
     /* Some clients show the model only the structured content. */
     json_put_text(&text->failed, call->structured, "advice", advice.length ? buffer_text(&advice) : NULL);
 
@@ -101,6 +103,8 @@ static void run(void *context, struct mcp_call *call)
         cordon_request_set_stdin(request, json_object_get_string(input), (size_t)json_object_get_string_len(input));
     double asked = json_object_get_double(json_get(call->arguments, "timeout"));
     cordon_request_set_timeout(request, choose_timeout(service, asked));
+    if (asked > 0 && (service->timeout <= 0 || asked < service->timeout))
+        request->timeout_name = "'timeout'";
     cordon_request_set_output_callback(request, show_last_line, call);
 
     mcp_call_on_cancel(call, cancel_request, request);

@@ -33,10 +33,21 @@ void call_fail_with(struct mcp_call *call, const cordon_error *error)
     mcp_call_fail(call, "%s%s%s", cordon_error_message(error), hint[0] ? "; " : "", hint);
 }
 
+static void run_in_sandbox(void *service, struct mcp_call *call)
+{
+    if (!service_begin_call(service, call))
+        return;
+    for (size_t i = 0; i < COUNT_OF(offers); i++)
+        if (offers[i].tool->name == call->tool->name)
+            offers[i].tool->run(service, call);
+    service_end_call(service, call);
+}
+
 static void service_free(struct service *service)
 {
-    if (service->sandbox)
-        cordon_sandbox_close(service->sandbox);
+    cordon_sandbox_close(service->sandbox);
+    buffer_free(&service->end_text);
+    error_clear(&service->lost_work);
     cordon_code_free(service->code);
     json_object_put(service->plan);
     arena_free(&service->arena);
@@ -65,7 +76,9 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
     if (!config || input_fd < 0 || output_fd < 0)
         return fail(error, ERROR_INVALID, "an MCP server needs a configuration and two descriptors");
     __attribute__((cleanup(service_free))) struct service service = {.config = config,
-                                                                     .stage = cordon_config_get(config, "stage")};
+                                                                     .stage = cordon_config_get(config, "stage"),
+                                                                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                                                                     .changed = PTHREAD_COND_INITIALIZER};
     if (!load_plan(&service, error))
         return false;
     service.sandbox = cordon_sandbox_open(config, error);
@@ -86,11 +99,18 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
         tool->uses_network &= service.has_network || offers[i].is_downstream;
         if (offers[i].is_downstream)
             tool->description = arena_format(&service.arena, "%s\n\n%s", tool->description, service.code_facts);
+        else
+            tool->run = run_in_sandbox;
         if (offers[i].tells_policy)
             tool->description = arena_format(&service.arena, "%s\n\n%s", tool->description, briefing);
     }
     if (!arena_check(&service.arena, error))
         return false;
     __attribute__((cleanup(mcp_server_free))) struct mcp_server server = mcp_server_new(tools, count, briefing);
-    return mcp_serve_stream(&server, input_fd, output_fd, stop_fd, error);
+    auto_error cordon_error *stream_error = NULL;
+    bool has_served = mcp_serve_stream(&server, input_fd, output_fd, stop_fd, &stream_error);
+    /* Lost work matters more than a broken stream, so its error comes first. */
+    bool is_clean = service_shut_down(&service, error);
+    error_move(error, &stream_error);
+    return has_served && is_clean;
 }

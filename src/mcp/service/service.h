@@ -1,4 +1,4 @@
-/* What the tools share. It is fixed before the first call, so threads read it freely. */
+/* What the tools share. */
 #pragma once
 
 #include "mcp/tool.h"
@@ -7,9 +7,9 @@
 #define ASK_USER "ask your user to restart 'cordon mcp' with"
 
 struct service {
+    /* Fixed before the first call, so threads read it without the lock. */
     struct arena arena;
     const cordon_config *config;
-    cordon_sandbox *sandbox;
     cordon_code *code;      /* or NULL, without downstream servers */
     const char *code_facts; /* their names and the time limit, in words for a model */
     json_object *plan;      /* as cordon_explain gives it */
@@ -18,12 +18,29 @@ struct service {
     bool is_workspace_writable;
     bool has_network;
     double timeout; /* the policy's, in seconds; 0 for none */
+
+    pthread_mutex_t lock; /* over all below */
+    pthread_cond_t changed;
+    cordon_sandbox *sandbox; /* NULL after it has died, until the next call. It does not change while it has users */
+    size_t users;
+    unsigned deaths;
+    struct buffer end_text; /* why the last sandbox died and what was lost, for the model */
+    bool is_end_unreported;
+    cordon_error *lost_work; /* the first failed download of a sandbox that died */
+    unsigned opens;          /* attempts since first_open_at */
+    int64_t first_open_at;
 };
 
 /* briefing.c: reads the plan into the service, and returns what the sandbox allows, in words for a model. */
 const char *service_brief(struct service *service);
 /* code_tools.c: starts the servers of this file, after service_brief. */
 bool service_add_servers(struct service *service, const char *path, cordon_error **error);
+/* lifetime.c: keeps service->sandbox for this call, until service_end_call. False once the call has been failed. */
+bool service_begin_call(struct service *service, struct mcp_call *call);
+/* If the call failed and the sandbox has died, adds the cause and what was lost to its result. */
+void service_end_call(struct service *service, struct mcp_call *call);
+/* After the last call. False if the sandbox had died unnoticed, or if any changes did not reach the workspace. */
+bool service_shut_down(struct service *service, cordon_error **error);
 /* service.c */
 void call_fail_with(struct mcp_call *call, const cordon_error *error);
 
