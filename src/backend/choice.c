@@ -1,8 +1,6 @@
 /* Which backend carries out a policy. */
 #include "backend/backend.h"
 
-#include "base/text.h"
-
 const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, NULL};
 
 /* "auto" means Docker for an image; otherwise native, then Docker. It never means the host. */
@@ -25,7 +23,7 @@ bool backend_choose(const struct policy *policy, const struct log *log, backend_
         if (attempt(context, &docker_backend, &docker_cause))
             return true;
     }
-    if (docker_cause && !text_equal(docker_cause->message, native_cause->message)) {
+    if (docker_cause && !(docker_cause->cause == CAUSE_HOST_STATE && native_cause->cause == CAUSE_HOST_STATE)) {
         error_set(error, native_cause->code, "%s; and with Docker: %s", native_cause->message, docker_cause->message);
         error_hint(error, "%s", native_cause->hint);
         if (docker_cause->retryable)

@@ -26,6 +26,7 @@ enum error_cause {
     CAUSE_NOT_LOCAL,  /* an engine on a local socket does not share this machine's files or sockets */
     CAUSE_NOT_SAVED,  /* a remote sandbox holds the only copy of its changes */
     CAUSE_NO_KEEPER,  /* a named sandbox is not running, or has just gone */
+    CAUSE_HOST_STATE, /* found while looking at the workspace and this machine, so no backend is to blame */
     CAUSE_AUDIT,      /* an event could not be recorded */
 };
 

@@ -43,9 +43,12 @@ static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 static bool try_plan(struct sandbox *sandbox, cordon_error **error)
 {
     struct features features = {0};
-    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error) ||
-        !(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error)))
+    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
         return false;
+    if (!(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error))) {
+        error_set_cause(error, CAUSE_HOST_STATE);
+        return false;
+    }
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
     sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
     return stage_gather_facts(sandbox->stage, sandbox->facts, error) && make_plan(sandbox, error);
