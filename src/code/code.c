@@ -11,7 +11,7 @@ static bool require(bool is_given, cordon_error **error)
     return is_given || fail_with_hint(error, ERROR_INVALID, "see cordon.h", "an argument is NULL");
 }
 
-/* Workers get a configuration of their own, so that nothing which opens the caller's sandboxes opens theirs. */
+/* Workers get their own configuration, so that the caller's grants do not apply to them. */
 static bool set_up(cordon_code *code, const cordon_config *config, cordon_error **error)
 {
     static const char *const places[] = {"workspace", "directory"};

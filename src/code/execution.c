@@ -128,7 +128,7 @@ static void step(struct execution *execution)
     bool has_news = watched[WATCHED_FRAMES].revents || watched[WATCHED_LINK].revents;
     ssize_t count = has_news ? read(watched[WATCHED_FRAMES].fd, chunk, sizeof chunk) : -1;
     if (watched[WATCHED_STDERR].revents)
-        worker_hear_complaints(worker);
+        worker_read_stderr(worker);
     if (watched[WATCHED_WAKE].revents)
         eventfd_read(session->wake_fd, &(eventfd_t){0});
     pthread_mutex_lock(&session->lock);

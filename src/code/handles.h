@@ -1,4 +1,4 @@
-/* The insides of the public handles. */
+/* The structs behind the public handles. */
 #pragma once
 
 #include "code/pool.h"

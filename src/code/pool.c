@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 
 #define CANCEL_CHECK_INTERVAL (20 * MILLISECOND)
-/* How long a run waits while every worker serves another. */
+/* How long a run waits while every worker is busy. */
 #define BUSY_TIMEOUT (60 * SECOND)
 
 /* False at the deadline. */
@@ -36,7 +36,7 @@ static size_t count_coming(const struct pool *pool)
     return count_slots(pool, SLOT_STARTING) + count_slots(pool, SLOT_READY);
 }
 
-/* Waits while the worker is on offer or lent. True if it served a program. */
+/* Waits while the worker is idle or in use. True if it served a program. */
 static bool offer(struct slot *slot)
 {
     struct pool *pool = slot->pool;

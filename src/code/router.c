@@ -47,7 +47,7 @@ static const struct {
     {"GROUP_POLICY_DENIED", false, "use one program for each strict group"},
     {"TRANSPORT_DEAD", false, "use another server; this one is down"},
     {"INTERNAL", false, NULL},
-    {"TOOL_ERROR", false, NULL}, /* the last stands for any other */
+    {"TOOL_ERROR", false, NULL}, /* the last row is the default */
 };
 
 void router_end(struct router *router, enum ending ending, const char *format, ...)

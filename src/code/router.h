@@ -31,7 +31,7 @@ struct routed_call {
 };
 
 struct router_hooks {
-    /* Hears of each call that counts against max_tool_calls. If it is false, the call is dropped and the run ends. */
+    /* Called for each call that counts against max_tool_calls. If it is false, the call is dropped and the run ends. */
     bool (*record)(void *context, const struct routed_call *call);
     /* router_answer or router_refuse follows, at any time. */
     void (*dispatch)(void *context, const struct routed_call *call);

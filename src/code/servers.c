@@ -82,7 +82,7 @@ static void *stop(void *context)
     return NULL;
 }
 
-/* All at once, so that the wait is that for the slowest. */
+/* Runs in parallel, so that it takes only as long as the slowest server. */
 static void for_each_server(struct servers *servers, void *(*action)(void *))
 {
     pthread_t threads[MCP_ENDPOINT_LIMIT];

@@ -14,7 +14,7 @@ static bool is_file(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-/* Whether the content of folder has a say in what path is. A path that cannot be followed counts. */
+/* Whether what path resolves to depends on the content of folder. A path that cannot be followed counts. */
 static bool depends_on(struct arena *arena, const char *path, const char *folder)
 {
     const char *real = path_resolve(arena, folder);
@@ -74,8 +74,8 @@ static const char *find_program(struct arena *arena, const struct mcp_endpoint *
     return NULL;
 }
 
-static bool settle_command(struct arena *arena, const struct policy *policy, struct mcp_endpoint *endpoint,
-                           cordon_error **error)
+static bool resolve_command(struct arena *arena, const struct policy *policy, struct mcp_endpoint *endpoint,
+                            cordon_error **error)
 {
     const char *program = find_program(arena, endpoint);
     if (!program)
@@ -105,7 +105,7 @@ static bool read_text(struct arena *arena, const struct caller *caller, const ch
         !mcp_endpoints_parse(arena, caller, text, path_parent(arena, path), endpoints, error))
         return false;
     list_each (endpoint, endpoints) {
-        if (!endpoint->url && !settle_command(arena, policy, endpoint, error)) {
+        if (!endpoint->url && !resolve_command(arena, policy, endpoint, error)) {
             error_prefix(error, "server '%s'", endpoint->name);
             return false;
         }

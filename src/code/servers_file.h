@@ -1,4 +1,4 @@
-/* A servers file names programs that run on the host, so a sandbox beside them must have no say in it. */
+/* A servers file names programs that run on the host, so the sandbox's commands must not be able to change it. */
 #pragma once
 
 #include "mcp/endpoint.h"

@@ -110,7 +110,7 @@ static cordon_call *carry_out(cordon_call *call)
     pthread_mutex_lock(&session->lock);
     if (!session->is_over && (next = dequeue(&session->waiting)))
         session->waiting_bytes -= next->size;
-    /* Before the answer leaves, so that the call which it prompts finds this thread. */
+    /* Done before the answer is sent, so that the program's next call can reuse this thread. */
     if (!next) {
         session->running--;
         add_spare(session->thread_pool);

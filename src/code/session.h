@@ -20,7 +20,7 @@ struct thread_pool {
     pthread_cond_t has_work;
     pthread_t threads[THREAD_POOL_LIMIT];
     size_t count;
-    size_t spare; /* threads that no call is counting on */
+    size_t spare; /* idle threads that no queued call has reserved */
     struct call_queue queue;
     bool is_closing;
 };
@@ -43,7 +43,7 @@ struct session {
 struct session *session_new(struct thread_pool *thread_pool, cordon_error **error);
 /* These two need the lock. */
 void session_dispatch(struct session *session, const struct routed_call *routed);
-/* Writes what the pipe takes. True if more is left. */
+/* Writes as much as fits in the pipe. True if more is left. */
 bool session_flush(struct session *session);
 /* Abandons the calls. From here on the router is the caller's alone. */
 void session_end(struct session *session);

@@ -1,5 +1,5 @@
 /*
- * JSON that is checked but never built. The parent only passes values on, and a tree of them would let a worker spend
+ * JSON that is checked but never built. The parent only passes values on, and a tree of them would let a worker use up
  * hundreds of the parent's bytes with each of its own, and would round large numbers.
  */
 #pragma once

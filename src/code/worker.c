@@ -14,7 +14,7 @@
 
 #define START_TIMEOUT (30 * SECOND)
 #define EXIT_WAIT SECOND
-#define COMPLAINT_LIMIT 4096
+#define STDERR_LIMIT 4096
 /* For the interpreter itself, its buffers and /tmp. */
 #define MEMORY_BEYOND_HEAP (192 * MEBIBYTE)
 
@@ -35,13 +35,13 @@ static const struct interpreter {
     [LANGUAGE_PYTHON] = {"python3", "-I -S -c", python_worker_source, "import sys; print(sys.executable)"},
 };
 
-bool worker_hear_complaints(struct worker *worker)
+bool worker_read_stderr(struct worker *worker)
 {
     char chunk[16 << 10];
     int *fd = &worker->command.stdio[STDERR_FILENO];
     ssize_t count = *fd < 0 ? 0 : read(*fd, chunk, sizeof chunk);
     if (count > 0)
-        capture_add(&worker->complaints, chunk, (size_t)count);
+        capture_add(&worker->stderr_capture, chunk, (size_t)count);
     else if (count == 0 || (errno != EAGAIN && errno != EINTR))
         close_fd(fd);
     return count > 0;
@@ -63,11 +63,11 @@ bool worker_explain_exit(struct worker *worker, struct buffer *text)
         buffer_format(text, "signal %d", WTERMSIG(exit.status));
     else
         buffer_format(text, "exit status %d", WEXITSTATUS(exit.status));
-    for (int reads = 0; reads < 64 && worker_hear_complaints(worker); reads++)
+    for (int reads = 0; reads < 64 && worker_read_stderr(worker); reads++)
         continue;
 
-    auto_buffer struct buffer said = BUFFER_UP_TO(2 * COMPLAINT_LIMIT);
-    capture_render(&worker->complaints, &said);
+    auto_buffer struct buffer said = BUFFER_UP_TO(2 * STDERR_LIMIT);
+    capture_render(&worker->stderr_capture, &said);
     if (said.length > 0)
         buffer_format(text, "; stderr: %.*s", (int)said.length - text_ends_with(said.bytes, "\n"), said.bytes);
     sandbox_measure(&worker->sandbox);
@@ -118,7 +118,7 @@ static bool read_start(struct worker *worker, const char *name, bool (*is_whole)
             continue;
         if (count > 0 && buffer_append(output, chunk, (size_t)count))
             continue;
-        auto_buffer struct buffer cause = BUFFER_UP_TO(4 * COMPLAINT_LIMIT);
+        auto_buffer struct buffer cause = BUFFER_UP_TO(4 * STDERR_LIMIT);
         worker_explain_exit(worker, &cause);
         error_set(error, ERROR_UNSUPPORTED, "%s did not start as a worker (%s)", name, buffer_text(&cause));
         error_hint(error, "try: cordon run --policy plugin -- %s --version", name);
@@ -163,7 +163,8 @@ static const char *find_system_interpreter(struct sandbox *sandbox, const char *
     return NULL;
 }
 
-/* A version manager's shim needs an environment, which a worker does not get. So it is asked once where it leads. */
+/* A version manager's shim needs an environment, which a worker does not get. So it is run once to find the real path.
+ */
 static bool find_interpreter(struct worker *worker, struct worker_recipe *recipe, int cancel_fd, cordon_error **error)
 {
     const struct interpreter *interpreter = &interpreters[recipe->language];
@@ -206,7 +207,7 @@ static void shape_policy(struct policy *policy, const struct worker_recipe *reci
     policy->orphan_threshold = machine->orphan_threshold;
     policy->limits.memory = settings->max_heap_size + MEMORY_BEYOND_HEAP;
     policy->limits.millicpus = 1000;
-    /* The parent keeps the program's time. This only ends a worker whose parent has been stopped. */
+    /* The parent enforces the program's time limit. This only ends a worker whose parent has been stopped. */
     policy->limits.timeout =
         2 * START_TIMEOUT + (int64_t)(settings->pool_idle_ms + settings->timeout_ms) * MILLISECOND + WORKER_GRACE;
 }
@@ -215,7 +216,7 @@ bool worker_start(struct worker *worker, struct worker_recipe *recipe, int cance
 {
     const struct interpreter *interpreter = &interpreters[recipe->language];
     struct sandbox *sandbox = &worker->sandbox;
-    *worker = (struct worker){.command.stdio = {-1, -1, -1}, .complaints = capture_new(COMPLAINT_LIMIT)};
+    *worker = (struct worker){.command.stdio = {-1, -1, -1}, .stderr_capture = capture_new(STDERR_LIMIT)};
     if (!sandbox_prepare(sandbox, recipe->config, &(struct call_choices){.policy = "plugin"}, error))
         return false;
     shape_policy(&sandbox->policy, recipe);
@@ -249,5 +250,5 @@ void worker_stop(struct worker *worker)
 {
     sandbox_free(&worker->sandbox);
     close_pipes(worker);
-    capture_free(&worker->complaints);
+    capture_free(&worker->stderr_capture);
 }

@@ -8,7 +8,7 @@
 
 #include <limits.h>
 
-/* How long a worker gets, after its time-out, to say so itself. */
+/* How long a worker gets, after its time-out, to report the time-out itself. */
 #define WORKER_GRACE (2 * SECOND)
 
 enum language {
@@ -28,7 +28,7 @@ struct worker_recipe {
 struct worker {
     struct sandbox sandbox;
     struct command command;
-    struct capture complaints; /* its stderr */
+    struct capture stderr_capture;
 };
 
 /* Returns once the worker is ready. It must not move, and worker_stop follows in any case. */
@@ -36,7 +36,7 @@ bool worker_start(struct worker *worker, struct worker_recipe *recipe, int cance
 /* Whether a worker that has had no program is still there. */
 bool worker_is_waiting(const struct worker *worker);
 /* Reads some of its stderr. False if there was nothing. */
-bool worker_hear_complaints(struct worker *worker);
+bool worker_read_stderr(struct worker *worker);
 /* For one whose output has ended: appends its exit status and stderr. True if it ran out of memory. */
 bool worker_explain_exit(struct worker *worker, struct buffer *text);
 void worker_stop(struct worker *worker);

@@ -8,7 +8,7 @@
 /* Some older servers never answer a method that they do not know. */
 #define PROBE_TIMEOUT (3 * SECOND)
 
-/* It outlives its place in the client until the last call on it has returned. */
+/* A connection that has been replaced is freed only when the last call on it has returned. */
 struct mcp_connection {
     void *link;
     const struct mcp_revision *revision;
@@ -90,7 +90,7 @@ static bool shake_hands(const struct mcp_client *client, struct mcp_connection *
     put_identity(&failed, params, "clientInfo");
     connection->revision = NULL;
     send_message(client, connection, "initialize", params, exchange);
-    /* A current server that was too slow for the probe has taken it for our choice. */
+    /* A stateless server that answered the probe too late has already settled on the probe's revision. */
     if (json_get_number(json_get(exchange->response, "error"), "code") == MCP_UNSUPPORTED_REVISION)
         return discover(client, connection, exchange);
     json_object *result = result_of(client, "initialize", exchange);
@@ -124,7 +124,7 @@ static bool agree(struct mcp_client *client, struct mcp_connection *connection, 
         exchange->deadline = deadline;
         if (is_current)
             return true;
-        /* Others crash on it. */
+        /* Some older servers crash on the probe. */
         if (exchange->outcome == MCP_DEAD) {
             client->transport->close(connection->link, NULL, NULL);
             connection->link = client->transport->open(client->endpoint, error);
@@ -151,7 +151,7 @@ static struct mcp_connection *connect_anew(struct mcp_client *client, struct mcp
     return NULL;
 }
 
-/* One caller reconnects while the others wait. It does so to the end, or a slow server could never come back. */
+/* One caller reconnects while the others wait. It ignores its call's deadline, so a slow server can start. */
 static struct mcp_connection *acquire(struct mcp_client *client, struct mcp_exchange *exchange)
 {
     pthread_mutex_lock(&client->lock);
@@ -182,7 +182,7 @@ static struct mcp_connection *acquire(struct mcp_client *client, struct mcp_exch
 
 static void withdraw(const struct mcp_client *client, struct mcp_connection *connection, int64_t id)
 {
-    /* There, closing the request's stream has said it. */
+    /* Over stateless HTTP, closing the request's stream has already cancelled it. */
     if (client->endpoint->url && connection->revision->is_stateless)
         return;
     bool failed = false;

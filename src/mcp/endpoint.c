@@ -1,4 +1,4 @@
-/* The mcpServers file. Other programs share it, so their keys pass; but one that looks like a slip for ours does not.
+/* The mcpServers file. Other programs' keys are ignored, but a near miss of one of cordon's is an error.
  */
 #include "mcp/endpoint.h"
 
@@ -54,7 +54,7 @@ static void note_secret(const struct reading *reading, const char *text)
         strings_add_once(reading->arena, &reading->endpoint->secrets, text);
 }
 
-/* Fills in ${NAME}, ${env:NAME} and ${NAME:-default}. A number or a boolean stands for its text. */
+/* Fills in ${NAME}, ${env:NAME} and ${NAME:-default}. A number or a boolean is taken as text. */
 static const char *expand(const struct reading *reading, json_object *value, const char *path)
 {
     if (!value || json_object_is_type(value, json_type_object) || json_object_is_type(value, json_type_array)) {

@@ -18,7 +18,7 @@ static size_t secret_at(const struct mcp_endpoint *endpoint, const char *at)
     return longest;
 }
 
-/* What stands in for the word at `at`, whose length is then set; or NULL. */
+/* The replacement for the word at `at`, whose length is then set; or NULL. */
 static const char *mask_word(const char *at, char before, size_t *length)
 {
     *length = strcspn(at, WORD_ENDS);

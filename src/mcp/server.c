@@ -78,7 +78,7 @@ static void answer(const struct request *request, json_object *result)
     send_message(request->server, request->batch, response);
 }
 
-/* What the tools allow follows this server's flags, so nothing may be kept for another. */
+/* The tool descriptions depend on this server's flags, so a client must not cache them for another. */
 static json_object *new_uncached_result(const struct request *request)
 {
     json_object *result = json_object_new_object();

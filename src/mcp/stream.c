@@ -10,10 +10,10 @@
 #include <sys/eventfd.h>
 
 #define READ_SIZE 65536
-/* While this much waits for a slow reader, nothing adds to it. */
+/* While this much output waits for a slow reader, no more is produced. */
 #define BACKLOG_LIMIT ((size_t)16 << 20)
 #define PROGRESS_INTERVAL SECOND
-/* What calls get after the end of input. Clients commonly send a signal after two seconds. */
+/* How long calls may go on after the end of input. Clients commonly send a signal after two seconds. */
 #define PARTING_TIME SECOND
 
 struct worker {

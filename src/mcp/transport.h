@@ -19,12 +19,12 @@ enum mcp_outcome {
     MCP_SESSION_LOST, /* the request was not acted on */
     MCP_REFUSED,      /* by HTTP status */
     MCP_THROTTLED,
-    MCP_BROKEN, /* a failure of the server's own, or nonsense */
+    MCP_BROKEN, /* an internal error of the server, or a malformed response */
     MCP_CIRCUIT_OPEN,
     MCP_NO_MEMORY,
 };
 
-/* One message, and what came of it. */
+/* One message and its outcome. */
 struct mcp_exchange {
     int64_t deadline;
     bool (*is_abandoned)(const void *context); /* or NULL */

@@ -10,7 +10,7 @@
 #define IDLE_LIMIT 8
 #define SESSION_SIZE 1024
 #define QUESTION_LIMIT 16
-#define COURTESY_TIME SECOND              /* for a message whose fate changes nothing */
+#define BEST_EFFORT_TIMEOUT SECOND        /* for a message whose delivery does not affect any result */
 #define STREAM_END_TIME (2 * MILLISECOND) /* a stream that ends leaves its connection for the next call */
 
 struct remote {
@@ -199,7 +199,8 @@ static bool prepare(struct transfer *transfer, CURL *easy, struct curl_slist **h
 static void send_replies(struct transfer *transfer)
 {
     for (size_t i = 0; i < transfer->reply_count; i++) {
-        struct mcp_exchange reply = {.deadline = earlier(transfer->exchange->deadline, deadline_in(COURTESY_TIME)),
+        struct mcp_exchange reply = {.deadline =
+                                         earlier(transfer->exchange->deadline, deadline_in(BEST_EFFORT_TIMEOUT)),
                                      .revision = transfer->exchange->revision,
                                      .message = transfer->replies[i]};
         if (reply.message)
@@ -307,7 +308,8 @@ static void http_close(void *link, const struct mcp_revision *revision, struct b
     (void)stderr_tail;
     struct remote *remote = link;
     if (remote->session[0] && revision && !remote->is_lost)
-        http_exchange(remote, &(struct mcp_exchange){.deadline = deadline_in(COURTESY_TIME), .revision = revision});
+        http_exchange(remote,
+                      &(struct mcp_exchange){.deadline = deadline_in(BEST_EFFORT_TIMEOUT), .revision = revision});
     while (remote->idle_count > 0)
         remote->curl->multi_cleanup(remote->idle[--remote->idle_count]);
     free(remote);

@@ -92,7 +92,7 @@ static void on_line(void *context, const char *line, size_t length)
     auto_json json_object *value = line ? mcp_parse(line, length) : NULL;
     struct mcp_message message = mcp_classify(value);
     pthread_mutex_lock(&child->lock);
-    /* Other lines are a server's stray printing. These are answers, but there is no telling whose. */
+    /* Other bad lines are stray output. These are responses that cannot be matched to a request. */
     if (!line)
         fail_waiters(child, "sent a message of more than 96 MiB");
     else if (!value && line[0] == '{' && strstr(line, "\"jsonrpc\""))

@@ -1,4 +1,4 @@
-/* search and execute: any number of downstream tools, behind two. */
+/* The search and execute tools, through which a model reaches all downstream tools. */
 #include "base/clock.h"
 #include "base/units.h"
 #include "code/servers.h"

@@ -16,10 +16,10 @@ static bool has_code(const struct service *service)
 static const struct {
     const struct mcp_tool *tool;
     bool (*is_offered)(const struct service *service); /* NULL: always */
-    bool tells_policy;                                 /* many clients never show the server's instructions */
+    bool describes_policy;                             /* many clients never show the server's instructions */
     bool is_downstream;                                /* its reach is that of the servers, not the policy's */
 } offers[] = {
-    {.tool = &run_tool, .tells_policy = true},
+    {.tool = &run_tool, .describes_policy = true},
     {.tool = &read_tool},
     {.tool = &write_tool},
     {.tool = &diff_tool, .is_offered = has_stage},
@@ -85,7 +85,7 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
     if (!service.sandbox)
         return false;
 
-    const char *briefing = service_brief(&service);
+    const char *instructions = service_describe_policy(&service);
     if (servers_path && !service_add_servers(&service, servers_path, error))
         return false;
     struct mcp_tool tools[COUNT_OF(offers)];
@@ -101,12 +101,12 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
             tool->description = arena_format(&service.arena, "%s\n\n%s", tool->description, service.code_facts);
         else
             tool->run = run_in_sandbox;
-        if (offers[i].tells_policy)
-            tool->description = arena_format(&service.arena, "%s\n\n%s", tool->description, briefing);
+        if (offers[i].describes_policy)
+            tool->description = arena_format(&service.arena, "%s\n\n%s", tool->description, instructions);
     }
     if (!arena_check(&service.arena, error))
         return false;
-    __attribute__((cleanup(mcp_server_free))) struct mcp_server server = mcp_server_new(tools, count, briefing);
+    __attribute__((cleanup(mcp_server_free))) struct mcp_server server = mcp_server_new(tools, count, instructions);
     auto_error cordon_error *stream_error = NULL;
     bool has_served = mcp_serve_stream(&server, input_fd, output_fd, stop_fd, &stream_error);
     /* Lost work matters more than a broken stream, so its error comes first. */

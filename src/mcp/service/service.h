@@ -31,9 +31,9 @@ struct service {
     int64_t first_open_at;
 };
 
-/* briefing.c: reads the plan into the service, and returns what the sandbox allows, in words for a model. */
-const char *service_brief(struct service *service);
-/* code_tools.c: starts the servers of this file, after service_brief. */
+/* instructions.c: reads the plan into the service, and returns what the sandbox allows, in words for a model. */
+const char *service_describe_policy(struct service *service);
+/* code_tools.c: starts the servers of this file, after service_describe_policy. */
 bool service_add_servers(struct service *service, const char *path, cordon_error **error);
 /* lifetime.c: keeps service->sandbox for this call, until service_end_call. False once the call has been failed. */
 bool service_begin_call(struct service *service, struct mcp_call *call);

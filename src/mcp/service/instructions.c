@@ -1,4 +1,4 @@
-/* What the sandbox allows, told to the model so that it need not find each wall by running into it. */
+/* What the sandbox allows, described for the model so that it need not learn each limit from a failure. */
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -29,7 +29,7 @@ static bool is_writable(json_object *mounts, const char *path)
     return writable;
 }
 
-static const char *brief_files(struct service *service)
+static const char *describe_files(struct service *service)
 {
     if (!service->workspace)
         return "There is no workspace.";
@@ -39,7 +39,7 @@ static const char *brief_files(struct service *service)
     return arena_format(&service->arena, "The workspace, %s, %s.", service->workspace, access);
 }
 
-static const char *brief_network(struct service *service, json_object *network)
+static const char *describe_network(struct service *service, json_object *network)
 {
     struct arena *arena = &service->arena;
     if (!service->has_network)
@@ -51,7 +51,7 @@ static const char *brief_network(struct service *service, json_object *network)
                                : arena_format(arena, "%s.", text);
 }
 
-static const char *brief_limits(struct service *service, json_object *limits)
+static const char *describe_limits(struct service *service, json_object *limits)
 {
     char time[UNITS_TEXT_SIZE];
     char size[UNITS_TEXT_SIZE];
@@ -62,7 +62,7 @@ static const char *brief_limits(struct service *service, json_object *limits)
                         memory ? units_format_size(size, (uint64_t)memory) : "none");
 }
 
-const char *service_brief(struct service *service)
+const char *service_describe_policy(struct service *service)
 {
     json_object *network = json_get(service->plan, "network");
     json_object *limits = json_get(service->plan, "limits");
@@ -79,11 +79,11 @@ const char *service_brief(struct service *service)
         return arena_format(&service->arena,
                             "There is NO sandbox: commands run on your user's machine, with their files and network. "
                             "They start in %s. %s",
-                            directory, brief_limits(service, limits));
+                            directory, describe_limits(service, limits));
     return arena_format(&service->arena,
                         "Commands start in %s. %s /tmp and HOME are the sandbox's own, and writable. The system is "
                         "read-only, and your user's other files are hidden unless they granted them. %s %s No call can "
                         "change this: when a result names a flag that the task needs, " ASK_USER " it.",
-                        directory, brief_files(service), brief_network(service, network),
-                        brief_limits(service, limits));
+                        directory, describe_files(service), describe_network(service, network),
+                        describe_limits(service, limits));
 }
