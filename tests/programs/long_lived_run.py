@@ -44,7 +44,9 @@ def parse(words: list[str]) -> tuple[list[list[str]], list[str]]:
 
 def refusal(stderr: str) -> Report:
     """`cordon start` prints no report, so this holds only what its status and its message say."""
-    return {"outcome": "refused", "exit_code": EXIT_REFUSED, "stdout": "", "error": {"message": stderr}}
+    lines = [line.removeprefix("cordon: ") for line in stderr.splitlines() if not line.startswith("cordon: warning: ")]
+    error = {"message": lines[0], "hint": "\n".join(lines[1:])}
+    return {"outcome": "refused", "exit_code": EXIT_REFUSED, "stdout": "", "error": error}
 
 
 def merge(report: Report, closing: Report) -> None:
