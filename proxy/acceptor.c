@@ -43,7 +43,7 @@ static void set_low_water(struct client *client, int bytes)
     client->has_low_water = bytes > 1;
 }
 
-/* Frees the visitor, and returns its socket. */
+/* Frees the client, and returns its socket. */
 static int release(struct client *client)
 {
     int fd = client->fd;

@@ -18,8 +18,11 @@ static bool fail_link(cordon_error **error)
 {
     if (errno == EMFILE || errno == ENFILE)
         return fail_errno(error, "cannot take a descriptor from the sandbox");
-    if (errno == EPIPE)
-        return fail(error, ERROR_PROTOCOL, "the sandbox ended unexpectedly");
+    if (errno == EPIPE && error && !*error) {
+        error_set(error, ERROR_PROTOCOL, "the sandbox ended unexpectedly");
+        error_set_cause(error, CAUSE_LINK_CLOSED);
+        return false;
+    }
     return fail(error, ERROR_PROTOCOL, "lost the link to the sandbox: %s", text_of_errno(errno));
 }
 

@@ -22,12 +22,13 @@ enum error_code {
 /* What code can act on where the error's code is too coarse. No code reads a message. */
 enum error_cause {
     CAUSE_OTHER,
-    CAUSE_NO_OVERLAY, /* a stage's overlay cannot be mounted, so a copy may do */
-    CAUSE_NOT_LOCAL,  /* an engine on a local socket does not share this machine's files or sockets */
-    CAUSE_NOT_SAVED,  /* a remote sandbox holds the only copy of its changes */
-    CAUSE_NO_KEEPER,  /* a named sandbox is not running, or has just gone */
-    CAUSE_HOST_STATE, /* found while looking at the workspace and this machine, so no backend is to blame */
-    CAUSE_AUDIT,      /* an event could not be recorded */
+    CAUSE_NO_OVERLAY,  /* a stage's overlay cannot be mounted, so a copy may do */
+    CAUSE_NOT_LOCAL,   /* an engine on a local socket does not share this machine's files or sockets */
+    CAUSE_NOT_SAVED,   /* a remote sandbox holds the only copy of its changes */
+    CAUSE_NO_KEEPER,   /* a named sandbox is not running, or has just gone */
+    CAUSE_LINK_CLOSED, /* cordon-init has gone, which is a symptom of something else */
+    CAUSE_AUDIT,       /* an event could not be recorded */
+    CAUSE_HOST_STATE,  /* found while looking at the workspace and this machine, so no backend is to blame */
 };
 
 #define ERROR_TEXT_LIMIT 1024

@@ -1,14 +1,21 @@
 /*
- * One command, by way of a keeper. Output goes from the keeper straight to the caller's descriptors. Input is passed
- * on from here, so that it is read only while the caller runs. The command ends when the connection does.
+ * One command, by way of a keeper. The command ends when the connection does. Input is passed on from here, so that it
+ * is read only while the caller runs. The keeper writes straight to the caller's files and terminals, but never holds
+ * one of its pipes, whose reader would wait for as long as a suspended keeper does.
  */
+#include "base/text.h"
 #include "keeper/client.h"
 #include "sandbox/input.h"
+#include "sandbox/output.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 /* Once the command should have ended, a keeper that is silent for this long, though asked, is given up. */
 #define SILENCE_LIMIT (5 * SECOND)
+
+/* More chunks than the widest pipe holds. */
+#define RELAY_CHUNK_LIMIT 32
 
 struct call {
     cordon_exec handle;
@@ -16,15 +23,18 @@ struct call {
     cordon_request *request;
     int connection;
     struct input input;
-    int input_end; /* the keeper's end, kept open so that no write raises SIGPIPE */
+    int input_end;          /* the keeper's end, kept open so that no write raises SIGPIPE */
+    cordon_request relayed; /* only its descriptors for output */
+    struct output outputs[2];
     struct answer answer;
+    cordon_result *result;
     bool is_muted[2];
     bool has_cancelled;
     int64_t ask_at, give_up_at;
     cordon_error *error;
 };
 
-static void pack_request(struct frame *frame, const cordon_request *request)
+static void pack_request(struct frame *frame, const cordon_request *request, const int output_fds[2])
 {
     frame_add_strings(frame, &request->argv);
     frame_add_strings(frame, &request->choices.env);
@@ -36,10 +46,24 @@ static void pack_request(struct frame *frame, const cordon_request *request)
     frame_add_number(frame, request->on_output != NULL);
     frame_add_number(frame, request->on_start != NULL);
     for (size_t i = 0; i < 2; i++) {
-        frame_add_number(frame, request->output_fds[i] >= 0);
-        if (request->output_fds[i] >= 0)
-            frame_add_fd(frame, request->output_fds[i]);
+        frame_add_number(frame, output_fds[i] >= 0);
+        if (output_fds[i] >= 0)
+            frame_add_fd(frame, output_fds[i]);
     }
+}
+
+/* Replaces *fd, a pipe or socket of the caller's, with a pipe that leads there. *made is for the caller to close. */
+static bool relay_output(struct call *call, size_t index, int *fd, int *made, cordon_error **error)
+{
+    struct stat status;
+    int ends[2];
+    if (*fd < 0 || fstat(*fd, &status) != 0 || !(S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)))
+        return true;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return fail_errno(error, "cannot make a pipe");
+    call->relayed.output_fds[index] = *fd;
+    *fd = *made = ends[1];
+    return output_open(&call->outputs[index], index ? CORDON_STDERR : CORDON_STDOUT, ends[0], &call->relayed, 0, error);
 }
 
 static bool begin(struct call *call, cordon_error **error)
@@ -48,11 +72,16 @@ static bool begin(struct call *call, cordon_error **error)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail_errno(error, "cannot make a pipe");
     call->input_end = ends[0];
-    if (!input_open_plain(&call->input, ends[1], call->request, error))
+    int output_fds[2] = {call->request->output_fds[0], call->request->output_fds[1]};
+    auto_close int stdout_end = -1;
+    auto_close int stderr_end = -1;
+    if (!input_open_plain(&call->input, ends[1], call->request, error) ||
+        !relay_output(call, 0, &output_fds[0], &stdout_end, error) ||
+        !relay_output(call, 1, &output_fds[1], &stderr_end, error))
         return false;
     auto_frame struct frame frame = client_frame(call->client, KEEPER_RUN);
     frame_add_fd(&frame, call->input_end);
-    pack_request(&frame, call->request);
+    pack_request(&frame, call->request, output_fds);
     frame_add_number(&frame, call->request->is_cancelled);
     call->connection = client_call(call->client, &frame, error);
     return call->connection >= 0;
@@ -96,13 +125,16 @@ static void deliver_output(struct call *call)
 static int64_t list_awaited(cordon_exec *handle, struct pollfd awaited[EXEC_FD_LIMIT])
 {
     const struct call *call = (const struct call *)handle;
-    awaited[0] = (struct pollfd){.fd = call->connection, .events = POLLIN};
     awaited[1] = (struct pollfd){.fd = call->request->wake_fd, .events = POLLIN};
+    awaited[3] = output_awaited(&call->outputs[0]);
+    awaited[4] = output_awaited(&call->outputs[1]);
+    if (call->result)
+        return NO_DEADLINE;
+    awaited[0] = (struct pollfd){.fd = call->connection, .events = POLLIN};
     awaited[2] = input_awaited(&call->input);
     return call->give_up_at != NO_DEADLINE ? call->give_up_at : call->ask_at;
 }
 
-/* False at the end of the call. */
 static bool hear_keeper(struct call *call)
 {
     const cordon_request *request = call->request;
@@ -117,7 +149,7 @@ static bool hear_keeper(struct call *call)
         request->on_start(request->start_context);
         keeper_tell(call->connection, KEEPER_READY);
     }
-    return call->answer.frame.type != KEEPER_DONE;
+    return call->answer.frame.type != KEEPER_DONE || (call->result = keeper_take_result(&call->answer, &call->error));
 }
 
 /* A slow reader can keep a call going long after its time-out, so only the keeper's silence ends it. */
@@ -133,14 +165,36 @@ static bool check_keeper(struct call *call)
                           "the sandbox's keeper does not answer, so the command was given up");
 }
 
+/* Passes on what the pipes hold, up to a bound. True if a slow reader has yet to take some of it. */
+static bool relay(struct call *call)
+{
+    bool is_stalled = false;
+    for (struct output *output = call->outputs; output < call->outputs + 2; output++) {
+        for (int chunks = 0; chunks < RELAY_CHUNK_LIMIT && output_step(output) && !output->is_stalled; chunks++)
+            continue;
+        is_stalled |= output->pipe >= 0 && output->is_stalled;
+    }
+    return is_stalled;
+}
+
+/* Output comes first, so that the notices at a command's end follow its last lines. */
 static void step(cordon_exec *handle, const struct pollfd ready[EXEC_FD_LIMIT])
 {
     struct call *call = (struct call *)handle;
-    if (ready[1].revents)
-        forward_changes(call);
-    if (ready[2].revents)
-        input_step(&call->input);
-    handle->is_done = !(ready[0].revents ? hear_keeper(call) : check_keeper(call));
+    bool is_stalled = relay(call);
+    if (call->result && is_stalled && ready[1].revents &&
+        (request_take_signals(call->request) || call->request->is_cancelled))
+        error_set(&call->error, ERROR_CANCELLED,
+                  "the command has ended, but the wait for its output's reader was cancelled");
+    if (!call->result) {
+        if (ready[1].revents)
+            forward_changes(call);
+        if (ready[2].revents)
+            input_step(&call->input);
+        handle->is_done = !(ready[0].revents ? hear_keeper(call) : check_keeper(call));
+    }
+    if (call->result)
+        handle->is_done = !relay(call) || call->error || text_equal(cordon_result_outcome(call->result), "cancelled");
 }
 
 static cordon_result *finish(cordon_exec *handle, cordon_error **error)
@@ -149,7 +203,10 @@ static cordon_result *finish(cordon_exec *handle, cordon_error **error)
     while (!handle->is_done)
         exec_wait(handle, NULL);
     request_set_running(call->request, false);
-    cordon_result *result = call->error ? NULL : keeper_take_result(&call->answer, error);
+    cordon_result *result = call->error ? NULL : take(call->result);
+    cordon_result_free(call->result);
+    output_close(&call->outputs[0]);
+    output_close(&call->outputs[1]);
     client_explain(call->client, &call->error);
     error_move(error, &call->error);
     close_fd(&call->connection);
@@ -174,6 +231,7 @@ cordon_exec *client_exec(cordon_sandbox *sandbox, cordon_request *request, cordo
                           .connection = -1,
                           .input = {.pipe = -1},
                           .input_end = -1,
+                          .outputs = {NO_OUTPUT, NO_OUTPUT},
                           .answer = answer_new(),
                           .ask_at = request->timeout > 0 ? deadline_in(request->timeout) : NO_DEADLINE,
                           .give_up_at = NO_DEADLINE};

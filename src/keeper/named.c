@@ -3,7 +3,6 @@
 #include "base/file_limit.h"
 #include "base/helper.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "keeper/logs.h"
 #include "keeper/names.h"
 #include "keeper/protocol.h"
@@ -33,12 +32,10 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot make a socket");
     auto_close int near = ends[0];
-    char file_limit[16];
-    text_format(file_limit, sizeof file_limit, "%u", file_limit_for_commands());
     struct process starter;
-    bool has_started = process_start(&starter, (const char *[]){program, text, file_limit, NULL},
-                                     caller_capture(&arena, NULL).environment.items,
-                                     (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
+    bool has_started =
+        process_start(&starter, (const char *[]){program, text, NULL}, caller_capture(&arena, NULL).environment.items,
+                      (int[]){-1, -1, -1, [KEEPER_STARTER_FD] = ends[1]}, KEEPER_STARTER_FD + 1, error);
     close(ends[1]);
     if (!has_started)
         return false;
@@ -46,6 +43,7 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     process_finish(&starter, deadline_in(KEEPER_TIMEOUT));
 
     auto_frame struct frame frame = keeper_frame(KEEPER_START);
+    frame_add_number(&frame, file_limit_for_commands());
     config_pack(config, &frame);
     auto_answer struct answer answer = answer_new();
     /* Every step of a start has its own bound in the keeper, and a download may take long. */

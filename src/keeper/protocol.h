@@ -23,7 +23,7 @@ enum keeper_message {
     KEEPER_FAILED, /* an error */
 
     /* From a client. RUN and HELPER start with the id of the sandbox that is meant. */
-    KEEPER_START = 16,  /* the configuration */
+    KEEPER_START = 16,  /* the limit on open files for commands, the configuration */
     KEEPER_RUN,         /* see client_run.c; with stdin, and the descriptors for output -> parts, DONE: a result */
     KEEPER_EXEC_HELPER, /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
     KEEPER_SIGNAL,      /* during RUN: the signal, or 0 to ask for KEEPER_ALIVE */

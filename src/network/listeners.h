@@ -1,6 +1,6 @@
 /*
  * The sockets through which a sandbox reaches cordon-proxy, and the host a published port: the proxy's own port, the
- * DNS stub, and entrances, each of which stands for one destination. The manager makes them and reads from none.
+ * DNS stub, and direct listeners, each of which stands for one destination. The library makes them and reads from none.
  */
 #pragma once
 

@@ -13,6 +13,7 @@ struct notice {
 struct notices {
     struct arena arena;
     struct LIST_OF(struct notice) list;
+    struct notices *next; /* a sandbox's are followed by those of its running commands */
 };
 
 /* Debugging lines are not kept. The last place goes to a line that says that there were more. */

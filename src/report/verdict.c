@@ -91,8 +91,8 @@ void verdict_reach(struct report *report, const struct command_end *end)
     report->outcome = outcome_of(report, end);
     if (report->outcome == OUTCOME_FAILED)
         error_set(&report->error, ERROR_PROTOCOL, "the sandbox ended unexpectedly");
-    else if (report->error && report->error->code != ERROR_PROTOCOL)
-        log_error(report->log, report->error); /* a broken link is only a symptom of the outcome */
+    else if (report->error && report->error->cause != CAUSE_LINK_CLOSED)
+        log_error(report->log, report->error);
     if (report->outcome != OUTCOME_FAILED)
         error_clear(&report->error);
 }

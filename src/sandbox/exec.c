@@ -26,7 +26,7 @@ void exec_init(struct exec *exec, const struct exec_calls *calls, struct sandbox
         .log = {keep_line, .context = exec},
         .report = {.log = &exec->log, .started_at = clock_now()},
         .input = {.pipe = -1},
-        .outputs = {{.pipe = -1, .reopened = -1}, {.pipe = -1, .reopened = -1}},
+        .outputs = {NO_OUTPUT, NO_OUTPUT},
     };
 }
 
@@ -62,25 +62,23 @@ void exec_join(struct exec *exec)
 
     pthread_mutex_lock(&sandbox->log_lock);
     exec->report.notices = sandbox->report.notices;
-    sandbox->report.notices = (struct notices){0};
+    sandbox->report.notices = (struct notices){.next = &exec->report.notices};
+    pthread_mutex_unlock(&sandbox->log_lock);
     exec->next = sandbox->execs;
     sandbox->execs = exec;
-    pthread_mutex_unlock(&sandbox->log_lock);
 }
 
 void exec_leave(struct exec *exec)
 {
     struct sandbox *sandbox = exec->sandbox;
-    struct traffic *traffic = &sandbox->report.traffic;
-    while (traffic->next != &exec->report.traffic)
-        traffic = traffic->next;
-    traffic->next = exec->report.traffic.next;
-
-    pthread_mutex_lock(&sandbox->log_lock);
     struct exec **entry = &sandbox->execs;
-    while (*entry != exec)
-        entry = &(*entry)->next;
+    struct report *before = &sandbox->report;
+    for (; *entry != exec; entry = &(*entry)->next)
+        before = &(*entry)->report;
     *entry = exec->next;
+    before->traffic.next = exec->report.traffic.next;
+    pthread_mutex_lock(&sandbox->log_lock);
+    before->notices.next = exec->report.notices.next;
     pthread_mutex_unlock(&sandbox->log_lock);
     choose_audit_id(sandbox);
 }

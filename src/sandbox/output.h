@@ -34,6 +34,8 @@ struct output {
     struct capture capture;
 };
 
+#define NO_OUTPUT ((struct output){.pipe = -1, .reopened = -1})
+
 /* Takes over pipe, even when it fails. */
 bool output_open(struct output *output, cordon_stream stream, int pipe, const cordon_request *request, size_t limit,
                  cordon_error **error);

@@ -1,7 +1,6 @@
 #include "sandbox/sandbox.h"
 
 #include "base/clock.h"
-#include "sandbox/exec.h"
 
 const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
 
@@ -9,10 +8,9 @@ static void route_line(void *context, cordon_log_level level, const char *line)
 {
     struct sandbox *sandbox = context;
     pthread_mutex_lock(&sandbox->log_lock);
-    if (!sandbox->execs)
-        notices_add(&sandbox->report.notices, level, line);
-    for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
-        notices_add(&exec->report.notices, level, line);
+    struct notices *own = &sandbox->report.notices;
+    for (struct notices *each = own->next ? own->next : own; each; each = each->next)
+        notices_add(each, level, line);
     pthread_mutex_unlock(&sandbox->log_lock);
     if (sandbox->caller_log->callback)
         sandbox->caller_log->callback(sandbox->caller_log->context, level, line);

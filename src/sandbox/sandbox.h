@@ -1,6 +1,7 @@
 /*
- * The one sandbox object, with its policy, plan, backend instance, proxy and guard. A one-shot run is open, exec, close,
- * on the caller's thread. A long-lived sandbox has any number of execs, and the event loop serves its proxy and guard.
+ * The one sandbox object, with its policy, plan, backend instance, proxy and guard. A one-shot run is open, exec,
+ * close, on the caller's thread. A long-lived sandbox has any number of execs, and the event loop serves its proxy and
+ * guard.
  */
 #pragma once
 
@@ -66,7 +67,7 @@ struct sandbox {
     struct cache cache;
     struct search search;
     struct report report;     /* of the sandbox itself: totals, and what no command's report has taken */
-    pthread_mutex_t log_lock; /* over the list of execs, and the notices of every report */
+    pthread_mutex_t log_lock; /* over the notices of every report */
     struct exec *execs;
     int64_t measured_at, memory_killed_at;
     bool has_background; /* some command has left a process running */
@@ -85,7 +86,8 @@ struct sandbox {
     int end_fd;         /* an eventfd of the owner's, written when the sandbox fails; or -1 */
 };
 
-/* For work that runs no command: any folder will do, and the process's own may be one that is refused as a workspace. */
+/* For work that runs no command: any folder will do, and the process's own may be one that is refused as a workspace.
+ */
 extern const struct call_choices no_workspace;
 
 /* Resolves the policy. The sandbox must not move, and sandbox_free follows in any case. */

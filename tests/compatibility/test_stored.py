@@ -97,3 +97,13 @@ def test_a_stage_of_version_1(plain, kind):
         str(path.relative_to(plain.workspace)): path.is_dir() or path.read_text() for path in plain.workspace.rglob("*")
     }
     assert found == {"changed": "new\n", "empty": True, "link": "new\n", "remade": True, "remade/b": "new\n"}
+
+
+def test_a_named_sandboxs_log_of_version_1(plain):
+    plain.write(plain.state / "logs/dev.jsonl", sample("logs-1.jsonl"))
+    assert plain("logs", "dev", check=True).stdout.splitlines() == [
+        "2026-12-26T09:00:00Z notice: denied a.test:443: no rule allows it",
+        "2026-12-26T09:30:00Z notice: the sandbox was idle",
+    ]
+    stopped = plain("stop", "dev").stderr
+    assert "this run wrote .envrc" in stopped and "the sandbox was idle" in stopped

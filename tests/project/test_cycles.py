@@ -9,7 +9,7 @@ import pytest
 from support.runner import REPOSITORY
 
 FOLDERS = sorted({path.parent for top in ["src", "proxy"] for path in (REPOSITORY / top).rglob("*.[ch]")})
-STILL_CYCLIC = {"src/facts", "src/plan", "src/policy", "src/sandbox", "src/wire"}
+STILL_CYCLIC = {"src/facts", "src/plan", "src/policy", "src/wire"}
 
 
 def find_cycle(folder):

@@ -134,11 +134,18 @@ static bool await_removal(struct container *container, int64_t timeout, cordon_e
     return true;
 }
 
+/* By the engine's clock; 0 if there was none. */
+struct last_events {
+    int64_t oom, die;
+};
+
 static void on_memory_event(void *context, const char *line, size_t length)
 {
+    struct last_events *last = context;
     auto_json json_object *event = json_parse(line, length);
     const char *action = json_get_text(event, "Action");
-    *(bool *)context |= action && text_equal(action, "oom");
+    if (action)
+        *(text_equal(action, "oom") ? &last->oom : &last->die) = json_get_number(event, "timeNano") | 1;
 }
 
 /* The cgroup went with the container, but the engine keeps its recent events. */
@@ -149,8 +156,8 @@ bool container_ran_out_of_memory(struct container *container)
         await_removal(container, EXIT_TIMEOUT, NULL);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    const char *filters = arena_format(arena, "{\"container\":[\"%s\"],\"event\":[\"oom\"]}", container->name);
-    bool seen = false;
+    const char *filters = arena_format(arena, "{\"container\":[\"%s\"],\"event\":[\"oom\",\"die\"]}", container->name);
+    struct last_events last = {0};
     auto_call struct call events = {
         .purpose = "read the container's events",
         .method = "GET",
@@ -158,10 +165,11 @@ bool container_ran_out_of_memory(struct container *container)
                              url_escape(arena, filters, "")),
         .timeout = EXIT_TIMEOUT,
         .on_line = on_memory_event,
-        .context = &seen,
+        .context = &last,
     };
     engine_call(container->engine, &events, NULL);
-    return seen;
+    /* An earlier kill took only a command, and is not why the container ended. */
+    return last.oom && last.die < last.oom + 2 * SECOND;
 }
 
 bool container_remove(struct container *container, cordon_error **error)

@@ -19,6 +19,7 @@ struct docker {
     struct traits traits;
     struct lease lease;
     struct container container;
+    bool ran_out_of_memory;
     bool is_remote;
     struct remote remote;
 };
@@ -122,8 +123,10 @@ static void docker_measure(struct instance *instance, struct usage *usage)
     if (instance->link.fd >= 0 && cgroup_measure(&files, usage))
         return;
     /* On an engine without cgroups, the files cannot be read although the link works. */
-    if (docker->traits.limits_memory && container_ran_out_of_memory(&docker->container))
-        usage->memory_kills = 1;
+    if (docker->traits.limits_memory && !docker->ran_out_of_memory) {
+        docker->ran_out_of_memory = container_ran_out_of_memory(&docker->container);
+        usage->memory_kills += docker->ran_out_of_memory;
+    }
 }
 
 static bool docker_download(struct instance *instance, cordon_error **error)

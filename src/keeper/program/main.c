@@ -35,7 +35,12 @@ static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_
     auto_frame struct frame frame = {0};
     if (!frame_receive(KEEPER_STARTER_FD, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT)))
         return fail_errno(error, "the keeper got no configuration");
-    if (!check_version(&frame, error) || !config_unpack(config, &frame, error))
+    if (!check_version(&frame, error))
+        return false;
+    /* Commands get the limit that the starter had before it raised its own. */
+    file_limit_set((uint32_t)frame_number(&frame));
+    cordon_raise_file_limit();
+    if (!config_unpack(config, &frame, error))
         return false;
     connect_log(keeper, config);
     const char *idle = cordon_config_get(config, "idle");
@@ -99,7 +104,7 @@ static int keep(const char *name, cordon_config *config)
 int main(int argc, char **argv)
 {
     struct stat status;
-    if (argc != 3 || fstat(KEEPER_STARTER_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+    if (argc != 2 || fstat(KEEPER_STARTER_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
         (void)fputs("cordon-keeper is a helper of cordon; use 'cordon start NAME'\n", stderr);
         return EXIT_REFUSED;
     }
@@ -113,9 +118,7 @@ int main(int argc, char **argv)
         return child < 0 ? EXIT_REFUSED : 0;
 
     (void)signal(SIGPIPE, SIG_IGN);
-    /* Commands get the limit that the starter had before it raised its own. */
-    file_limit_set((uint32_t)strtoul(argv[2], NULL, 10));
-    cordon_raise_file_limit();
+    (void)signal(SIGXFSZ, SIG_IGN);
     mallopt(M_ARENA_MAX, 1);
     cordon_config *config = cordon_config_new();
     int exit_code = config ? keep(argv[1], config) : EXIT_REFUSED;
