@@ -2,10 +2,10 @@
 #pragma once
 
 #include "backend/link.h"
-#include "guard/planted.h"
 #include "report/capture.h"
 #include "report/notices.h"
 #include "report/traffic.h"
+#include "storage/planted.h"
 
 #define REPORT_VERSION 1
 #define EXIT_TIMEOUT 124

@@ -2,7 +2,7 @@
  * One walk after the run, and none before it: no command can set a file's ctime back, so that tells what is new.
  * Files are not looked at unless their name matters, and an unchanged folder with no folders in it is not even listed.
  */
-#include "guard/planted.h"
+#include "storage/planted.h"
 
 #include "base/clock.h"
 #include "base/path.h"
