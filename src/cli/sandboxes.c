@@ -6,12 +6,37 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Prints its entry of `cordon ls --json`. */
+static bool print_started(const char *name, cordon_error **error)
+{
+    char *json = cordon_sandbox_list(error);
+    json_object *document = json ? json_tokener_parse(json) : NULL;
+    json_object *list = json_object_object_get(document, "sandboxes");
+    bool is_listed = false;
+    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
+        json_object *entry = json_object_array_get_idx(list, i);
+        if (strcmp(json_object_get_string(json_object_object_get(entry, "name")), name) != 0)
+            continue;
+        json_object_object_add(entry, "version", json_object_get(json_object_object_get(document, "version")));
+        puts(json_object_to_json_string_ext(entry, JSON_C_TO_STRING_NOSLASHESCAPE));
+        is_listed = true;
+    }
+    json_object_put(document);
+    free(json);
+    if (!is_listed)
+        set_usage_error(error, "the sandbox ended as soon as it had started; 'cordon logs %s' says why", name);
+    return is_listed;
+}
+
 static int start_main(struct invocation *invocation)
 {
     if (invocation->operand_count != 1)
         return refuse_usage(invocation, "cordon start takes one name; run commands with 'cordon exec NAME -- PROGRAM'");
     cordon_error *error = NULL;
-    return cordon_sandbox_start(invocation->operands[0], invocation->config, &error) ? 0 : refuse(invocation, error);
+    const char *name = invocation->operands[0];
+    bool has_started = cordon_sandbox_start(name, invocation->config, &error) &&
+                       (!invocation->flags[FLAG_JSON] || print_started(name, &error));
+    return has_started ? 0 : refuse(invocation, error);
 }
 
 const struct subcommand start_subcommand = {
@@ -19,7 +44,7 @@ const struct subcommand start_subcommand = {
     .summary = "start a named sandbox that stays up between commands",
     .usage = "  cordon start NAME [OPTIONS]\n",
     .examples = "  cordon start dev --policy workspace-write --idle 2h\n",
-    .flags = WITH_COMMON,
+    .flags = WITH_COMMON | WITH(FLAG_JSON),
     .takes_policy = true,
     .main = start_main,
 };

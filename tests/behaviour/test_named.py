@@ -196,3 +196,14 @@ def test_a_named_sandbox_can_hold_its_changes_in_a_stage(cordon):
     assert not (cordon.workspace / "file").exists()
     cordon("apply", "review", check=True)
     assert (cordon.workspace / "file").read_text() == "new\n"
+
+
+def test_start_prints_its_entry_or_the_report_of_its_refusal_as_json(plain):
+    try:
+        entry = json.loads(plain("start", "dev", "--json", check=True).stdout)
+        assert entry == listed(plain)[0] | {"version": 1}
+        again = plain("start", "dev", "--json")
+        report = json.loads(again.stdout)
+        assert (again.returncode, report["outcome"], report["error"]["code"]) == (125, "refused", "invalid")
+    finally:
+        plain("stop", "dev")

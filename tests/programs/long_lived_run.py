@@ -14,7 +14,6 @@ from typing import Any
 
 Report = dict[str, Any]
 
-EXIT_REFUSED = 125
 FOR_EXEC = {"-c", "--command", "-t", "--tty", "-T", "--no-tty", "--json", "--report"}
 FOR_EVERY_STEP = {"-q", "--quiet", "-v", "--verbose"}
 FORWARDED = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2]
@@ -40,13 +39,6 @@ def parse(words: list[str]) -> tuple[list[list[str]], list[str]]:
         options.append(words[:count])
         words = words[count:]
     return options, words
-
-
-def refusal(stderr: str) -> Report:
-    """`cordon start` prints no report, so this holds only what its status and its message say."""
-    lines = [line.removeprefix("cordon: ") for line in stderr.splitlines() if not line.startswith("cordon: warning: ")]
-    error = {"message": lines[0], "hint": "\n".join(lines[1:])}
-    return {"outcome": "refused", "exit_code": EXIT_REFUSED, "stdout": "", "error": error}
 
 
 def merge(report: Report, closing: Report) -> None:
@@ -77,11 +69,10 @@ def main() -> int:
         for_start += ["--policy", "workspace-write"]
     saved = Path(given["--report"]) if "--report" in given else None
 
-    start = cordon("start", NAME, *for_start, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    said = start.communicate()[1]
-    os.write(2, said)
+    start = cordon("start", NAME, "--json", *for_start, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    answer = start.communicate()[0]
     if status := start.returncode:
-        report = refusal(said.decode())
+        report = json.loads(answer)
     else:
         status, output = execute([*for_exec, *command], "--json" in given)
         stop = cordon("stop", "--json", NAME, *FOR_EVERY_STEP.intersection(given), stdout=subprocess.PIPE)

@@ -22,9 +22,9 @@ CANNOT_APPLY = {
     r"test_nothing_remains_after": "its log stays, for `cordon logs`",
     r"test_the_terminal_is_restored_while": "it suspends the wrapper, and not `cordon exec`",
     r"test_(the_report_is_never_written_through|a_pipe_left_in_the_reports)": "the wrapper writes the merged report",
+    r"test_cordon_json_is_used_unasked": "the wrapper does a build with --policy, which replaces cordon.json",
     r"test_command_line\.py": "start and exec have command lines of their own",
     r"test_variables_rank_between": "`cordon exec` reads SANDBOX_TIMEOUT_SECS anew, above the --timeout of the start",
-    r"test_policy_trust\.py|test_explain_refuses_what": "`cordon start` prints no report with an error's code",
 }
 
 
