@@ -22,6 +22,7 @@ static const struct {
     const char *name, *text;
 } ends[] = {
     [END_STOPPED] = {"stopped", "the sandbox was stopped"},
+    [END_STOPPED_UNHEARD] = {"stopped", "the sandbox was stopped"},
     [END_IDLE] = {"idle", "the sandbox stopped after being idle for too long (--idle)"},
     [END_SIGNAL] = {"signal", "the sandbox stopped because its keeper got a signal"},
     [END_FAILED] = {"failed", ""},
@@ -64,7 +65,7 @@ static json_object *find_end(const struct buffer *content)
 
 static bool was_heard(json_object *end)
 {
-    return text_equal(json_get_text(end, "reason"), ends[END_STOPPED].name);
+    return text_equal(json_get_text(end, "reason"), ends[END_STOPPED].name) && !json_get(end, "unheard");
 }
 
 static void repeat_notices(json_object *end, const char *prefix, const struct log *log)
@@ -160,6 +161,8 @@ void logs_end(struct logs *logs, enum log_end end, const cordon_error *failure, 
     json_object *entry = json_object_new_object();
     bool failed = false;
     json_put_text(&failed, entry, "reason", ends[end].name);
+    if (end == END_STOPPED_UNHEARD)
+        json_put_bool(&failed, entry, "unheard", true);
     json_put(&failed, entry, "report", json_parse(report, strlen(report)));
     append(logs, entry, failure ? "error" : "notice", message);
 }

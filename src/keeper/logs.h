@@ -26,7 +26,8 @@ bool logs_open(struct logs *logs, const char *name, const struct log *log, cordo
 void logs_add(struct logs *logs, cordon_log_level level, const char *message);
 
 enum log_end {
-    END_STOPPED, /* by a client, who got the result */
+    END_STOPPED,         /* by a client, who got the result */
+    END_STOPPED_UNHEARD, /* by a client that had gone by then */
     END_IDLE,
     END_SIGNAL,
     END_FAILED,

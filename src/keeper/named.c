@@ -62,7 +62,10 @@ static cordon_result *stop(const struct name *name, const struct log *log, cordo
     auto_answer struct answer answer = answer_new();
     if (!keeper_await(connection, &answer, log, deadline_in(STOP_TIMEOUT), error)) {
         if ((*error)->number == ETIMEDOUT)
-            error_hint(error, "kill it; 'cordon ls' shows its pid");
+            error_hint(error,
+                       "it may still be saving a remote engine's changes, and 'cordon logs %s' will say how it ended; "
+                       "to give them up, kill the pid that 'cordon ls' shows",
+                       name->text);
         return NULL;
     }
     /* The name is free once the keeper has exited. */

@@ -211,3 +211,37 @@ def test_a_remote_sandbox_stays_up_while_its_changes_cannot_be_saved(remote):
         remote.host(*limit, keeper, "--fsize=unlimited:", check=True)
         remote("stop", "dev", check=True)
     assert Path(remote.workspace / "large").stat().st_size == 3 << 20
+
+
+def test_a_command_that_a_stop_cancels_is_told_so(plain):
+    with started(plain), in_background(plain, "-c", "echo ready; sleep 60") as command:
+        assert command.stdout.readline() == "ready\n"
+        plain("stop", "dev", check=True)
+        assert "because the sandbox is being stopped" in command.communicate()[1]
+        assert command.returncode == 130
+
+
+def test_a_refused_start_is_logged_as_a_failure(plain):
+    assert plain("start", "dev", "--atomic", *WRITABLE).returncode == 125
+    assert log_of(plain)[-1]["reason"] == "failed"
+
+
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_the_next_start_repeats_what_an_interrupted_stop_did_not_hear(plain, is_interrupted):
+    with started(plain, *WRITABLE) as run:
+        run("-c", "echo x > .envrc", check=True)
+        if is_interrupted:
+            keeper = listed(plain)[0]["pid"]
+            os.kill(keeper, signal.SIGSTOP)
+            with subprocess.Popen([str(plain.program), "stop", "dev"], **plain._options()) as stop:
+                try:
+                    eventually(lambda: "poll" in Path(f"/proc/{stop.pid}/wchan").read_text())
+                finally:
+                    # It is not reaped yet, since the keeper refuses a caller that it cannot identify.
+                    os.kill(stop.pid, signal.SIGKILL)
+                    os.waitid(os.P_PID, stop.pid, os.WEXITED | os.WNOWAIT)
+                    os.kill(keeper, signal.SIGCONT)
+                has_ended(plain)
+    said = plain("start", "dev", check=True).stderr
+    plain("stop", "dev", check=True)
+    assert (".envrc" in said) == is_interrupted

@@ -1,6 +1,7 @@
 /* One command for one client, who is heard between the command's steps. The command is cancelled when the client goes.
  */
 #include "base/fd.h"
+#include "base/text.h"
 #include "keeper/program/keeper.h"
 #include "sandbox/handle.h"
 #include "sandbox/request.h"
@@ -104,6 +105,10 @@ void serve_run(struct keeper *keeper, int connection, struct frame *frame, cordo
     frame_free(frame);
     if (result && cordon_result_error(result))
         logs_add(&keeper->logs, CORDON_LOG_WARNING, cordon_result_error(result)->message);
+    /* A client that seems to have gone and still hears this was cut off by the keeper. */
+    if (result && call.has_gone && text_equal(cordon_result_outcome(result), "cancelled"))
+        send_log_line(&connection, CORDON_LOG_NOTICE,
+                      "the command was cancelled, because the sandbox is being stopped");
     if (result)
         keeper_send_result(connection, result);
     cordon_result_free(result);

@@ -92,7 +92,7 @@ static int keep(const char *name, cordon_config *config)
         sandbox_signal_failure(sandbox_of(keeper.sandbox), keeper.failure_fd);
         serve(&keeper, listener, signals);
     } else {
-        logs_end(&keeper.logs, END_STOPPED, error, "");
+        logs_end(&keeper.logs, error ? END_FAILED : END_STOPPED, error, "");
     }
     cordon_sandbox_close(keeper.sandbox);
     name_release(&keeper.name);

@@ -162,6 +162,15 @@ static cordon_result *shut_down(struct keeper *keeper, cordon_error **error)
     return NULL;
 }
 
+/* A `cordon stop` that was interrupted, or gave up waiting, hears nothing of how the sandbox ended. */
+static enum log_end name_end(const struct keeper *keeper, enum log_end end)
+{
+    for (size_t i = 0; i < keeper->stopper_count; i++)
+        if (poll(&(struct pollfd){.fd = keeper->stoppers[i]}, 1, 0) == 0)
+            return END_STOPPED;
+    return end == END_STOPPED ? END_STOPPED_UNHEARD : end;
+}
+
 void serve(struct keeper *keeper, int listener, int signals)
 {
     for (size_t i = 0; i < CONNECTION_LIMIT; i++)
@@ -175,8 +184,7 @@ void serve(struct keeper *keeper, int listener, int signals)
         if (!(result = shut_down(keeper, &error)))
             refuse_to_stop(keeper, error);
     }
-    logs_end(&keeper->logs, keeper->stopper_count ? END_STOPPED : end, cordon_result_error(result),
-             cordon_result_json(result));
+    logs_end(&keeper->logs, name_end(keeper, end), cordon_result_error(result), cordon_result_json(result));
     for (size_t i = 0; i < keeper->stopper_count; i++) {
         list_each (notice, &sandbox_of(keeper->sandbox)->report.notices.list)
             send_log_line(&keeper->stoppers[i], notice->level, notice->text);
