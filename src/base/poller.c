@@ -42,11 +42,16 @@ bool poller_arm(struct poller *poller, const struct pollfd *awaited, size_t coun
     for (size_t i = 0; i < count; i++) {
         if (awaited[i].fd < 0)
             continue;
-        if (add(poller, awaited[i].fd, awaited[i].events))
+        /* One descriptor may serve several streams, in both directions, and epoll takes it only once. */
+        short events = 0;
+        for (size_t j = i; j < count; j++)
+            if (awaited[j].fd == awaited[i].fd)
+                events = (short)(events | awaited[j].events);
+        if (add(poller, awaited[i].fd, events))
             poller->armed[poller->count++] = awaited[i].fd;
         else if (errno == EPERM) /* epoll refuses regular files, which poll always finds ready */
             deadline = AT_ONCE;
-        else if (errno != EEXIST) /* stdout and stderr may be one descriptor */
+        else if (errno != EEXIST)
             return false;
     }
     return set_timer(poller, deadline);

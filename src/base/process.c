@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include "base/fd.h"
+#include "base/file_limit.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -72,6 +73,21 @@ bool process_start(struct process *process, const char *const *argv, const char 
     kill(process->pid, SIGKILL);
     waitpid(process->pid, NULL, 0);
     return false;
+}
+
+/* posix_spawn cannot set a limit, and lowering this process's own for a moment would fail its other threads. */
+bool process_start_external(struct process *process, const char *const *argv, const char *const *env, const int *fds,
+                            size_t fd_count, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    struct strings wrapped = {0};
+    strings_add(&arena, &wrapped, "/bin/sh");
+    strings_add(&arena, &wrapped, "-c");
+    strings_add(&arena, &wrapped, arena_format(&arena, "ulimit -Sn %u; exec \"$0\" \"$@\"", file_limit_for_commands()));
+    for (; *argv; argv++)
+        strings_add(&arena, &wrapped, *argv);
+    *process = NO_PROCESS;
+    return arena_check(&arena, error) && process_start(process, wrapped.items, env, fds, fd_count, error);
 }
 
 int process_finish(struct process *process, int64_t deadline)

@@ -20,6 +20,9 @@ struct process {
  */
 bool process_start(struct process *process, const char *const *argv, const char *const *env, const int *fds,
                    size_t fd_count, cordon_error **error);
+/* The same for a program that is not cordon's own, which gets the limit on open files that cordon's caller had. */
+bool process_start_external(struct process *process, const char *const *argv, const char *const *env, const int *fds,
+                            size_t fd_count, cordon_error **error);
 /*
  * Waits until the deadline, then kills the process, and reaps it. Returns its exit code, or -1 if it was killed or
  * the host program reaped it first. Does nothing when there is no process.

@@ -248,7 +248,7 @@ static bool launch(struct child *child, const struct mcp_endpoint *endpoint, cor
         theirs[i] = pair[1];
     }
     is_ready = (is_ready || fail_errno(error, "cannot make its streams")) && arena_check(&arena, error) &&
-               process_start(&child->process, argv.items, endpoint->env.items, theirs, CHANNEL_COUNT, error);
+               process_start_external(&child->process, argv.items, endpoint->env.items, theirs, CHANNEL_COUNT, error);
     for (size_t i = 0; i < CHANNEL_COUNT; i++)
         close_fd(&theirs[i]);
     return is_ready;

@@ -93,7 +93,9 @@ static bool publish(struct listeners *listeners, const struct published_port *po
     auto_close int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
         bind(fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(fd, SOMAXCONN) != 0) {
-        error_set(error, ERROR_INVALID, "cannot publish on 127.0.0.1:%u: %s", port->outside, text_of_errno(errno));
+        int cause = errno;
+        error_set(error, ERROR_INVALID, "cannot publish on 127.0.0.1:%u: %s", port->outside, text_of_errno(cause));
+        error_note_errno(error, cause);
         error_hint(error, "choose another port for the host, with --publish HOST_PORT:%u", port->inside);
         return false;
     }

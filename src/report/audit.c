@@ -46,17 +46,19 @@ static int open_directly(const char *path)
 
 static bool open_file(struct audit *audit, cordon_error **error)
 {
-    struct stat status;
+    struct stat status = {0};
     const char *problem = NULL;
     audit->fd = open_directly(audit->path);
-    if (audit->fd < 0 || fstat(audit->fd, &status) != 0)
-        problem = errno == ELOOP ? "its path leads through a symbolic link" : text_of_errno(errno);
+    int cause = audit->fd < 0 || fstat(audit->fd, &status) != 0 ? errno : 0;
+    if (cause)
+        problem = cause == ELOOP ? "its path leads through a symbolic link" : text_of_errno(cause);
     else if (!S_ISREG(status.st_mode))
         problem = "it is not a regular file";
     else if (status.st_nlink > 1)
         problem = "it has a second name, a hard link, by which a command could reach it";
-    return !problem || fail_with_hint(error, ERROR_INVALID, "give --audit the real path of a file that you can write",
-                                      "cannot use %s as the audit log: %s", audit->path, problem);
+    return !problem ||
+           fail_with_cause(error, cause, ERROR_INVALID, "give --audit the real path of a file that you can write",
+                           "cannot use %s as the audit log: %s", audit->path, problem);
 }
 
 bool audit_open(struct audit **audit, const char *path, const struct log *log, cordon_error **error)

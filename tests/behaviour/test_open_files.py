@@ -25,7 +25,8 @@ def test_a_soft_limit_too_low_for_cordon_itself_is_raised(plain):
 def test_running_out_of_descriptors_is_named_at_every_step_and_nothing_runs(make_cordon, user):
     cordon = make_cordon(user, "native")
     for limit in range(6, 64):
-        done = limited(cordon, limit, "build", "--backend", "native", "--retries", "0", "--json", "-c", ": >ran")
+        options = ["--backend", "native", "--retries", "0", "--json", "--audit", cordon.home / "audit.jsonl"]
+        done = limited(cordon, limit, "build", *options, "-c", ": >ran")
         error = json.loads(done.stdout)["error"]
         if not error:
             break

@@ -1,14 +1,18 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/file_limit.h"
 #include "base/helper.h"
+#include "base/libcurl.h"
 #include "base/path.h"
 #include "base/places.h"
+#include "base/poller.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "unit.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 static char scratch[] = "/tmp/cordon-unit-XXXXXX";
@@ -138,6 +142,42 @@ UNIT_CASE(a_helper_that_anyone_could_replace_is_refused)
     assert_null(helper_find(&arena, "helper", NULL));
 }
 
+static void a_poller_waits_in_both_directions_on_one_descriptor(void **state __attribute__((unused)))
+{
+    int ends[2];
+    struct poller poller;
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    const struct pollfd awaited[] = {{.fd = ends[0], .events = POLLIN}, {.fd = ends[0], .events = POLLOUT}};
+    assert_true(poller_open(&poller) && poller_arm(&poller, awaited, 1, NO_DEADLINE));
+    assert_false(fd_wait(poller.fd, POLLIN, -1, 0));
+    assert_true(poller_arm(&poller, awaited, 2, NO_DEADLINE));
+    assert_true(fd_wait(poller.fd, POLLIN, -1, 0));
+    poller_close(&poller);
+    close(ends[0]);
+    close(ends[1]);
+}
+
+static void libcurl_loads_once_there_are_descriptors_again(void **state __attribute__((unused)))
+{
+    auto_error cordon_error *error = NULL;
+    uint32_t limit = file_limit_set(0);
+    const struct libcurl *first = libcurl_load(&error);
+    file_limit_set(limit);
+    assert_null(first);
+    assert_true(error->number == EMFILE && error->retryable);
+    assert_non_null(libcurl_load(NULL));
+}
+
+static void an_external_program_gets_the_callers_limit_on_open_files(void **state __attribute__((unused)))
+{
+    struct process child;
+    const char *const argv[] = {"/bin/sh", "-c", "exit $(ulimit -Sn)", NULL};
+    file_limit_set(99);
+    cordon_raise_file_limit();
+    assert_true(process_start_external(&child, argv, NULL, (const int[]){-1, -1, -1}, 3, NULL));
+    assert_int_equal(process_finish(&child, deadline_in(30 * SECOND)), 99);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -150,6 +190,9 @@ int main(void)
         cmocka_unit_test(a_late_child_is_killed_and_a_missing_program_is_named),
         cmocka_unit_test(places_follow_absolute_variables_and_ignore_relative_ones),
         cmocka_unit_test(a_helper_that_anyone_could_replace_is_refused),
+        cmocka_unit_test(a_poller_waits_in_both_directions_on_one_descriptor),
+        cmocka_unit_test(libcurl_loads_once_there_are_descriptors_again),
+        cmocka_unit_test(an_external_program_gets_the_callers_limit_on_open_files),
     };
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

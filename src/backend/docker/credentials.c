@@ -107,7 +107,7 @@ static bool run_helper(const char *program, const struct strings *env, const cha
     struct process helper = NO_PROCESS;
     /* The helper runs outside the workspace, since interpreters look for modules in the working directory. */
     const char *const argv[] = {"/bin/sh", "-c", "cd / && exec \"$0\" get", program, NULL};
-    bool is_started = process_start(&helper, argv, env->items, (const int[]){question, ends[1], -1}, 3, error);
+    bool is_started = process_start_external(&helper, argv, env->items, (const int[]){question, ends[1], -1}, 3, error);
     close_fd(&ends[1]);
     bool ok = is_started && (read_answer(output, cancel_fd, answer) ||
                              fail_errno(error, "no answer from the credential helper %s", program));

@@ -156,7 +156,7 @@ bool dial_answer(struct dial *dial, const struct route *route, cordon_error **er
             continue;
         close_fd(&dial->listener);
         const int fds[] = {fd, fd, dial->stderr_fd};
-        return process_start(&dial->ssh, route->ssh.items, route->ssh_environment, fds, COUNT_OF(fds), error);
+        return process_start_external(&dial->ssh, route->ssh.items, route->ssh_environment, fds, COUNT_OF(fds), error);
     }
     return true;
 }
