@@ -26,8 +26,9 @@ bool report_file_open(struct report_file *file, const char *path, cordon_error *
     *file = (struct report_file){.path = path, .fd = -1};
     if (!path)
         return true;
-    /* An earlier command may have left a link here, or a pipe that nobody reads. */
-    int wary = is_system_path(file) ? 0 : O_NOFOLLOW | O_NONBLOCK;
+    /* An earlier command may have left a link here, or a pipe that nobody reads. An earlier report goes now,
+     * or it would pass for this run's if cordon were killed. */
+    int wary = is_system_path(file) ? 0 : O_NOFOLLOW | O_NONBLOCK | O_TRUNC;
     file->fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | wary, 0666);
     if (file->fd < 0)
         set_usage_error(error, "cannot write the report to %s: %s; give --report another path", path,
@@ -57,7 +58,8 @@ bool report_file_finish(struct report_file *file, const char *report)
     else if ((!is_system_path(file) && ftruncate(file->fd, 0) != 0 && errno != EINVAL) ||
              dprintf(file->fd, "%s\n", report) < 0)
         problem = strerror(errno);
-    close(file->fd);
+    if (close(file->fd) != 0 && !problem)
+        problem = strerror(errno);
     if (problem)
         say("cannot write the report to %s: %s", file->path, problem);
     return !problem;

@@ -157,7 +157,7 @@ static void put_limits(struct lesson *lesson, json_object *document)
                   units_format_size(text, had->tmp_size ? MIN(had->tmp_size, memory) : memory));
 }
 
-static bool write_policy(struct lesson *lesson, int folder, const char *path, cordon_error **error)
+static bool write_policy(struct lesson *lesson, int folder, const char *path, mode_t mode, cordon_error **error)
 {
     const struct policy *policy = &lesson->policy;
     if (json_get_number(json_get(lesson->report, "network"), "omitted") > 0)
@@ -184,7 +184,7 @@ static bool write_policy(struct lesson *lesson, int folder, const char *path, co
     if (lesson->failed || !text)
         return fail_no_memory(error);
     text = arena_format(lesson->arena, "%s\n", text);
-    return arena_check(lesson->arena, error) && (file_replace(folder, path_name(path), text, strlen(text), 0644) ||
+    return arena_check(lesson->arena, error) && (file_replace(folder, path_name(path), text, strlen(text), mode) ||
                                                  fail_errno(error, "cannot write %s", path));
 }
 
@@ -245,6 +245,9 @@ cordon_result *cordon_learn(cordon_manager *manager, cordon_request *request, co
     auto_close int folder = open_output_folder(&arena, path, error);
     if (folder < 0)
         return NULL;
+    struct stat old = {.st_mode = 0644};
+    if (fstatat(folder, path_name(path), &old, AT_SYMLINK_NOFOLLOW) == 0)
+        log_warning(log, "%s exists, and is replaced if the command passes; nothing of it is kept", path);
 
     if (lesson.policy.network.enabled)
         log_warning(log, "every public host is open while learning: the command can send out whatever it can read");
@@ -264,7 +267,7 @@ cordon_result *cordon_learn(cordon_manager *manager, cordon_request *request, co
     auto_json json_object *report = json_parse(cordon_result_json(result), strlen(cordon_result_json(result)));
     lesson.report = report;
     lesson.failed = !report;
-    if (!write_policy(&lesson, folder, path, error)) {
+    if (!write_policy(&lesson, folder, path, old.st_mode & 0777, error)) {
         cordon_result_free(result);
         return NULL;
     }

@@ -92,3 +92,12 @@ def test_output_that_cannot_be_written_is_a_failure(cordon):
         done = cordon.run("--", "echo", "lost", stdout=full)
     assert done.returncode == 125
     assert "No space left" in done.stderr
+
+
+def test_an_earlier_report_does_not_pass_for_that_of_a_killed_run(plain):
+    path = plain.home / "report.json"
+    plain.run("--report", path, "--", "true", check=True)
+    with plain.start("--report", path, "-c", "echo ready; sleep 60") as run:
+        assert run.stdout.readline() == "ready\n"
+        run.kill()
+    assert path.read_text() == ""

@@ -98,3 +98,12 @@ def test_shutting_the_manager_down_cancels_learn_and_setup(plain, installation, 
     assert not processes_with(seconds)
     assert not (plain.workspace / "learnt.json").exists()
     assert not (plain.home / ".config/cordon/config.json").exists()
+
+
+def test_a_policy_that_is_there_is_named_before_the_run_and_keeps_its_mode(plain):
+    done, path = learn(plain, "--", "true")
+    assert "is replaced" not in done.stderr
+    path.chmod(0o600)
+    done, path = learn(plain, "-c", "echo running >&2")
+    assert done.stderr.index("is replaced") < done.stderr.index("running")
+    assert path.stat().st_mode & 0o777 == 0o600
