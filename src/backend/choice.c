@@ -1,7 +1,14 @@
 /* Which backend carries out a policy. */
 #include "backend/backend.h"
 
+#include "base/text.h"
+
 const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, NULL};
+
+static bool are_alike(const cordon_error *a, const cordon_error *b)
+{
+    return (a->cause == CAUSE_HOST_STATE && b->cause == CAUSE_HOST_STATE) || text_equal(a->message, b->message);
+}
 
 /* "auto" means Docker for an image; otherwise native, then Docker. It never means the host. */
 bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
@@ -23,7 +30,7 @@ bool backend_choose(const struct policy *policy, const struct log *log, backend_
         if (attempt(context, &docker_backend, &docker_cause))
             return true;
     }
-    if (docker_cause && !(docker_cause->cause == CAUSE_HOST_STATE && native_cause->cause == CAUSE_HOST_STATE)) {
+    if (docker_cause && !are_alike(native_cause, docker_cause)) {
         error_set(error, native_cause->code, "%s; and with Docker: %s", native_cause->message, docker_cause->message);
         error_hint(error, "%s", native_cause->hint);
         if (docker_cause->retryable)

@@ -116,7 +116,7 @@ void cordon_code_free(cordon_code *code)
     if (!code)
         return;
     for (size_t i = 0; i < LANGUAGE_COUNT; i++)
-        pool_close(&code->pools[i]);
+        pool_close(&code->pools[i], &code->log);
     thread_pool_close(&code->thread_pool);
     for (size_t i = code->owned.count; i-- > 0;)
         code->owned.items[i].release(code->owned.items[i].context);

@@ -147,6 +147,7 @@ static void step(struct execution *execution)
 static void converse(struct execution *execution)
 {
     struct session *session = execution->session;
+    pool_report(&execution->code->pools[execution->program->language], &execution->code->log);
     list_each (notice, &execution->worker->sandbox.report.notices.list)
         log_line(&execution->code->log, notice->level, "%s", notice->text);
     pthread_mutex_lock(&session->lock);

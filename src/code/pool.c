@@ -63,6 +63,19 @@ static bool is_wanted(const struct pool *pool, bool was_used)
            (was_used && settings->pool_min > 0);
 }
 
+/* Without the lock. A worker is taken down after its run has returned, so what is said here waits for the next call. */
+static void take_down(struct pool *pool, struct worker *worker)
+{
+    const struct notices *notices = &worker->sandbox.report.notices;
+    size_t earlier_count = notices->list.count;
+    sandbox_close(&worker->sandbox);
+    pthread_mutex_lock(&pool->lock);
+    for (size_t i = earlier_count; i < notices->list.count; i++)
+        notices_add(&pool->late, notices->list.items[i].level, notices->list.items[i].text);
+    pthread_mutex_unlock(&pool->lock);
+    worker_stop(worker);
+}
+
 static void *keep_slot(void *context)
 {
     struct slot *slot = context;
@@ -83,7 +96,7 @@ static void *keep_slot(void *context)
             pool->recipe.interpreter[0] = '\0';
         bool was_used = has_started && offer(slot);
         pthread_mutex_unlock(&pool->lock);
-        worker_stop(&worker);
+        take_down(pool, &worker);
         pthread_mutex_lock(&pool->lock);
         if (!has_started && pool->waiters > 0)
             error_move(&pool->failure, &cause);
@@ -204,7 +217,18 @@ void pool_change(struct pool *pool, const struct code_settings *settings)
     pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_close(struct pool *pool)
+void pool_report(struct pool *pool, const struct log *log)
+{
+    pthread_mutex_lock(&pool->lock);
+    struct notices late = pool->late;
+    pool->late = (struct notices){0};
+    pthread_mutex_unlock(&pool->lock);
+    list_each (notice, &late.list)
+        log_line(log, notice->level, "%s", notice->text);
+    arena_free(&late.arena);
+}
+
+void pool_close(struct pool *pool, const struct log *log)
 {
     if (!pool->recipe.config)
         return;
@@ -217,4 +241,5 @@ void pool_close(struct pool *pool)
         if (pool->slots[i].has_thread)
             pthread_join(pool->slots[i].thread, NULL);
     close_fd(&pool->stop_fd);
+    pool_report(pool, log);
 }

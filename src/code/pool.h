@@ -36,6 +36,7 @@ struct pool {
     bool is_closing;
     size_t waiters;
     cordon_error *failure; /* of a start, for a waiter to take */
+    struct notices late;   /* what sandboxes said at their close, until pool_report passes it on */
     struct slot slots[SLOT_LIMIT];
 };
 
@@ -46,5 +47,7 @@ void pool_change(struct pool *pool, const struct code_settings *settings);
 /* Fails with ERROR_CANCELLED once cancel_fd is readable. */
 struct slot *pool_take(struct pool *pool, int cancel_fd, cordon_error **error);
 void pool_give_back(struct slot *slot);
-/* Returns when every sandbox is gone. Accepts a zeroed pool. */
-void pool_close(struct pool *pool);
+/* Logs what workers' sandboxes have said at their close since the last call. The log is never called from a slot. */
+void pool_report(struct pool *pool, const struct log *log);
+/* Returns when every sandbox is gone, and reports on the last ones. Accepts a zeroed pool. */
+void pool_close(struct pool *pool, const struct log *log);

@@ -104,3 +104,18 @@ def test_ctrl_c_while_the_engine_is_silent_leaves_nothing(fresh):
         assert json.loads(run.communicate(timeout=20)[0])["outcome"] == "cancelled"
     assert not (cordon.workspace / "count").exists()
     assert leftovers(cordon, relay) == []
+
+
+def test_what_a_code_workers_sandbox_says_at_its_close_is_heard(fresh):
+    cordon, relay = fresh()
+    cordon.write("program.py", "async def main():\n    return 7\n")
+    run = lambda: cordon("code", "--backend", "docker", "program.py", check=True)  # noqa: E731
+    assert "remains" not in run().stderr
+    relay.on(r"POST .*/wait|DELETE .*/containers/", BUSY)
+    assert "`cordon gc` removes it" in run().stderr
+
+
+def test_a_refusal_that_both_backends_share_is_said_once(plain):
+    options = ["--strict", "--memory", "0", "--cpus", "0", "--pids", "0", "--allow", "example.test"]
+    done = plain("run", *options, "--upstream-proxy", "http://127.0.0.1:9", "--", "true")
+    assert (done.returncode, done.stderr.count("--strict: the guarantee")) == (125, 1), done.stderr

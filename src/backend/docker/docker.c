@@ -148,7 +148,10 @@ static void docker_close(struct instance *instance)
     if (!docker)
         return;
     docker->engine.cancel_fd = instance->cancel_fd;
-    remote_close(&docker->remote);
+    auto_error cordon_error *holder_problem = NULL;
+    if (!remote_close(&docker->remote, &holder_problem))
+        log_warning(instance->log, "%s; if %s remains, with a copy of the workspace, `cordon gc` removes it",
+                    holder_problem->message, docker->remote.holder.name);
     /* The engine removes an empty container by itself. Wait for that only so that the user can remove their image. */
     if (instance->is_empty && !instance->policy->image)
         docker->container.may_exist = false;

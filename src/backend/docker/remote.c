@@ -179,9 +179,9 @@ bool remote_update_stage(struct remote *remote, const struct container *containe
                                                 &(struct source){container, cancel_fd}, error);
 }
 
-void remote_close(struct remote *remote)
+bool remote_close(struct remote *remote, cordon_error **error)
 {
     upload_free(&remote->upload);
     attach_close(&remote->attach);
-    container_remove(&remote->holder, NULL);
+    return container_remove(&remote->holder, error);
 }

@@ -24,4 +24,4 @@ bool remote_launch(struct remote *remote, struct instance *instance, struct cont
 /* The download and update_stage of backend.h. They do nothing unless remote_launch has succeeded. */
 bool remote_download(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error);
 bool remote_update_stage(struct remote *remote, const struct container *container, int cancel_fd, cordon_error **error);
-void remote_close(struct remote *remote);
+bool remote_close(struct remote *remote, cordon_error **error);
