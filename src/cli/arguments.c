@@ -83,6 +83,9 @@ static void apply(struct invocation *invocation, struct word word, char *text, c
         text[strcspn(text, "=")] = '\0';
         if (invocation->subcommand->takes_policy && text[1] == '-')
             cordon_config_set(invocation->config, text + 2, NULL, error);
+        for (size_t i = 0; invocation->subcommand->takes_name && text[1] == '-' && cordon_option_at(i); i++)
+            if (strcmp(cordon_option_at(i)->name, text + 2) == 0)
+                set_usage_error(error, "%s is fixed when a sandbox starts; give it to 'cordon start'", text);
         set_usage_error(error, "unknown option %s; see 'cordon %s --help'", text, name);
     }
 }

@@ -207,3 +207,8 @@ def test_start_prints_its_entry_or_the_report_of_its_refusal_as_json(plain):
         assert (again.returncode, report["outcome"], report["error"]["code"]) == (125, "refused", "invalid")
     finally:
         plain("stop", "dev")
+
+
+def test_exec_says_where_a_policy_option_belongs(plain):
+    assert "give it to 'cordon start'" in plain("exec", "dev", "--allow", "example.com", "true").stderr
+    assert "unknown option" in plain("exec", "dev", "--alow", "example.com", "true").stderr
