@@ -5,6 +5,7 @@
 #include "scripts/filter_output.h"
 
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <sys/ioctl.h>
@@ -92,6 +93,20 @@ static void refuse_namespaces(scmp_filter_ctx filter)
     check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(setns), 0));
 }
 
+/*
+ * Other families are kernel code that builds do not need, and vsock reaches the hypervisor from any network namespace.
+ * The comparisons take all 64 bits, so a value with high bits set is refused too.
+ */
+static void allow_only_usual_sockets(scmp_filter_ctx filter, int call)
+{
+    const uint32_t unsupported = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+    for (unsigned family = 0; family < AF_NETLINK; family++)
+        if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
+            add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_EQ, family));
+    add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_GT, AF_NETLINK));
+    add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_EQ, AF_NETLINK), SCMP_CMP(2, SCMP_CMP_NE, NETLINK_ROUTE));
+}
+
 static void make_filter(const char *name, bool allows_namespaces)
 {
     scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW);
@@ -108,8 +123,14 @@ static void make_filter(const char *name, bool allows_namespaces)
     refuse(filter, SCMP_SYS(sched_setscheduler), INT_IS(0, 1));
     refuse(filter, SCMP_SYS(sched_setattr), INT_IS(0, 1));
     refuse(filter, SCMP_SYS(setpriority), INT_IS(1, 1));
-    /* vsock reaches the hypervisor from any network namespace. */
-    refuse(filter, SCMP_SYS(socket), INT_IS(0, AF_VSOCK));
+    /* Its pages show in no count of memory. Most kernels are built or booted without it. */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(memfd_secret), 0));
+#ifdef __NR_socketcall
+    /* It keeps the family where a filter cannot see it. */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(socketcall), 0));
+#endif
+    allow_only_usual_sockets(filter, SCMP_SYS(socket));
+    allow_only_usual_sockets(filter, SCMP_SYS(socketpair));
     if (!allows_namespaces)
         refuse_namespaces(filter);
 

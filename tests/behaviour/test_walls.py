@@ -34,6 +34,21 @@ def test_dangerous_system_calls_never_reach_the_kernel(cordon):
     assert outside >= {"mount", "setns", "unshare", "clone", "clone3", "vsock", "inject", "inject-high-bits"}
 
 
+def test_only_the_usual_socket_families_reach_the_kernel(cordon):
+    """The kernel checks the type's flags first, so it answers EINVAL for any family and loads no module."""
+    probe = """
+import ctypes, errno
+libc = ctypes.CDLL(None, use_errno=True)
+def reaches(call, family, protocol):
+    return call(family, -1, protocol, (ctypes.c_int * 2)()) < 0 and ctypes.get_errno() != errno.EAFNOSUPPORT
+for call in libc.socket, libc.socketpair:
+    print([family for family in range(-1, 64) if reaches(call, family, 0)])
+    print([protocol for protocol in range(32) if reaches(call, 16, protocol)])
+"""
+    assert cordon.host("python3", "-c", probe).stdout == f"{list(range(-1, 64))}\n{list(range(32))}\n" * 2
+    assert cordon.run("--", "python3", "-c", probe).stdout == "[1, 2, 10, 16]\n[0]\n" * 2
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the other ABI that is tried is x86's")
 def test_a_call_through_another_abi_kills_the_process(cordon):
     source = cordon.write("abi.c", "#include <unistd.h>\nint main(void) { syscall(0x40000000 | 39); return 0; }")

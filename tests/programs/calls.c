@@ -22,6 +22,7 @@ static const struct {
     {"clone", SYS_clone, CLONE_NEWUSER | CLONE_FS, 0},
     {"clone3", SYS_clone3, 0, 0},
     {"vsock", SYS_socket, AF_VSOCK, -1},
+    {"vsock-high-bits", SYS_socket, AF_VSOCK | 1L << 32, -1},
     {"inject", SYS_ioctl, -1, TIOCSTI},
     {"inject-high-bits", SYS_ioctl, -1, TIOCSTI | 1L << 32},
     {"limit-pid-1", SYS_prlimit64, 1, -1},
@@ -32,7 +33,7 @@ int main(void)
 {
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         long status = syscall(calls[i].number, calls[i].first, calls[i].second, 0L, 0L, 0L, 0L);
-        if (status >= 0 || (errno != EPERM && errno != ENOSYS))
+        if (status >= 0 || (errno != EPERM && errno != ENOSYS && errno != EAFNOSUPPORT))
             puts(calls[i].name);
     }
     return 0;

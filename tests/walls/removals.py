@@ -38,6 +38,9 @@ REMOVALS = {
     "cgroups": Removal(
         NATIVE, "join_cgroups(&walls, &arena, error) &&", "unshare(CLONE_NEWCGROUP) == 0 &&", "a_memory_hog"
     ),
+    "socket-families": Removal(
+        FILTER, "unsupported = SCMP_ACT_ERRNO(EAFNOSUPPORT);", "unsupported = SCMP_ACT_LOG;", "usual_socket_families"
+    ),
     "supervision": Removal(
         CONFINE,
         "    if (!frame_is_whole(request) ||",
