@@ -1,5 +1,6 @@
 /* cordon's own words go to stderr, and start with "cordon: ". */
 #include "cli/cli.h"
+#include "cli/screen.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -22,6 +23,7 @@ void say(const char *format, ...)
     for (char *at = line; *at; at++)
         if ((unsigned char)*at < ' ')
             *at = '?';
+    screen_keep_message(line);
     (void)fprintf(stderr, "cordon: %s%s\n", line, terminal_is_raw() && isatty(STDERR_FILENO) ? "\r" : "");
 }
 

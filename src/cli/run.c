@@ -78,7 +78,8 @@ static int run_program(const struct invocation *invocation, const char *const *p
                                                     : run_in_new_sandbox(invocation, request, &error);
         forward_signals_to(NULL);
     }
-    terminal_restore();
+    /* From 124 up, the status is a time-out, a lost sandbox or a signal, which a shell may have passed on. */
+    terminal_restore(!result || cordon_result_exit_code(result) >= 124);
     cordon_request_free(request);
     return conclude(invocation, &file, result, error);
 }

@@ -1,5 +1,7 @@
 #include "cli/terminal.h"
 
+#include "cli/screen.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -70,6 +72,7 @@ static bool start_guardian(void)
         char byte;
         while (read(ends[0], &byte, 1) < 0 && errno == EINTR)
             continue;
+        screen_reset();
         restore_modes();
         _exit(0);
     }
@@ -99,6 +102,10 @@ bool terminal_offer(const struct invocation *invocation, cordon_request *request
         set_usage_error(error, "both --tty and --no-tty were given; choose one");
         return false;
     }
+    if (!invocation->flags[FLAG_JSON] && !screen_watch(request)) {
+        set_usage_error(error, "cannot keep track of the terminal's modes; try --json");
+        return false;
+    }
     if (!is_wanted(invocation))
         return true;
     if (tcgetattr(STDIN_FILENO, &original) == 0 && !is_in_background()) {
@@ -119,9 +126,11 @@ bool terminal_offer(const struct invocation *invocation, cordon_request *request
     return true;
 }
 
-void terminal_restore(void)
+void terminal_restore(bool was_cut_short)
 {
     target = NULL;
+    if (was_cut_short)
+        screen_reset();
     if (atomic_exchange(&is_raw, false))
         restore_modes();
     if (guardian <= 0)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -72,6 +73,42 @@ def test_the_terminal_is_restored_while_cordon_is_suspended(plain):
         assert terminal.modes == terminal.original
         terminal.process.send_signal(signal.SIGCONT)
         until(lambda: terminal.modes != terminal.original)
+
+
+FULL_SCREEN = r"printf '\033[?1049h\033[?25l\033[?1000;1006h\033[?2004h\033=\033[>1u\033[31mready'"
+UNDONE = "\033[<1u\033[?1049l\033[?25h\033[?1000l\033[?1006l\033[?2004l\033>\033[m"
+
+
+def shown_after_ready(terminal):
+    terminal.wait()
+    os.write(terminal.slave, b"the end")
+    return terminal.expect(r"(?s)ready(.*)the end")[1]
+
+
+@pytest.mark.parametrize("flags", [[], ["-T"]])
+def test_a_time_out_undoes_the_screen_modes_and_then_says_why(plain, flags):
+    with Terminal(plain, "run", *flags, "--timeout", "1s", "-c", f"{FULL_SCREEN}; sleep 60") as terminal:
+        _, undone, after = shown_after_ready(terminal).partition(UNDONE)
+        assert undone
+        assert "--timeout" in after
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_the_screen_modes_are_undone_however_cordon_ends(make_cordon, user, ending):
+    with Terminal(make_cordon(user, "native"), "run", "-c", f"{FULL_SCREEN}; exec sleep 60") as terminal:
+        terminal.expect("ready")
+        terminal.process.send_signal(ending)
+        terminal.expect(re.escape(UNDONE))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"{FULL_SCREEN}; exit 1", "printf ready; kill -9 $$", r"printf '\033[?1049h\033[?1049lready'; kill -9 $$"],
+    ids=["exits", "sets-none", "undoes-its-own"],
+)
+def test_the_screen_is_left_alone_unless_a_killed_command_left_a_mode_on(plain, line):
+    with Terminal(plain, "run", "-c", line) as terminal:
+        assert "\033" not in shown_after_ready(terminal)
 
 
 def test_a_shell_outlasts_the_policys_time_out_but_not_the_callers(plain):
