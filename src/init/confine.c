@@ -89,7 +89,9 @@ void confine_self(struct init *init, struct frame *request)
     struct strings scratch = {0};
     frame_strings(request, &arena, &scratch);
     list_each (path, &scratch)
-        strings_add(&supervisor->arena, &supervisor->scratch, *path);
+        strings_add(&supervisor->arena, &supervisor->watch.scratch, *path);
+    supervisor->helpers = init->helpers;
+    supervisor->helper_slots = COUNT_OF(init->helpers);
     supervisor->memory = frame_number(request);
     supervisor->pids = frame_number(request);
     supervisor->millicpus = frame_number(request);

@@ -51,6 +51,7 @@ static void become_helper(struct init *init, int link)
     close_fd(&init->link);
     close_fd(&init->oom_score);
     close_fd(&init->signals);
+    memory_watch_close(&init->supervisor.watch);
     if (init->has_stream)
         stream_close_copies(link);
     *init = (struct init){.link = link,

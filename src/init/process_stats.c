@@ -1,11 +1,9 @@
 #include "init/process_stats.h"
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "init/proc_text.h"
 
-#include <fcntl.h>
-
-#define TEXT_SIZE 4096
+#define KERNEL_STACK_SIZE (16 << 10)
 #define LOADAVG_LAST_PID 4
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
@@ -16,16 +14,6 @@ enum {
     FIELD_THREADS = 17,
 };
 
-static bool read_text(int proc, const char *pid, const char *name, char text[TEXT_SIZE])
-{
-    char path[64];
-    auto_close int fd =
-        text_format(path, sizeof path, "%s/%s", pid, name) ? openat(proc, path, O_RDONLY | O_CLOEXEC) : -1;
-    ssize_t length = fd < 0 ? -1 : read(fd, text, TEXT_SIZE - 1);
-    text[length > 0 ? length : 0] = '\0';
-    return length > 0;
-}
-
 static uint64_t field(const char *text, int index)
 {
     for (; index > 0 && text; index--)
@@ -33,33 +21,28 @@ static uint64_t field(const char *text, int index)
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-static uint64_t kibibytes_after(const char *text, const char *label)
+/* Anyone may read the status file, even of a process that has made itself undumpable. */
+static void read_status(struct process *process, int proc)
 {
-    const char *line = strstr(text, label);
-    return line ? strtoull(line + strlen(label), NULL, 10) << 10 : 0;
+    char text[PROC_TEXT_SIZE];
+    proc_read(proc, process->folder, "status", text);
+    process->anonymous = proc_bytes(text, "\nRssAnon:") + proc_bytes(text, "\nVmSwap:");
+    process->kernel = proc_bytes(text, "\nVmPTE:") + proc_number(text, "\nThreads:") * KERNEL_STACK_SIZE;
+    process->shared = proc_bytes(text, "\nRssShmem:");
+    process->unmapped = proc_bytes(text, "\nVmPeak:") - proc_bytes(text, "\nVmSize:");
+    process->file_slots = proc_number(text, "\nFDSize:");
 }
 
-static uint64_t count_memory(struct process_stats *stats, int proc, const char *pid, bool is_exact)
+void process_stats_divide_pages(struct process_stats *stats, int proc)
 {
-    char text[TEXT_SIZE];
-    uint64_t anonymous = 0;
-    uint64_t shared = 0;
-    if (!is_exact) {
-        uint64_t page = (uint64_t)getpagesize();
-        read_text(proc, pid, "statm", text);
-        stats->resident += field(text, 1) * page;
-        anonymous = (field(text, 1) - field(text, 2)) * page;
-    } else if (read_text(proc, pid, "smaps_rollup", text)) {
-        anonymous = kibibytes_after(text, "\nPss_Anon:");
-        shared = kibibytes_after(text, "\nPss_Shmem:");
-    } else if (read_text(proc, pid, "status", text)) {
-        /* A process that cannot be traced shows only these. */
-        anonymous = kibibytes_after(text, "\nRssAnon:");
-        shared = kibibytes_after(text, "\nRssShmem:");
+    char text[PROC_TEXT_SIZE];
+    list_each (process, &stats->commands) {
+        /* An undumpable process keeps its undivided figures. One that has ended since has none. */
+        if (!proc_read(proc, process->folder, "smaps_rollup", text) && errno == EACCES)
+            continue;
+        process->anonymous = proc_bytes(text, "\nPss_Anon:") + proc_bytes(text, "\nSwapPss:");
+        process->shared = proc_bytes(text, "\nPss_Shmem:");
     }
-    stats->anonymous += anonymous;
-    stats->shared += shared;
-    return anonymous + shared;
 }
 
 /* Once a process's first thread has ended, only the others still show its memory. */
@@ -77,38 +60,45 @@ static const char *living_thread(int proc, const char *pid, char path[64])
     return pid;
 }
 
-struct process_stats process_stats_take(bool is_exact)
+static bool is_listed(pid_t pid, const pid_t *pids, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pids[i] == pid)
+            return true;
+    return false;
+}
+
+struct process_stats process_stats_take(struct arena *arena, const pid_t *helpers, size_t helper_slots)
 {
     struct process_stats stats = {0};
-    uint64_t ticks = 0;
-    uint64_t most = 0;
-    char text[TEXT_SIZE];
+    int64_t tick = SECOND / sysconf(_SC_CLK_TCK);
+    char text[PROC_TEXT_SIZE];
     auto_dir DIR *proc = opendir("/proc");
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        stats.processes += pid > 0;
+        struct process process = {.pid = (pid_t)strtol(entry->d_name, NULL, 10)};
+        stats.processes += process.pid > 0;
         /* The name, in brackets, may itself hold any character. */
         const char *name_end =
-            pid > 0 && read_text(dirfd(proc), entry->d_name, "stat", text) ? strrchr(text, ')') : NULL;
+            process.pid > 0 && proc_read(dirfd(proc), entry->d_name, "stat", text) ? strrchr(text, ')') : NULL;
         if (!name_end)
             continue;
         const char *fields = name_end + 2;
-        for (int i = pid == 1 ? FIELD_CHILDREN_TIME : FIELD_FIRST_TIME; i <= FIELD_LAST_TIME; i++)
-            ticks += field(fields, i);
-        stats.tasks += field(fields, FIELD_THREADS);
-        if (pid == 1)
+        for (int i = process.pid == 1 ? FIELD_CHILDREN_TIME : FIELD_FIRST_TIME; i <= FIELD_LAST_TIME; i++)
+            process.cpu_time += (int64_t)field(fields, i) * tick;
+        stats.cpu_time += process.cpu_time;
+        uint64_t threads = field(fields, FIELD_THREADS);
+        stats.tasks += threads;
+        bool is_zombie = fields[0] == 'Z';
+        if (process.pid == 1 || (is_zombie && threads <= 1) || is_listed(process.pid, helpers, helper_slots))
             continue;
 
         char path[64];
-        const char *holder = fields[0] == 'Z' ? living_thread(dirfd(proc), entry->d_name, path) : entry->d_name;
-        uint64_t memory = count_memory(&stats, dirfd(proc), holder, is_exact);
-        if (memory > most) {
-            most = memory;
-            stats.largest = pid;
-        }
+        text_format(process.folder, sizeof process.folder, "%s",
+                    is_zombie ? living_thread(dirfd(proc), entry->d_name, path) : entry->d_name);
+        read_status(&process, dirfd(proc));
+        list_add(arena, &stats.commands, process);
     }
-    if (proc && read_text(dirfd(proc), ".", "loadavg", text))
+    if (proc && proc_read(dirfd(proc), ".", "loadavg", text))
         stats.last_pid = field(text, LOADAVG_LAST_PID);
-    stats.cpu_time = (int64_t)ticks * (SECOND / sysconf(_SC_CLK_TCK));
     return stats;
 }

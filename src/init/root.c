@@ -20,6 +20,8 @@
 /* Files that are mounted over the host's are made here first. */
 #define STORE "run/cordon/.store"
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+/* A tmpfs with no size keeps no count of its blocks, which the supervisor needs. */
+#define UNLIMITED_SCRATCH (UINT64_C(1) << 44)
 
 struct builder {
     const struct walls *walls;
@@ -164,7 +166,7 @@ static int make_scratch(struct builder *builder, const struct wall_step *step)
 {
     const struct walls *walls = builder->walls;
     const char *options[] = {
-        "size", arena_format(&builder->arena, "%" PRIu64, step->size),
+        "size", arena_format(&builder->arena, "%" PRIu64, step->size ? step->size : UNLIMITED_SCRATCH),
         "mode", text_ends_with(step->target, "/home") ? "0700" : "1777",
         "uid",  arena_format(&builder->arena, "%u", walls_outside_id(walls, walls->uid)),
         "gid",  arena_format(&builder->arena, "%u", walls_outside_id(walls, walls->gid)),

@@ -90,8 +90,8 @@ void service_survey(struct init *init, struct frame *request)
         supervisor_sample(supervisor);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, (uint64_t)supervisor->cpu_time);
-    frame_add_number(&done, supervisor->peak_memory);
-    frame_add_number(&done, supervisor->memory_kills);
+    frame_add_number(&done, supervisor->watch.peak);
+    frame_add_number(&done, supervisor->watch.kills);
     frame_add_number(&done, supervisor->samples_at_pids_limit);
     reply(init, &done);
 }

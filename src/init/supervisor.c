@@ -5,7 +5,6 @@
 
 #include <signal.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
 
 #define SHORTEST_INTERVAL (5 * MILLISECOND)
 #define CPU_INTERVAL (20 * MILLISECOND)
@@ -13,8 +12,6 @@
 /* While every process sleeps, the interval is this share of the time that they have slept, up to a limit. */
 #define BACKOFF_DIVISOR 8
 #define BACKOFF_LIMIT SECOND
-/* About the fastest that processes can touch new memory. */
-#define BYTES_PER_NANOSECOND 8
 #define CPU_BURST (50 * MILLISECOND)
 
 bool supervisor_is_needed(const struct supervisor *supervisor)
@@ -38,6 +35,7 @@ bool supervisor_start(struct supervisor *supervisor, cordon_error **error)
 {
     supervisor->next_sample = NO_DEADLINE;
     supervisor->busy_interval = interval(supervisor, 0, 0);
+    memory_watch_start(&supervisor->watch, supervisor->memory);
     struct rlimit limit;
     if (!supervisor->pids || (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= supervisor->pids))
         return true;
@@ -50,38 +48,11 @@ void supervisor_resume(struct supervisor *supervisor)
 {
     supervisor->last_activity = clock_now();
     /* An idle spell earns no CPU time. */
-    if (supervisor->next_sample == NO_DEADLINE)
+    if (supervisor->next_sample == NO_DEADLINE) {
         supervisor->last_sample = supervisor->last_activity;
-    supervisor->next_sample = earlier(supervisor->next_sample, deadline_in(supervisor->busy_interval));
-}
-
-static uint64_t scratch_in_use(const struct supervisor *supervisor)
-{
-    uint64_t used = 0;
-    list_each (path, &supervisor->scratch) {
-        struct statfs status;
-        if (statfs(*path, &status) == 0)
-            used += (status.f_blocks - status.f_bfree) * (uint64_t)status.f_bsize;
+        memory_watch_resume(&supervisor->watch);
     }
-    return used;
-}
-
-static uint64_t check_memory(struct supervisor *supervisor, struct process_stats stats)
-{
-    uint64_t scratch = scratch_in_use(supervisor);
-    if (supervisor->memory && stats.resident + scratch > supervisor->memory)
-        stats = process_stats_take(true);
-    /* Shared memory is mostly files in scratch space, which are counted already. */
-    uint64_t used = stats.anonymous + (stats.shared > scratch ? stats.shared : scratch);
-    if (used > supervisor->peak_memory)
-        supervisor->peak_memory = used;
-
-    /* A kill takes two samples in a row, because a vfork child shows its parent's memory again for a moment. */
-    bool is_over = supervisor->memory && used > supervisor->memory;
-    bool is_killed = is_over && supervisor->was_over && stats.largest > 1 && kill(stats.largest, SIGKILL) == 0;
-    supervisor->memory_kills += is_killed;
-    supervisor->was_over = is_over && !is_killed;
-    return used;
+    supervisor->next_sample = earlier(supervisor->next_sample, deadline_in(supervisor->busy_interval));
 }
 
 static void throttle(struct supervisor *supervisor, int64_t elapsed, int64_t used)
@@ -97,7 +68,8 @@ static void throttle(struct supervisor *supervisor, int64_t elapsed, int64_t use
 void supervisor_sample(struct supervisor *supervisor)
 {
     int64_t start = clock_now();
-    struct process_stats stats = process_stats_take(false);
+    auto_arena struct arena arena = {0};
+    struct process_stats stats = process_stats_take(&arena, supervisor->helpers, supervisor->helper_slots);
     /* The reading falls when a process ends that nobody waits for. */
     int64_t used = stats.cpu_time > supervisor->last_cpu_reading ? stats.cpu_time - supervisor->last_cpu_reading : 0;
     supervisor->last_cpu_reading = stats.cpu_time;
@@ -106,18 +78,18 @@ void supervisor_sample(struct supervisor *supervisor)
         throttle(supervisor, start - supervisor->last_sample, used);
     if (supervisor->pids && stats.tasks + 1 >= supervisor->pids)
         supervisor->samples_at_pids_limit++;
-    uint64_t memory = check_memory(supervisor, stats);
-
-    /* Sampling takes at most a fifth of the time, unless the next sample decides on a kill. */
-    int64_t rest = supervisor->was_over ? 0 : earlier(4 * (clock_now() - start), LONGEST_INTERVAL);
-    supervisor->last_sample = start;
-    supervisor->busy_interval = rest + interval(supervisor, memory, 0);
 
     /* A process that keeps forking and exiting can be missing from a sample, but it changes the last pid. */
     bool has_forked = !stats.last_pid || stats.last_pid != supervisor->last_pid;
     supervisor->last_pid = stats.last_pid;
     if (used || has_forked || supervisor->is_paused)
         supervisor->last_activity = start;
+    uint64_t memory = memory_watch_check(&supervisor->watch, &stats, supervisor->last_activity);
+
+    /* Sampling takes at most a fifth of the time, unless the next sample decides on a kill. */
+    int64_t rest = supervisor->watch.was_over ? 0 : earlier(4 * (clock_now() - start), LONGEST_INTERVAL);
+    supervisor->last_sample = start;
+    supervisor->busy_interval = rest + interval(supervisor, memory, 0);
     bool is_idle = !has_forked && !supervisor->is_paused && stats.processes == 1 + supervisor->helper_count;
     supervisor->next_sample =
         is_idle ? NO_DEADLINE : deadline_in(rest + interval(supervisor, memory, start - supervisor->last_activity));

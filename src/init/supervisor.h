@@ -1,17 +1,19 @@
 /*
  * Limits for a sandbox that has no cgroup. PID 1 samples every process from time to time, and acts afterwards:
- * it kills the largest when memory is over, and stops them all while they owe CPU time. It samples less often while
+ * it kills the largest until memory fits, and stops them all while they owe CPU time. It samples less often while
  * the processes sleep, and not at all while the sandbox holds only cordon-init and its exec helpers.
  */
 #pragma once
 
-#include "base/arena.h"
+#include "init/memory_watch.h"
 
 struct supervisor {
     uint64_t memory, pids, millicpus; /* 0: not supervised */
     struct arena arena;
-    struct strings scratch; /* tmpfs mounts, whose content is memory too */
-    uint64_t helper_count;  /* exec helpers that have not been reaped */
+    struct memory_watch watch;
+    const pid_t *helpers; /* the slots for exec helpers, which are never killed */
+    size_t helper_slots;
+    uint64_t helper_count; /* exec helpers that have not been reaped */
 
     int64_t next_sample, last_sample;
     int64_t busy_interval; /* between samples while processes run */
@@ -20,10 +22,9 @@ struct supervisor {
     int64_t last_cpu_reading;
     int64_t cpu_credit;
     bool is_paused;
-    bool was_over;
 
     int64_t cpu_time;
-    uint64_t peak_memory, memory_kills, samples_at_pids_limit;
+    uint64_t samples_at_pids_limit;
 };
 
 /* Sets the kernel's own limit on processes, which counts within the user namespace. */

@@ -37,6 +37,8 @@ static void promise_timeout(struct planner *planner)
         promise(planner, "timeout", LEVEL_SUPERVISED, "deadline, then every process is killed");
 }
 
+#define MEMORY_POLLING "polling, which estimates unmapped shared memory and misses some kernel buffers"
+
 static bool plan_limits(struct planner *planner)
 {
     const struct features *features = &planner->facts->features;
@@ -68,7 +70,8 @@ static bool plan_limits(struct planner *planner)
                        rows[i].controller, rows[i].flag);
             return false;
         }
-        if (!concede(planner, rows[i].name, rows[i].level, rows[i].level == LEVEL_ENFORCED ? "cgroup" : "polling"))
+        const char *polling = text_equal(rows[i].name, "memory") ? MEMORY_POLLING : "polling";
+        if (!concede(planner, rows[i].name, rows[i].level, rows[i].level == LEVEL_ENFORCED ? "cgroup" : polling))
             return false;
     }
     planner->plan->supervised = (struct limits){

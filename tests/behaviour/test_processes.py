@@ -144,7 +144,8 @@ def test_the_report_describes_the_run(cordon):
     assert report["usage"]["peak_memory_bytes"] > 0
     assert report["network"] == {"allowed": [], "denied": [], "sent_bytes": 0, "received_bytes": 0, "capped": None}
     memory = next((each["level"], each["mechanism"]) for each in report["guarantees"] if each["name"] == "memory")
-    assert memory == ("enforced", "cgroup") or (cordon.backend, memory) == ("native", ("supervised", "polling"))
+    polled = ("supervised", "polling, which estimates unmapped shared memory and misses some kernel buffers")
+    assert memory == ("enforced", "cgroup") or (cordon.backend, memory) == ("native", polled)
 
 
 def test_a_saved_report_leaves_the_output_streaming(cordon):
