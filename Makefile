@@ -15,7 +15,7 @@ LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--gc-sections,--as-needed $(LDFLAGS)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 
 LIBRARY_LIBS := -ljson-c
-PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -ljson-c
+PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -lz -ljson-c
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 LIBRARY_SOURCES := $(filter-out src/cli/% src/init/%,$(wildcard src/*/*.c src/backend/*/*.c src/mcp/service/*.c))

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/approval.h"
+#include "proxy/decoder.h"
 #include "proxy/message.h"
 #include "proxy/route.h"
 #include "proxy/scrub.h"
@@ -29,6 +30,8 @@ struct exchange {
     struct reply reply;
     struct patterns patterns; /* empty unless the destination has a secret */
     struct scrubber scrubber;
+    struct decoder decoder; /* for a compressed reply that must be scrubbed */
+    size_t decoded_ahead;   /* how much was used of the bytes that libcurl will offer again after a pause */
     int64_t deadline;
 
     struct buffer upload, download;
@@ -43,6 +46,7 @@ struct exchange {
     /* The client's side. */
     struct MHD_Connection *connection;
     bool is_begun, is_suspended;
+    bool knows_chunks; /* false for HTTP/1.0 */
     LIST_ENTRY(exchange) others;
 
     /* The server's side. */
@@ -51,6 +55,9 @@ struct exchange {
     struct websocket *websocket;                  /* NULL until then */
     struct curl_slist *header_lines, *addresses;
     bool is_paused;
+    bool has_new_connection;
+    bool found_closed; /* the kept connection that libcurl chose was closed already, and nothing was sent on it */
+    bool was_sent;     /* the server may have acted on the request */
     char problem[CURL_ERROR_SIZE];
 };
 

@@ -19,7 +19,7 @@ static bool has_body(const struct exchange *exchange)
     return !text_equal(exchange->request.method, "HEAD") && status != 204 && status != 304;
 }
 
-/* The server was asked not to compress. If it did, libcurl undoes one layer of gzip or deflate; the rest is refused. */
+/* The server was asked not to compress. If it did, one layer of gzip or deflate is undone; the rest is refused. */
 static bool ready_for_scrubbing(struct exchange *exchange)
 {
     struct reply *reply = &exchange->reply;
@@ -30,6 +30,7 @@ static bool ready_for_scrubbing(struct exchange *exchange)
             continue;
         if (++layers > 1 || (strcasecmp(header->value, "gzip") != 0 && strcasecmp(header->value, "deflate") != 0))
             return refuse(exchange, "it is compressed in a way that cannot be checked for secrets");
+        exchange->decoder.encoding = strcasecmp(header->value, "gzip") == 0 ? ENCODING_GZIP : ENCODING_DEFLATE;
     }
     headers_remove(&reply->headers, "Content-Encoding");
     reply->length = LENGTH_UNKNOWN;
@@ -170,6 +171,8 @@ bool reply_take_body(struct exchange *exchange, const char *bytes, size_t length
 {
     if (!exchange->reply.has_head)
         return refuse(exchange, "its headers are cut short");
+    if (is_last && exchange->decoder.is_unfinished)
+        return refuse(exchange, "its compressed body is cut short");
     if (!scrubber_feed(&exchange->scrubber, bytes, length, is_last, &exchange->download))
         return refuse(exchange, "too much of it came before the request had been sent");
     exchange_wake(exchange);

@@ -23,6 +23,7 @@ static const struct settings *settings;
 static struct patterns secret_patterns;
 static struct MHD_Daemon *http;
 static struct origin origins[FD_LIMIT]; /* by descriptor */
+static int client_sockets[FD_LIMIT];    /* likewise: the socket that faces the client, or -1 */
 static LIST_HEAD(, exchange) exchanges;
 static size_t plain_count;
 
@@ -67,6 +68,7 @@ static void free_exchange(struct exchange *exchange)
     upstream_end(exchange);
     websocket_free(exchange);
     scrubber_free(&exchange->scrubber);
+    decoder_free(&exchange->decoder);
     buffer_free(&exchange->upload);
     buffer_free(&exchange->download);
     arena_free(&exchange->arena);
@@ -183,6 +185,18 @@ static void take_upload(struct exchange *exchange, const char *bytes, size_t *si
     upstream_continue(exchange);
 }
 
+/*
+ * For an HTTP/1.0 client, the end of the connection is the end of the body, so only a reset says that it is broken.
+ * SO_LINGER would come too late, because libmicrohttpd shuts a socket down before it closes it.
+ */
+static ssize_t break_off(const struct exchange *exchange)
+{
+    static const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    if (!exchange->knows_chunks && exchange->reply.length == LENGTH_UNKNOWN)
+        (void)connect(client_sockets[connection_socket(exchange->connection)], &nowhere, sizeof nowhere);
+    return MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
 static ssize_t give_download(void *context, uint64_t position, char *out, size_t room)
 {
     (void)position;
@@ -197,7 +211,7 @@ static ssize_t give_download(void *context, uint64_t position, char *out, size_t
         return (ssize_t)count;
     }
     if (exchange->is_over)
-        return exchange->failure ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
+        return exchange->failure ? break_off(exchange) : MHD_CONTENT_READER_END_OF_STREAM;
     exchange_suspend(exchange);
     return 0;
 }
@@ -259,11 +273,12 @@ static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, c
                               const char *method, const char *version, const char *piece, size_t *piece_size,
                               void **context)
 {
-    (void)unused, (void)connection, (void)decoded_path, (void)version;
+    (void)unused, (void)connection, (void)decoded_path;
     struct exchange *exchange = *context;
     if (!exchange)
         return MHD_NO;
     if (!exchange->is_begun) {
+        exchange->knows_chunks = !text_equal(version, MHD_HTTP_VERSION_1_0);
         /* A reply at this point leaves the body unread and closes the connection. */
         bool is_sound = begin(exchange, method);
         return !is_sound || (exchange->failure && exchange->request.expects_continue) ? answer(exchange) : MHD_YES;
@@ -313,11 +328,24 @@ bool server_start(struct arena *arena, const struct settings *given_settings, co
 void server_adopt(int fd, const struct destination *destination, bool is_secure)
 {
     origins[fd] = (struct origin){.is_fixed = destination != NULL, .is_secure = is_secure};
+    client_sockets[fd] = fd;
     if (destination)
         origins[fd].destination = *destination;
     const struct sockaddr_in client = {.sin_family = AF_INET};
     MHD_add_connection(http, fd, (const struct sockaddr *)&client, sizeof client);
     exchanges_note_work();
+}
+
+void server_adopt_decrypted(int fd, const struct destination *destination, int client)
+{
+    server_adopt(fd, destination, true);
+    client_sockets[fd] = client;
+}
+
+void server_forget_client(int fd, int client)
+{
+    if (client_sockets[fd] == client)
+        client_sockets[fd] = -1;
 }
 
 size_t server_connection_count(void)

@@ -43,6 +43,7 @@ struct tunnel {
     size_t addresses_tried;
     struct hello hello;
     struct buffer first_bytes, proxy_answer;
+    int decrypted_fd; /* the HTTP server's end, which that server owns; 0 until there is one */
     int64_t deadline;
     LIST_ENTRY(tunnel) others;
 };
@@ -56,6 +57,8 @@ static void tunnel_ready(void *context, int fd, uint32_t events);
 static void end_tunnel(struct tunnel *tunnel)
 {
     route_cancel(&tunnel->route);
+    if (tunnel->decrypted_fd > 0)
+        server_forget_client(tunnel->decrypted_fd, tunnel->client.fd);
     side_close(&tunnel->client);
     side_close(&tunnel->server);
     buffer_free(&tunnel->first_bytes);
@@ -272,7 +275,8 @@ static void continue_handshake(struct tunnel *tunnel)
     /* The client may hold its request until its last handshake message is acknowledged. */
     setsockopt(tunnel->client.fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
     tunnel->server.fd = pair[0];
-    server_adopt(pair[1], &tunnel->route.destination, true);
+    tunnel->decrypted_fd = pair[1];
+    server_adopt_decrypted(pair[1], &tunnel->route.destination, tunnel->client.fd);
     keep_relaying(tunnel);
 }
 

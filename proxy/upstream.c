@@ -9,19 +9,20 @@
 #include "proxy/tls.h"
 
 #include <openssl/err.h>
+#include <poll.h>
 #include <sys/param.h>
 
 #define IDLE_CONNECTION_LIMIT 64L
 #define SPARE_LIMIT 32
 #define TRANSFER_BUFFER (64L << 10)
-/* While paused, libcurl buffers the decompressed form of one read, which can be a thousand times its size. */
-#define UNPACKING_BUFFER (16L << 10)
+#define DECODING_STEP ((size_t)16 << 10)
 
 static CURLM *multi;
 static CURL *spares[SPARE_LIMIT]; /* a reset costs less than a new handle */
 static size_t spare_count;
 static int64_t timer = NO_DEADLINE;
-static bool is_connection[FD_LIMIT]; /* libcurl will close it through close_socket */
+static bool is_connection[FD_LIMIT];   /* libcurl will close it through close_socket */
+static uint16_t local_ports[FD_LIMIT]; /* of connections that were kept after a request; else 0 */
 
 static void act(curl_socket_t fd, int readiness)
 {
@@ -89,11 +90,21 @@ static size_t give_upload(char *out, size_t size, size_t count, void *context)
     return length;
 }
 
-/* libcurl starts again when a connection that it reused proves to have been closed. */
+/* When a reused connection closes with no reply, libcurl sends the request again, whatever its method. */
+static bool may_send(struct exchange *exchange)
+{
+    if (!exchange->was_sent)
+        return true;
+    exchange_fail(exchange, 502,
+                  "the connection to %s closed with no reply; the %s may have taken effect, so it was not sent again",
+                  exchange->route.destination.host, exchange->request.method);
+    return false;
+}
+
 static int rewind_upload(void *context, curl_off_t offset, int from)
 {
     struct exchange *exchange = context;
-    if (exchange->upload_was_cut || offset != 0 || from != SEEK_SET)
+    if (!may_send(exchange) || exchange->upload_was_cut || offset != 0 || from != SEEK_SET)
         return CURL_SEEKFUNC_FAIL;
     exchange->upload_position = 0;
     return CURL_SEEKFUNC_OK;
@@ -106,26 +117,106 @@ static size_t take_line(char *line, size_t size, size_t count, void *exchange)
     return reply_take_line(exchange, line, size * count) ? size * count : 0;
 }
 
+static bool pause_if_full(struct exchange *exchange)
+{
+    bool is_full = exchange->download.length >= BODY_WINDOW && exchange->upload_is_whole;
+    exchange->is_paused |= is_full;
+    return is_full;
+}
+
+static bool pass_body(struct exchange *exchange, const char *bytes, size_t length)
+{
+    return may_pass(exchange, FLOW_RECEIVED, length) && reply_take_body(exchange, bytes, length, false);
+}
+
+/* One read can grow a thousand times, so the transfer may have to pause in the middle of it. */
+static size_t take_compressed(struct exchange *exchange, const char *bytes, size_t length)
+{
+    size_t used = MIN(exchange->decoded_ahead, length);
+    size_t left = length - used;
+    exchange->decoded_ahead -= used;
+    bytes += used;
+    for (size_t size = 0; left > 0 || size == DECODING_STEP;) {
+        if (left > 0 && pause_if_full(exchange)) {
+            exchange->decoded_ahead = length - left;
+            return CURL_WRITEFUNC_PAUSE;
+        }
+        char plain[DECODING_STEP];
+        size = sizeof plain;
+        if (!decoder_run(&exchange->decoder, &bytes, &left, plain, &size)) {
+            exchange_fail(exchange, 502, "the reply from %s is refused: its compressed body is corrupt",
+                          exchange->route.destination.host);
+            return 0;
+        }
+        if (!pass_body(exchange, plain, size))
+            return 0;
+    }
+    return length;
+}
+
 static size_t take_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct exchange *exchange = context;
-    if (exchange->download.length >= BODY_WINDOW && exchange->upload_is_whole) {
-        exchange->is_paused = true;
+    if (exchange->decoder.encoding != ENCODING_NONE)
+        return take_compressed(exchange, bytes, size * count);
+    if (pause_if_full(exchange))
         return CURL_WRITEFUNC_PAUSE;
-    }
-    if (!may_pass(exchange, FLOW_RECEIVED, size * count))
-        return 0;
-    return reply_take_body(exchange, bytes, size * count, false) ? size * count : 0;
+    return pass_body(exchange, bytes, size * count) ? size * count : 0;
+}
+
+static bool is_idempotent(const char *method)
+{
+    static const char *const methods[] = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"};
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if (text_equal(method, methods[i]))
+            return true;
+    return false;
+}
+
+static void note_kept_connection(CURL *transfer)
+{
+    curl_socket_t fd = CURL_SOCKET_BAD;
+    long port = 0;
+    curl_easy_getinfo(transfer, CURLINFO_ACTIVESOCKET, &fd);
+    curl_easy_getinfo(transfer, CURLINFO_LOCAL_PORT, &port);
+    if (fd >= 0 && fd < FD_LIMIT && is_connection[fd])
+        local_ports[fd] = (uint16_t)port;
+}
+
+/*
+ * Some versions of libcurl take a connection for alive when TLS's closing alert waits on it. libcurl names a connection
+ * only by its port here. If another one shares that port, the cost is at most a needless new connection.
+ */
+static bool has_closed(int local_port)
+{
+    for (int fd = 0; fd < FD_LIMIT; fd++)
+        if (local_ports[fd] == local_port && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) == 1)
+            return true;
+    return false;
+}
+
+/* libcurl calls this before each attempt to send a request that is not idempotent. */
+static int before_sending(void *context, char *address, char *local_address, int port, int local_port)
+{
+    (void)address, (void)local_address, (void)port;
+    struct exchange *exchange = context;
+    if (!may_send(exchange))
+        return CURL_PREREQFUNC_ABORT;
+    exchange->found_closed = !exchange->has_new_connection && local_port > 0 && has_closed(local_port);
+    exchange->was_sent = !exchange->found_closed;
+    return exchange->was_sent ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
 }
 
 /* Lets libcurl connect only to the route's checked addresses, whatever its name cache holds. */
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *wanted)
 {
     (void)purpose;
-    const struct route *route = &((struct exchange *)context)->route;
+    struct exchange *exchange = context;
+    const struct route *route = &exchange->route;
     struct address address;
-    if (!address_from_socket(&wanted->addr, &address))
+    if (!may_send(exchange) || !address_from_socket(&wanted->addr, &address))
         return CURL_SOCKET_BAD;
+    exchange->has_new_connection = true;
     for (size_t i = 0; i < route->count; i++) {
         if (!address_in_range(&address, &route->addresses[i], 128))
             continue;
@@ -140,8 +231,10 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 static int close_socket(void *unused, curl_socket_t fd)
 {
     (void)unused;
-    if (fd < FD_LIMIT)
+    if (fd < FD_LIMIT) {
         is_connection[fd] = false;
+        local_ports[fd] = 0;
+    }
     loop_close(&fd);
     return 0;
 }
@@ -244,6 +337,8 @@ static bool set_request(struct exchange *exchange)
     if (!list_headers(exchange) || !SET(HTTPHEADER, exchange->header_lines) ||
         !SET(REQUEST_TARGET, request_target(exchange)) || !SET(CUSTOMREQUEST, request->method))
         return false;
+    if (!is_idempotent(request->method) && (!SET(PREREQFUNCTION, before_sending) || !SET(PREREQDATA, exchange)))
+        return false;
     if (text_equal(request->method, "HEAD"))
         return SET(NOBODY, 1L);
     return !request->has_body ||
@@ -251,14 +346,11 @@ static bool set_request(struct exchange *exchange)
             SET(READDATA, exchange) && SET(SEEKFUNCTION, rewind_upload) && SET(SEEKDATA, exchange));
 }
 
-/* Bodies pass as they are unless they must be scrubbed. Naming any encoding makes libcurl decode what it gets. */
 static bool set_reply(struct exchange *exchange)
 {
-    bool is_scrubbed = exchange->patterns.count > 0;
     return SET(HEADERFUNCTION, take_line) && SET(HEADERDATA, exchange) && SET(WRITEFUNCTION, take_body) &&
-           SET(WRITEDATA, exchange) && SET(BUFFERSIZE, is_scrubbed ? UNPACKING_BUFFER : TRANSFER_BUFFER) &&
-           SET(ERRORBUFFER, exchange->problem) && SET(PRIVATE, exchange) &&
-           (!is_scrubbed || SET(ACCEPT_ENCODING, "identity"));
+           SET(WRITEDATA, exchange) && SET(BUFFERSIZE, TRANSFER_BUFFER) && SET(ERRORBUFFER, exchange->problem) &&
+           SET(PRIVATE, exchange);
 }
 
 void upstream_begin(struct exchange *exchange)
@@ -325,6 +417,13 @@ int64_t upstream_deadline(void)
     return timer;
 }
 
+static bool restart_on_new_connection(struct exchange *exchange)
+{
+    exchange->found_closed = false;
+    return curl_multi_remove_handle(multi, exchange->transfer) == CURLM_OK && SET(FRESH_CONNECT, 1L) &&
+           curl_multi_add_handle(multi, exchange->transfer) == CURLM_OK;
+}
+
 void upstream_run(void)
 {
     if (timer != NO_DEADLINE && clock_now() >= timer) {
@@ -336,15 +435,19 @@ void upstream_run(void)
         char *context = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &context);
         struct exchange *exchange = (void *)context;
-        if (message->data.result == CURLE_OK && exchange->request.wants_websocket) {
+        CURLcode result = message->data.result;
+        if (result == CURLE_OK && exchange->request.wants_websocket) {
             exchange->connected(exchange);
             continue;
         }
+        if (exchange->found_closed && restart_on_new_connection(exchange))
+            continue;
+        note_kept_connection(exchange->transfer);
         /* What the scrubber holds back of a broken reply may be the start of a secret, and is dropped. */
-        if (message->data.result == CURLE_OK)
+        if (result == CURLE_OK)
             reply_take_body(exchange, "", 0, true);
         else
-            fail_transfer(exchange, message->data.result);
+            fail_transfer(exchange, result);
         exchange->is_over = true;
         upstream_end(exchange);
     }

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # Debian's and Ubuntu's names. PACKAGE:PROGRAM is also satisfied by that program on PATH, wherever it came from.
 declare -A PACKAGES=(
     [build]="gcc make binutils libc6-dev pkg-config libjson-c-dev libcurl4-openssl-dev libmicrohttpd-dev libssl-dev
-             libseccomp-dev libarchive-dev libgit2-dev"
+             zlib1g-dev libseccomp-dev libarchive-dev libgit2-dev"
     [demo]="ca-certificates curl openssl python3"
     [test]="ca-certificates curl git openssl python3 python3-venv libcmocka-dev clang clang-format
             clang-tidy shellcheck strace procps docker-registry busybox-static apache2-utils openssh-client
@@ -94,8 +94,8 @@ install_python_tools() {
 check_without_apt() {
     say "there is no apt here, so no system package is installed. These are needed, by their Debian names:"
     say "${*%:*}"
-    pkg-config --exists json-c libcurl libmicrohttpd openssl libseccomp libarchive && return
-    say "install pkg-config and the headers of json-c, libcurl, libmicrohttpd, OpenSSL, libseccomp and libarchive, then try again"
+    pkg-config --exists json-c libcurl libmicrohttpd openssl zlib libseccomp libarchive && return
+    say "install pkg-config and the headers of json-c, libcurl, libmicrohttpd, OpenSSL, zlib, libseccomp and libarchive, then try again"
     exit 1
 }
 
