@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "mcp/restrictions.h"
 
 #include <stdatomic.h>
 
@@ -259,7 +260,8 @@ static bool list_tools(struct mcp_client *client, struct mcp_exchange *exchange)
         for (size_t i = 0; i < json_length(tools); i++) {
             json_object *tool = json_object_array_get_idx(tools, i);
             const char *name = mcp_get_name(tool, "name");
-            if (name && name[0])
+            auto_arena struct arena arena = {0};
+            if (name && name[0] && mcp_tool_is_allowed(&arena, client->endpoint, name))
                 json_put(&failed, client->tools, name, json_object_get(tool));
         }
         const char *text = json_text(result);

@@ -1,11 +1,11 @@
-/* The mcpServers file. Other programs' keys are ignored, but a near miss of one of cordon's is an error.
- */
+/* The mcpServers file. Other programs' keys are ignored unless they restrict, but a near miss is an error. */
 #include "mcp/endpoint.h"
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "mcp/restrictions.h"
 #include "policy/document.h"
 
 #include <strings.h>
@@ -201,14 +201,15 @@ static bool read_breaker(json_object *breaker, struct mcp_endpoint *endpoint, co
     return read_time(breaker, "recovery", &endpoint->recovery_time, error);
 }
 
-static bool read_server(const struct reading *reading, bool *is_disabled)
+static bool read_server(const struct reading *reading, json_object *document, bool *is_disabled)
 {
     json_object *entry = reading->entry;
     struct mcp_endpoint *endpoint = reading->endpoint;
     cordon_error **error = reading->error;
     if (!json_object_is_type(entry, json_type_object))
         return document_wrong_type(endpoint->name, "an object with a command or a url", entry, error);
-    if (!check_slips(entry, server_keys, error) || !read_switch(entry, "disabled", is_disabled, error))
+    if (!check_slips(entry, server_keys, error) ||
+        !mcp_restrictions_read(reading->arena, document, entry, endpoint, is_disabled, error))
         return false;
     if (*is_disabled)
         return true;
@@ -218,7 +219,9 @@ static bool read_server(const struct reading *reading, bool *is_disabled)
     if (group && (!json_object_is_type(group, json_type_string) || !json_object_get_string_len(group)))
         return fail(error, ERROR_INVALID, "'group' must be a name");
     endpoint->group = group ? arena_copy(reading->arena, json_object_get_string(group)) : NULL;
-    return read_time(entry, "timeout", &endpoint->timeout, error) &&
+    return read_time(entry, "tool_timeout_sec", &endpoint->timeout, error) &&
+           read_time(entry, "startup_timeout_sec", &endpoint->start_timeout, error) &&
+           read_time(entry, "timeout", &endpoint->timeout, error) &&
            read_time(entry, "start_timeout", &endpoint->start_timeout, error) &&
            read_breaker(json_get(entry, "circuit_breaker"), endpoint, error) &&
            (json_get(entry, "url") ? read_url(reading) : read_command(reading));
@@ -274,7 +277,7 @@ bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const
                                         .recovery_time = 30 * SECOND,
                                         .is_strict = true};
         bool is_disabled = false;
-        if (!read_server(&(struct reading){arena, caller, &endpoint, member.val, error}, &is_disabled)) {
+        if (!read_server(&(struct reading){arena, caller, &endpoint, member.val, error}, document, &is_disabled)) {
             error_prefix(error, "server '%s'", member.key);
             return false;
         }

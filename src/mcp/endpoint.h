@@ -5,6 +5,13 @@
 
 #define MCP_ENDPOINT_LIMIT 64
 
+struct mcp_tool_list {
+    struct strings patterns;
+    bool is_allowlist;
+};
+
+struct mcp_tool_lists LIST_OF(struct mcp_tool_list);
+
 struct mcp_endpoint {
     const char *name;
 
@@ -15,6 +22,8 @@ struct mcp_endpoint {
 
     const char *url;
     struct strings headers; /* "Name: value" */
+
+    struct mcp_tool_lists tool_lists; /* a tool must pass every one */
 
     struct strings secrets; /* text that no worker may see in an error */
     int64_t timeout, start_timeout;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "mcp/transport.h"
 
+#include <poll.h>
 #include <strings.h>
 
 #define IDLE_LIMIT 8
@@ -13,19 +14,25 @@
 #define BEST_EFFORT_TIMEOUT SECOND        /* for a message whose delivery does not affect any result */
 #define STREAM_END_TIME (2 * MILLISECOND) /* a stream that ends leaves its connection for the next call */
 
+struct connection {
+    CURLM *multi;     /* keeps it open */
+    curl_socket_t fd; /* libcurl's; -1 if it is not known */
+};
+
 struct remote {
     const struct mcp_endpoint *endpoint;
     const struct libcurl *curl;
     pthread_mutex_t lock;
     char session[SESSION_SIZE];
     bool is_lost;
-    CURLM *idle[IDLE_LIMIT]; /* each keeps its connection open */
+    struct connection idle[IDLE_LIMIT];
     size_t idle_count;
 };
 
 struct transfer {
     struct remote *remote;
     struct mcp_exchange *exchange;
+    CURL *easy;
     struct arena arena;
     struct strings headers;
     bool has_session, is_stream, follows_return;
@@ -170,6 +177,22 @@ static bool is_loopback(const char *url)
     return false;
 }
 
+static bool was_sent(const struct transfer *transfer)
+{
+    long size = 0;
+    transfer->remote->curl->easy_getinfo(transfer->easy, CURLINFO_REQUEST_SIZE, &size);
+    return size > 0;
+}
+
+/* When a reused connection closes with no reply, libcurl would send the call again on a new one. */
+static curl_socket_t open_socket(void *transfer, curlsocktype purpose, struct curl_sockaddr *wanted)
+{
+    (void)purpose;
+    if (was_sent(transfer))
+        return CURL_SOCKET_BAD;
+    return socket(wanted->family, wanted->socktype | SOCK_CLOEXEC, wanted->protocol);
+}
+
 /* Redirects are not followed, since the headers hold credentials. With no message, it ends the session. */
 static bool prepare(struct transfer *transfer, CURL *easy, struct curl_slist **headers)
 {
@@ -188,6 +211,8 @@ static bool prepare(struct transfer *transfer, CURL *easy, struct curl_slist **h
            !curl->easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) && !curl->easy_setopt(easy, CURLOPT_HTTPHEADER, *headers) &&
            !curl->easy_setopt(easy, CURLOPT_USERAGENT, "cordon/" CORDON_VERSION) &&
            !curl->easy_setopt(easy, CURLOPT_PROXY, is_loopback(url) ? "" : NULL) &&
+           !curl->easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
+           !curl->easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer) &&
            !curl->easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
            !curl->easy_setopt(easy, CURLOPT_HEADERDATA, transfer) &&
            !curl->easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body) &&
@@ -248,6 +273,8 @@ static void judge(struct transfer *transfer, CURLcode code, long status)
         return;
     else if (transfer->body.failed || transfer->line.failed)
         mcp_exchange_fail(exchange, MCP_BROKEN, "sent a message of more than 96 MiB");
+    else if (code != CURLE_OK && was_sent(transfer))
+        mcp_exchange_fail(exchange, MCP_DEAD, "broke off before it had answered; the call may have taken effect");
     else if (code != CURLE_OK)
         mcp_exchange_fail(exchange, MCP_DEAD, "cannot be reached: %s", transfer->remote->curl->easy_strerror(code));
     else if (status >= 300)
@@ -255,6 +282,19 @@ static void judge(struct transfer *transfer, CURLcode code, long status)
                           status < 400 ? ", a redirect, which is not followed" : "");
     else if (exchange->id != 0)
         mcp_exchange_fail(exchange, MCP_BROKEN, "ended its reply without a JSON-RPC answer");
+}
+
+/* Some versions of libcurl take a connection for alive when TLS's closing alert waits on it, so it is checked here. */
+static CURLM *take_connection(struct remote *remote)
+{
+    struct connection kept = {.fd = -1};
+    pthread_mutex_lock(&remote->lock);
+    if (remote->idle_count > 0)
+        kept = remote->idle[--remote->idle_count];
+    pthread_mutex_unlock(&remote->lock);
+    if (kept.multi && poll(&(struct pollfd){.fd = kept.fd, .events = POLLIN}, 1, 0) != 0)
+        remote->curl->multi_cleanup(take(kept.multi));
+    return kept.multi ? kept.multi : remote->curl->multi_init();
 }
 
 static void http_exchange(void *link, struct mcp_exchange *exchange)
@@ -265,15 +305,15 @@ static void http_exchange(void *link, struct mcp_exchange *exchange)
                                 .exchange = exchange,
                                 .line = BUFFER_UP_TO(MCP_ANSWER_LIMIT),
                                 .body = BUFFER_UP_TO(MCP_ANSWER_LIMIT)};
-    pthread_mutex_lock(&remote->lock);
-    CURLM *multi = remote->idle_count > 0 ? remote->idle[--remote->idle_count] : curl->multi_init();
-    pthread_mutex_unlock(&remote->lock);
-    CURL *easy = curl->easy_init();
+    CURLM *multi = take_connection(remote);
+    CURL *easy = transfer.easy = curl->easy_init();
+    curl_socket_t fd = CURL_SOCKET_BAD;
     struct curl_slist *headers = NULL;
     if (multi && easy && prepare(&transfer, easy, &headers) && curl->multi_add_handle(multi, easy) == CURLM_OK) {
         CURLcode code = drive(&transfer, multi);
         long status = 0;
         curl->easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+        curl->easy_getinfo(easy, CURLINFO_ACTIVESOCKET, &fd);
         judge(&transfer, code, status);
         curl->multi_remove_handle(multi, easy);
     } else {
@@ -288,7 +328,7 @@ static void http_exchange(void *link, struct mcp_exchange *exchange)
     pthread_mutex_lock(&remote->lock);
     remote->is_lost |= exchange->outcome == MCP_SESSION_LOST || exchange->outcome == MCP_DEAD;
     if (multi && remote->idle_count < IDLE_LIMIT)
-        remote->idle[remote->idle_count++] = take(multi);
+        remote->idle[remote->idle_count++] = (struct connection){take(multi), fd};
     pthread_mutex_unlock(&remote->lock);
     if (multi)
         curl->multi_cleanup(multi);
@@ -311,7 +351,7 @@ static void http_close(void *link, const struct mcp_revision *revision, struct b
         http_exchange(remote,
                       &(struct mcp_exchange){.deadline = deadline_in(BEST_EFFORT_TIMEOUT), .revision = revision});
     while (remote->idle_count > 0)
-        remote->curl->multi_cleanup(remote->idle[--remote->idle_count]);
+        remote->curl->multi_cleanup(remote->idle[--remote->idle_count].multi);
     free(remote);
 }
 

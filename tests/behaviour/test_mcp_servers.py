@@ -188,12 +188,82 @@ def test_an_older_http_server_gets_headers_and_a_session_that_is_renewed_and_end
     assert (refused.returncode, "HTTP 401" in refused.stderr, "wrong-token" in refused.stderr) == (125, True, False)
 
 
+class DroppingHandler(OlderHandler):
+    """Keeps connections alive. The argument `drop` makes it hang up with no answer."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        arguments = message.get("params", {}).get("arguments", {})
+        self.server.calls += [(arguments, self.client_address[1])] if arguments else []
+        self.close_connection = "drop" in arguments
+        if not self.close_connection:
+            body = json.dumps({"jsonrpc": "2.0", "id": message.get("id")} | (self.server.mock.answer(message) or {}))
+            self.reply(200, body, Content_Length=len(body))
+
+
+def test_a_call_is_not_sent_again_when_a_kept_connection_closes(own):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), DroppingHandler) as server:
+        server.mock, server.calls = Mock("2025-06-18"), []
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        calls = [text("1"), {"drop": True}, text("2")]
+        first, dropped, last = replies(own, {"url": f"http://127.0.0.1:{server.server_port}/"}, calls)
+        server.shutdown()
+    assert (first, last, [arguments for arguments, _ in server.calls]) == (1, 2, calls)
+    assert server.calls[0][1] == server.calls[1][1]
+    assert "may have taken effect" in dropped["message"]
+
+
+MANIFEST = "return Object.fromEntries(cordon.manifest.servers.map(s => [s.name, s.tools.map(t => t.name)]))"
+
+
+def test_an_entry_s_restrictions_are_honoured_in_each_client_s_spelling(own):
+    cases = {
+        "open": ({"enabled": True, "autoApprove": ["ask"], "sandboxEnabled": False, "tools": ["*"]}, TOOLS),
+        "off": ({"enabled": False, "sandboxEnabled": True}, None),
+        "both": ({"enabled": True, "disabled": True}, None),
+        "gemini": ({"includeTools": ["reply", "facts"], "excludeTools": ["facts"]}, ["reply"]),
+        "codex": ({"enabled_tools": ["ask", "hang"], "disabled_tools": ["hang"]}, ["ask"]),
+        "globs": ({"disabledTools": ["*a*"]}, ["reply"]),
+        "none": ({"allowedTools": []}, []),
+    }
+    done = attempt(own, {name: mock(own, **keys) for name, (keys, _) in cases.items()}, MANIFEST)
+    assert json.loads(done.stdout) == {name: tools for name, (_, tools) in cases.items() if tools is not None}
+
+
+def test_top_level_restrictions_are_honoured(own):
+    top = {
+        "mcp": {"allowed": ["s", "t", "u", "v"], "excluded": ["u"]},
+        "deniedMcpServers": [{"serverName": "v"}],
+        "excludeTools": ["crash"],
+        "permissions": {"allow": ["Bash"], "deny": ["mcp__s__hang", "Read(.env)"], "ask": ["mcp__t"]},
+        "tools": {"exclude": ["s__ask"]},
+        "disableAllHooks": True,
+    }
+    done = attempt(own, {name: mock(own) for name in "stuvw"}, MANIFEST, top)
+    assert json.loads(done.stdout) == {"s": ["reply", "facts"], "t": []}
+    for key, value in [("deniedMcpServers", [{"serverUrl": "*"}]), ("sandbox", True), ("blockServers", ["s"])]:
+        done = attempt(own, {"s": mock(own)}, top={key: value})
+        assert (done.returncode, f"'{key}' looks like a restriction" in done.stderr) == (125, True), done.stderr
+
+
+def test_an_excluded_tool_cannot_be_called_by_its_name(own):
+    body = "return [(await call('crash')).error, (await call('facts')).heard.filter(m => m == 'tools/call').length]"
+    assert run(own, mock(own, excludeTools=["crash"]), body) == [True, 1]
+    assert run(own, mock(own), "return (await call('crash')).code") == "TRANSPORT_DEAD"
+
+
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
         ({}, "either 'command' or 'url'"),
         ({"command": "python3 x.py"}, "no program 'python3 x.py'"),
         ({"command": "true", "grup": "a"}, "did you mean 'group'"),
+        ({"command": "true", "enabeld": False}, "did you mean 'enabled'"),
+        ({"command": "true", "enabled": "false"}, "'enabled' cannot be a string"),
+        ({"command": "true", "sandboxEnabled": True}, "cannot honour it"),
+        ({"command": "true", "allowWrites": False}, "cannot honour it"),
         ({"command": "true", "args": "a b"}, "'args' cannot be a string"),
         ({"command": "true", "timeout": 0}, "timeout: it must be above 0"),
         ({"command": "${ABSENT}"}, "ABSENT, which is not set"),
