@@ -166,6 +166,8 @@ void cordon_request_set_build(cordon_request *request, bool is_build);
 void cordon_request_add_env(cordon_request *request, const char *assignment);
 /* In place of the policy's time-out. 0 is none. */
 void cordon_request_set_timeout(cordon_request *request, double seconds);
+/* For a number that a model chose: the shorter of this and the policy's time-out applies. 0 leaves the policy's. */
+void cordon_request_shorten_timeout(cordon_request *request, double seconds);
 /* stdin is empty unless one of these is called. The bytes are copied; the descriptor is read, and not closed. */
 void cordon_request_set_stdin(cordon_request *request, const void *bytes, size_t length);
 void cordon_request_set_stdin_fd(cordon_request *request, int fd);

@@ -1,6 +1,7 @@
 /* Setting up: the handle with its tools and limits, and programs. */
 #include "code/code.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "code/handles.h"
 
@@ -9,6 +10,19 @@
 static bool require(bool is_given, cordon_error **error)
 {
     return is_given || fail_with_hint(error, ERROR_INVALID, "see cordon.h", "an argument is NULL");
+}
+
+/* The default policy's limits are meant for commands. Those that the caller chose also bound the workers. */
+static void keep_chosen_limits(cordon_code *code, const cordon_config *config)
+{
+    struct limits *limits = &code->machine.limits;
+    if (!cordon_config_get(config, "policy")) {
+        limits->memory = cordon_config_get(config, "memory") ? limits->memory : 0;
+        limits->tmp_size = cordon_config_get(config, "tmp-size") ? limits->tmp_size : 0;
+    }
+    uint64_t milliseconds = (uint64_t)((limits->timeout + MILLISECOND - 1) / MILLISECOND);
+    if (milliseconds > 0 && milliseconds < code->settings.timeout_ms)
+        code->settings.timeout_ms = milliseconds;
 }
 
 /* Workers get their own configuration, so that the caller's grants do not apply to them. */
@@ -21,6 +35,7 @@ static bool set_up(cordon_code *code, const cordon_config *config, cordon_error 
     if (!code->machine.enabled)
         return fail_with_hint(error, ERROR_DISABLED, "set SANDBOX_ENABLED=true, or unset it",
                               "sandbox is disabled, so nothing runs");
+    keep_chosen_limits(code, config);
     if (!(code->worker_config = cordon_config_new()))
         return fail_no_memory(error);
     config_copy_caller(code->worker_config, config);

@@ -192,6 +192,12 @@ static bool find_interpreter(struct worker *worker, struct worker_recipe *recipe
     return link_wait(&sandbox->instance.link, &exit, error);
 }
 
+/* A limit of 0 is none. */
+static uint64_t tighter(uint64_t own, uint64_t chosen)
+{
+    return chosen > 0 && (own == 0 || chosen < own) ? chosen : own;
+}
+
 static void shape_policy(struct policy *policy, const struct worker_recipe *recipe)
 {
     const struct policy *machine = recipe->machine;
@@ -205,8 +211,11 @@ static void shape_policy(struct policy *policy, const struct worker_recipe *reci
     policy->audit = machine->audit;
     policy->reaper_interval = machine->reaper_interval;
     policy->orphan_threshold = machine->orphan_threshold;
-    policy->limits.memory = settings->max_heap_size + MEMORY_BEYOND_HEAP;
-    policy->limits.millicpus = 1000;
+    policy->limits.memory = tighter(settings->max_heap_size + MEMORY_BEYOND_HEAP, machine->limits.memory);
+    policy->limits.millicpus = tighter(1000, machine->limits.millicpus);
+    policy->limits.cpu_shares = tighter(policy->limits.cpu_shares, machine->limits.cpu_shares);
+    policy->limits.pids = tighter(policy->limits.pids, machine->limits.pids);
+    policy->limits.tmp_size = tighter(policy->limits.tmp_size, machine->limits.tmp_size);
     /* The parent enforces the program's time limit. This only ends a worker whose parent has been stopped. */
     policy->limits.timeout =
         2 * START_TIMEOUT + (int64_t)(settings->pool_idle_ms + settings->timeout_ms) * MILLISECOND + WORKER_GRACE;

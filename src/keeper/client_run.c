@@ -39,7 +39,8 @@ static void pack_request(struct frame *frame, const cordon_request *request, con
     frame_add_strings(frame, &request->argv);
     frame_add_strings(frame, &request->choices.env);
     frame_add_text(frame, request->choices.directory ? request->choices.directory : "");
-    frame_add_number(frame, request->has_timeout);
+    enum timeout_effect effect = request->only_shortens ? TIMEOUT_SHORTENS : TIMEOUT_REPLACES;
+    frame_add_number(frame, request->has_timeout ? effect : TIMEOUT_ABSENT);
     frame_add_number(frame, (uint64_t)request->timeout);
     frame_add_number(frame, request->has_terminal);
     frame_add_number(frame, request->terminal_size);

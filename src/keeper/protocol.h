@@ -41,6 +41,13 @@ enum keeper_message {
     KEEPER_ALIVE,
 };
 
+/* What the time-out in KEEPER_RUN does. The first keepers take both of the last two for a replacement. */
+enum timeout_effect {
+    TIMEOUT_ABSENT,
+    TIMEOUT_REPLACES,
+    TIMEOUT_SHORTENS,
+};
+
 enum part {
     PART_STDOUT,
     PART_STDERR,

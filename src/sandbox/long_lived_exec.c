@@ -148,7 +148,7 @@ static bool begin(struct exec *exec, cordon_error **error)
     if (request->choices.directory)
         exec->plan.directory = path_join(arena, sandbox->plan.directory, request->choices.directory);
     if (request->has_timeout)
-        plan_change_timeout(arena, &exec->plan, request->timeout);
+        plan_change_timeout(arena, &exec->plan, request_timeout(request, sandbox->plan.limits.timeout));
     plan_add_variables(arena, &exec->plan, sandbox->facts, &request->choices.env);
     return arena_check(arena, error) && exec_record_start(exec, error);
 }

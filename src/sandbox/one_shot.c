@@ -9,8 +9,7 @@ static bool prepare(struct sandbox *sandbox, const cordon_config *config, const 
     bool is_sound = request_check(request, error);
     if (!sandbox_prepare(sandbox, config, &request->choices, error) || !is_sound)
         return false;
-    if (request->has_timeout)
-        sandbox->policy.limits.timeout = request->timeout;
+    sandbox->policy.limits.timeout = request_timeout(request, sandbox->policy.limits.timeout);
     return !request->is_wasm || (sandbox->wasm = wasm_prepare(&sandbox->arena, &sandbox->policy, config,
                                                               request->argv.items[0], request->fuel, error));
 }

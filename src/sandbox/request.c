@@ -82,9 +82,23 @@ void cordon_request_add_env(cordon_request *request, const char *assignment)
 void cordon_request_set_timeout(cordon_request *request, double seconds)
 {
     request->has_timeout = true;
+    request->only_shortens = false;
     request->timeout = seconds >= 0 && seconds <= LONGEST_TIMEOUT_SECONDS ? (int64_t)(seconds * (double)SECOND) : -1;
     if (seconds > 0 && request->timeout == 0)
         request->timeout = 1;
+}
+
+void cordon_request_shorten_timeout(cordon_request *request, double seconds)
+{
+    cordon_request_set_timeout(request, seconds > LONGEST_TIMEOUT_SECONDS ? 0 : seconds);
+    request->has_timeout = request->timeout != 0;
+    request->only_shortens = true;
+}
+
+int64_t request_timeout(const cordon_request *request, int64_t of_policy)
+{
+    bool is_longer = of_policy > 0 && (request->timeout == 0 || request->timeout > of_policy);
+    return !request->has_timeout || (request->only_shortens && is_longer) ? of_policy : request->timeout;
 }
 
 void cordon_request_set_stdin(cordon_request *request, const void *bytes, size_t length)

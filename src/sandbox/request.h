@@ -11,8 +11,9 @@ struct cordon_request {
     struct call_choices choices;
     const char *timeout_name; /* what a notice says to raise, if that is not --timeout */
     bool has_timeout;
-    int64_t timeout; /* negative: not a valid one */
-    bool is_wasm;    /* argv starts with a module */
+    bool only_shortens; /* the policy's time-out applies if it is shorter */
+    int64_t timeout;    /* negative: not a valid one */
+    bool is_wasm;       /* argv starts with a module */
     uint64_t fuel;
 
     const char *stdin_bytes;
@@ -39,6 +40,8 @@ struct cordon_request {
     cordon_request *next_running; /* in its manager's list */
 };
 
+/* The time-out that applies under a policy with this one. 0 is none. */
+int64_t request_timeout(const cordon_request *request, int64_t of_policy);
 /* Empties wake_fd, and returns the signals that were waiting. */
 uint64_t request_take_signals(cordon_request *request);
 /* A resize wakes only a command that runs: at any other time, a wake-up means that the caller gives up. */

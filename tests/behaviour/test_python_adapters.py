@@ -99,3 +99,44 @@ def test_deepagents_file_tools_and_commands_work_inside_the_walls(plain):
         with_extras=True,
         timeout=110,
     )
+
+
+def test_the_adapters_lift_neither_the_policy_s_time_out_nor_the_user_s_policy(plain):
+    script(
+        plain,
+        """
+        from cordon.deepagents import CordonBackend
+        from cordon.inspect_ai import CordonEnvironment
+
+        async def check(box):
+            backend, environment = CordonBackend(box), CordonEnvironment(cordon.AsyncSandbox.wrap(box))
+            calls = [backend.aexecute("sleep 20", timeout=asked) for asked in [0, 600, 10**12]]
+            calls.append(asyncio.to_thread(backend.execute, "sleep 20", timeout=0))
+            assert [each.exit_code for each in await asyncio.gather(*calls)] == [124] * 4
+            calls = [environment.exec(["sleep", "20"], timeout=asked) for asked in [0, 600]]
+            assert [type(each) for each in await asyncio.gather(*calls, return_exceptions=True)] == [TimeoutError] * 2
+            assert box.run("sleep 0.5", timeout=0).ok
+
+        with cordon.Sandbox(timeout="300ms") as box:
+            asyncio.run(check(box))
+        with cordon.Sandbox.start("limited", timeout="300ms", idle=30) as box:
+            try:
+                asyncio.run(check(box))
+            finally:
+                box.shutdown()
+        with cordon.Sandbox(timeout=0) as box:
+            assert CordonBackend(box).execute("sleep 20", timeout=1).exit_code == 124
+
+        async def can_write():
+            environments = await CordonEnvironment.sample_init("task", None, {})
+            try:
+                return (await environments["default"].exec(["touch", "made"])).success
+            finally:
+                await CordonEnvironment.sample_cleanup("task", None, environments, False)
+        assert asyncio.run(can_write())
+        os.environ["SANDBOX_POLICY"] = "readonly"
+        assert not asyncio.run(can_write())
+    """,
+        with_extras=True,
+        timeout=110,
+    )

@@ -214,3 +214,24 @@ def test_a_servers_file_and_functions_serve_one_program(plain):
     """,
         plain.write(plain.root / "mcp.json", json.dumps(servers)),
     )
+
+
+def test_a_limit_among_the_options_is_honoured_or_refused(plain):
+    script(
+        plain,
+        """
+        SLOW = "import time\\nasync def main(): time.sleep(2)"
+        LARGE = "async def main(): open('/tmp/large', 'wb', 0).writelines([bytes(1 << 20)] * 4)"
+        with cordon.Code(limits={"timeout_ms": 30_000}) as code:
+            code.run(SLOW, "python").check()
+            code.run(LARGE, "python").check()
+        with cordon.Code(timeout="200ms") as code:
+            assert code.run(SLOW, "python").error_kind == "timeout"
+        with cordon.Code(tmp_size="1M") as code:
+            assert "No space" in code.run(LARGE, "python").failure
+        for make, keyword in [(cordon.Code, "cpu_time"), (cordon.Code, "max_output"), (cordon.Sandbox, "idle")]:
+            with raises(cordon.Error) as caught:
+                make(**{keyword: 5000})
+            assert keyword in str(caught[0])
+    """,
+    )

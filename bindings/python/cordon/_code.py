@@ -23,6 +23,13 @@ Tools = Mapping[str, Iterable[ToolLike] | Mapping[str, ToolLike]]
 Resources = Mapping[str, Callable[[str], object]]
 Groups = Mapping[str, Iterable[str]]
 
+_UNUSED_OPTIONS = {
+    "cpu_time": 'use limits={"timeout_ms": ...}',
+    "max_output": 'use limits={"max_output_size": ...}',
+    "idle": 'use limits={"pool_idle_ms": ...}',
+    "hide": "a worker sees only the system's folders; use image= to choose those",
+}
+
 
 class CodeLimits(TypedDict, total=False):
     """Sizes are bytes, or text such as "64M"."""
@@ -138,6 +145,9 @@ class Code:
         on_event: OnEvent | None = None,
         **options: OptionValue,
     ) -> None:
+        for keyword, hint in _UNUSED_OPTIONS.items():
+            if options.get(keyword):
+                raise Error(f"{keyword} does not apply to programs", hint=hint)
         config = Config(options, on_event)
         handlers = Handlers(self._loop)
         code = checked(lib.code_new, config.handle)

@@ -47,6 +47,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "request_new_wasm": (_HANDLE, POINTER(c_char_p), ctypes.c_uint64, _OUT),
     "request_set_directory": (None, _HANDLE, c_char_p),
     "request_set_timeout": (None, _HANDLE, c_double),
+    "request_shorten_timeout": (None, _HANDLE, c_double),
     "request_add_env": (None, _HANDLE, c_char_p),
     "request_set_stdin": (None, _HANDLE, c_char_p, c_size_t),
     "request_set_output_callback": (None, _HANDLE, OutputCallback, c_void_p),

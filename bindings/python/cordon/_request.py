@@ -68,6 +68,12 @@ class Request:
         if self.handle:
             self._free(self.handle)
 
+    def shorten_timeout(self, timeout: float | None) -> "Request":
+        """For a number that a model may have chosen, which must not lift the policy's limit."""
+        if timeout is not None:
+            lib.request_shorten_timeout(self.handle, _seconds(timeout))
+        return self
+
     def cancel(self) -> None:
         lib.request_cancel(self.handle)
 

@@ -39,6 +39,8 @@ class Sandbox:
     def __init__(
         self, *, on_event: OnEvent | None = None, approve: Approve | None = None, **options: OptionValue
     ) -> None:
+        if options.get("idle"):
+            raise Error("only a named sandbox stops when it is idle", hint="use Sandbox.start, or leave idle out")
         config = Config(options, on_event, approve)
         name = options.get("stage")
         place = {"workspace": options.get("workspace"), "directory": options.get("directory")}

@@ -7,6 +7,8 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 
 from cordon import AsyncSandbox, Error, FileError, Result, Sandbox
+from cordon._request import Request
+from cordon._threads import call
 
 _FILE_ERRORS: dict[int | None, str] = {
     errno.ENOENT: "file_not_found",
@@ -45,10 +47,11 @@ class CordonBackend(BaseSandbox):
         return self._id
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(self.sandbox.run(command, timeout=timeout))
+        request = Request(command, None).shorten_timeout(timeout)
+        return _response(call(lambda: self.sandbox._perform(request, None), request.cancel))
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(await AsyncSandbox.wrap(self.sandbox).run(command, timeout=timeout))
+        return _response(await self.sandbox._exec(Request(command, None).shorten_timeout(timeout)).run(None))
 
     def _upload(self, path: str, content: bytes) -> FileUploadResponse:
         try:

@@ -19,6 +19,7 @@ from inspect_ai.util import (
 from pydantic import BaseModel, ConfigDict
 
 from cordon import AsyncSandbox, Error, FileError
+from cordon._request import Request
 from cordon._threads import acall
 
 NOT_EXECUTABLE = 126
@@ -63,7 +64,8 @@ class CordonEnvironment(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         # max_output is for both streams together.
         options: dict[str, Any] = {"max_output": 2 * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE}
-        options["policy"] = config if isinstance(config, str) else "workspace-write"
+        usual = os.environ.get("SANDBOX_POLICY", "").strip() or "workspace-write"
+        options["policy"] = config if isinstance(config, str) else usual
         if isinstance(config, BaseModel):
             options |= config.model_dump()
         scratch = None
@@ -120,7 +122,8 @@ class CordonEnvironment(SandboxEnvironment):
         await self._check_user(user)
         directory = posixpath.join(self.sandbox.directory, cwd) if cwd else None
         try:
-            result = await self.sandbox.run(cmd, input=input, cwd=directory, env=env, timeout=timeout)
+            request = Request(cmd, input, directory, env).shorten_timeout(timeout)
+            result = await self.sandbox.blocking._exec(request).run(None)
         except Error as error:
             if error.code in ("unavailable", "protocol", "engine"):
                 raise SandboxUnavailableError(str(error)) from error

@@ -67,7 +67,9 @@ static bool unpack_request(struct command_call *call, struct frame *frame, cordo
         cordon_request_add_env(request, *assignment);
     const char *directory = frame_text(frame);
     cordon_request_set_directory(request, directory[0] ? directory : NULL);
-    request->has_timeout = frame_number(frame);
+    uint64_t effect = frame_number(frame);
+    request->has_timeout = effect != TIMEOUT_ABSENT;
+    request->only_shortens = effect == TIMEOUT_SHORTENS;
     request->timeout = (int64_t)frame_number(frame);
     request->has_terminal = frame_number(frame);
     request->terminal_size = (uint32_t)frame_number(frame);

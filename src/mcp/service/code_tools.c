@@ -19,7 +19,9 @@ bool service_add_servers(struct service *service, const char *path, cordon_error
     if (!config_resolve(service->config, &(struct call_choices){0}, &service->arena, &policy, error))
         return false;
     bool has_own_time = cordon_config_get(service->config, "timeout") && policy.limits.timeout >= MILLISECOND;
-    int64_t limit = has_own_time ? policy.limits.timeout : (int64_t)code_settings_default().timeout_ms * MILLISECOND;
+    int64_t usual = (int64_t)code_settings_default().timeout_ms * MILLISECOND;
+    bool is_shorter = policy.limits.timeout >= MILLISECOND && policy.limits.timeout < usual;
+    int64_t limit = has_own_time || is_shorter ? policy.limits.timeout : usual;
     const char *milliseconds = arena_format(&service->arena, "%lld", (long long)(limit / MILLISECOND));
     auto_buffer struct buffer names = BUFFER_UP_TO(NAMES_LIMIT);
     service->code = cordon_code_new(service->config, error);
