@@ -162,7 +162,7 @@ struct held_memory held_memory_scan(struct process_stats *stats, int proc, int d
         queued += sockets * FULL_BUFFER;
     scan.found.buffers += queued;
     list_each (process, &stats->commands)
-        process->held += process->sockets ? queued / sockets * process->sockets : 0;
+        process->held += queued / MAX(sockets, 1) * process->sockets;
     return scan.found;
 }
 

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "init/proc_text.h"
 
+#include <signal.h>
+
 #define KERNEL_STACK_SIZE (16 << 10)
 #define LOADAVG_LAST_PID 4
 
@@ -12,6 +14,7 @@ enum {
     FIELD_CHILDREN_TIME = 13,
     FIELD_LAST_TIME = 14,
     FIELD_THREADS = 17,
+    FIELD_IGNORED_SIGNALS = 30,
 };
 
 static uint64_t field(const char *text, int index)
@@ -92,6 +95,7 @@ struct process_stats process_stats_take(struct arena *arena, const pid_t *helper
         if (process.pid == 1 || (is_zombie && threads <= 1) || is_listed(process.pid, helpers, helper_slots))
             continue;
 
+        stats.ignores_children |= (field(fields, FIELD_IGNORED_SIGNALS) >> (SIGCHLD - 1)) & 1;
         char path[64];
         text_format(process.folder, sizeof process.folder, "%s",
                     is_zombie ? living_thread(dirfd(proc), entry->d_name, path) : entry->d_name);

@@ -23,10 +23,11 @@ struct process {
 };
 
 struct process_stats {
-    uint64_t processes; /* with cordon-init and zombies */
-    uint64_t last_pid;  /* the newest in this namespace, read after all else; 0 if unknown */
-    uint64_t tasks;     /* processes and threads, with cordon-init */
-    int64_t cpu_time;   /* of running processes, and of ended ones that were waited for */
+    uint64_t processes;    /* with cordon-init and zombies */
+    uint64_t last_pid;     /* the newest in this namespace, read after all else; 0 if unknown */
+    uint64_t tasks;        /* processes and threads, with cordon-init */
+    int64_t cpu_time;      /* of running processes, and of ended ones that were waited for */
+    bool ignores_children; /* some process ignores SIGCHLD, so its children's CPU time vanishes with them */
     /* Without cordon-init and its exec helpers. A page counts again for each process that shares it. */
     struct LIST_OF(struct process) commands;
 };

@@ -93,6 +93,9 @@ void supervisor_sample(struct supervisor *supervisor)
     bool is_idle = !has_forked && !supervisor->is_paused && stats.processes == 1 + supervisor->helper_count;
     supervisor->next_sample =
         is_idle ? NO_DEADLINE : deadline_in(rest + interval(supervisor, memory, start - supervisor->last_activity));
+    /* The CPU time of a child that nobody waits for can be read only while the child lives. */
+    if (stats.ignores_children && start - supervisor->last_activity < LONGEST_INTERVAL)
+        supervisor->next_sample = earlier(supervisor->next_sample, deadline_in(rest + SHORTEST_INTERVAL));
 }
 
 int64_t supervisor_tick(struct supervisor *supervisor)

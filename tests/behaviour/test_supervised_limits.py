@@ -1,4 +1,4 @@
-"""With no cgroup, --memory holds however the memory is held, and counts shared memory once."""
+"""With no cgroup, limits hold however memory or CPU time is used, and shared memory counts once."""
 
 import json
 import os
@@ -88,3 +88,21 @@ def test_a_named_sandbox_recovers_from_memory_that_outlasts_its_process(supervis
         assert json.loads(supervised("exec", "dev", "--json", *hold(way, 60, 15)).stdout)["outcome"] == "out_of_memory"
         assert supervised("exec", "dev", "-c", "sleep 0.3; find /tmp -type f -delete").returncode == 0
         assert supervised("exec", "dev", *hold("memfd", 10, 0.3)).stdout == "held\n"
+
+
+@pytest.mark.parametrize(("limit", "count", "outcome"), [("300ms", 400, "cpu_time"), ("30s", 5, "exited")])
+def test_the_cpu_time_of_children_that_nobody_waits_for_counts(supervised, limit, count, outcome):
+    forker = f"""
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range({count}):
+    ended, running = os.pipe()
+    if os.fork() == 0:
+        while time.process_time() < 0.03:
+            pass
+        os._exit(0)
+    os.close(running)
+    os.read(ended, 1)
+    os.close(ended)
+"""
+    assert supervised.report("--cpu-time", limit, "--", "python3", "-IS", "-c", forker)["outcome"] == outcome
