@@ -35,6 +35,16 @@ struct git_control {
 
 struct git_controls LIST_OF(struct git_control);
 
+/* A file of which the command gets a copy, at this path. */
+struct copied_file {
+    const char *path, *content;
+};
+
+struct copies LIST_OF(struct copied_file);
+
+/* Inside, the copies of the files that the user's git config names have this and a number as their path. */
+#define GIT_COPY_PREFIX "/run/cordon/gitconfig."
+
 struct git_facts {
     const char *folder;             /* the workspace's git folder, or NULL */
     const char *common;             /* differs from folder in a linked worktree */
@@ -43,15 +53,12 @@ struct git_facts {
     struct git_controls controls;   /* gathered only when something is writable */
     struct strings tracked;         /* the hidden paths that the index lists */
     const char *settings;           /* what is carried over from the user's config, or NULL */
-    const char *ignores;            /* the content of the user's ignore file, or NULL */
+    struct copies copies;           /* the files that those settings name */
+    struct strings variables;       /* what is carried over from settings in the caller's environment */
+    const char *hooks;              /* core.hooksPath, or NULL */
+    bool skips_system;              /* the caller's git does not read /etc/gitconfig */
+    bool signs_commits, signs_tags; /* outside */
 };
-
-/* A system file that the command has to own. */
-struct copied_file {
-    const char *path, *content;
-};
-
-struct copies LIST_OF(struct copied_file);
 
 /* A character device of the host that a permission exposes. */
 struct device {

@@ -5,6 +5,8 @@
 
 #define GIT_FILE_LIMIT ((size_t)1 << 20)
 #define GIT_INCLUDE_DEPTH_LIMIT 10
+#define GIT_FILTER_LIMIT 256
+#define GIT_ENTRY_LIMIT 65536
 
 struct git_setting {
     const char *section;    /* lower case */
@@ -24,12 +26,48 @@ const char *git_config_format(struct arena *arena, const struct git_settings *se
 /* Whether the setting is section.key, in any subsection, and has a value that is not empty. */
 bool git_setting_is(const struct git_setting *setting, const char *section, const char *key);
 bool git_setting_is_include(const struct git_setting *setting);
-/* Expands a leading "~/". */
-const char *git_expand_home(struct arena *arena, const struct caller *caller, const char *path);
+bool git_setting_is_true(const struct git_setting *setting);
+/* The path that a setting's value means: without ":(optional)", and with "~", "~user" and "%(prefix)" expanded. */
+const char *git_expand_path(struct arena *arena, const struct caller *caller, const char *path);
+/* The text as one word for a shell, quoted only if it must be. */
+const char *git_shell_word(struct arena *arena, const char *text);
 
-/* The user's own config files, in the order that git reads them. */
+/* How a setting of the user's reaches the command. */
+enum git_kind {
+    GIT_LEFT_OUT,
+    GIT_PLAIN,
+    GIT_COMMAND, /* a filter, merge driver or the like */
+    GIT_FILE,    /* names a file, which is copied */
+    GIT_FOLDER,  /* names a folder, which --read can show */
+};
+
+enum git_kind git_setting_kind(const struct git_setting *setting);
+/* The value itself, or a command that fails and says why if the value may hold a credential. */
+const char *git_carried_value(struct arena *arena, const struct caller *caller, const struct git_setting *setting);
+/* Makes every filter required. Otherwise git stores the raw bytes when the filter's program is missing. */
+void git_require_filters(struct arena *arena, const struct git_settings *all, struct git_settings *carried);
+
+/* The settings in the caller's environment, and the variables that give such settings to git. */
+struct git_settings git_variable_settings(struct arena *arena, const struct caller *caller);
+struct strings git_settings_as_variables(struct arena *arena, const struct git_settings *settings);
+
+struct git_entry {
+    const char *path;
+    const char *root;        /* the one that it lies in */
+    const char *id;          /* in hex */
+    uint32_t modified, size; /* of the file, when git last saw it hold this content */
+    bool is_unmerged;
+    bool has_no_file; /* a submodule, or outside a sparse checkout */
+};
+
+struct git_entries LIST_OF(struct git_entry);
+
+/* The first GIT_ENTRY_LIMIT paths of an index that lie in the roots, which are relative. index may be -1. */
+struct git_entries git_index_entries(struct arena *arena, int index, const char *common, const struct strings *roots);
+
+/* The system's and the user's config files, in the order that git reads them. */
 struct strings git_user_files(struct arena *arena, const struct caller *caller);
-/* Fills git.settings and git.ignores. */
+/* Fills in what comes from the user's settings. */
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts);
 /* Fills git.alternates and git.unproven_stores. */
 void git_gather_alternates(struct arena *arena, const struct policy *policy, struct facts *facts);

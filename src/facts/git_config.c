@@ -5,6 +5,10 @@
 #include "base/text.h"
 #include "facts/git.h"
 
+#include <pwd.h>
+#include <stdlib.h>
+#include <strings.h>
+
 #define END (-1)
 
 struct reader {
@@ -204,8 +208,58 @@ bool git_setting_is_include(const struct git_setting *setting)
     return git_setting_is(setting, "include", "path") || git_setting_is(setting, "includeif", "path");
 }
 
-const char *git_expand_home(struct arena *arena, const struct caller *caller, const char *path)
+bool git_setting_is_true(const struct git_setting *setting)
 {
-    const char *home = text_after(path, "~/") ? place_home(arena, caller) : NULL;
-    return home ? arena_format(arena, "%s%s", home, path + 1) : path;
+    const char *value = setting->value;
+    return !value || strcasecmp(value, "true") == 0 || strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0 ||
+           strtol(value, NULL, 10) != 0;
+}
+
+/* The folder above the one that holds the git on the caller's PATH. */
+static const char *git_prefix(struct arena *arena, const struct caller *caller)
+{
+    const char *search = caller_variable(caller, "PATH");
+    struct strings folders = {0};
+    strings_split(arena, &folders, search ? search : "", ":");
+    list_each (folder, &folders) {
+        const char *program = (*folder)[0] == '/' ? path_resolve(arena, path_join(arena, *folder, "git")) : NULL;
+        if (program)
+            return path_parent(arena, path_parent(arena, program));
+    }
+    return "/usr";
+}
+
+static const char *home_of(struct arena *arena, const char *user)
+{
+    struct passwd entry;
+    struct passwd *found = NULL;
+    char space[4096];
+    return getpwnam_r(user, &entry, space, sizeof space, &found) == 0 && found ? arena_copy(arena, found->pw_dir)
+                                                                               : NULL;
+}
+
+const char *git_expand_path(struct arena *arena, const struct caller *caller, const char *path)
+{
+    const char *optional = text_after(path, ":(optional)");
+    path = optional ? optional : path;
+    size_t length = strcspn(path, "/");
+    const char *start = NULL;
+    if (text_after(path, "%(prefix)//"))
+        return path + length + 1;
+    if (text_after(path, "%(prefix)/"))
+        start = git_prefix(arena, caller);
+    else if (path[0] == '~')
+        start = length == 1 ? place_home(arena, caller) : home_of(arena, arena_copy_bytes(arena, path + 1, length - 1));
+    return start ? arena_format(arena, "%s%s", start, path + length) : path;
+}
+
+const char *git_shell_word(struct arena *arena, const char *text)
+{
+    if (text[0] && !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./")])
+        return text;
+    auto_buffer struct buffer out = BUFFER_UP_TO(ARENA_LIMIT);
+    for (; *text; text++)
+        buffer_append(&out, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    arena->failed |= out.failed;
+    return arena_format(arena, "'%s'", buffer_text(&out));
 }

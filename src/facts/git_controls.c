@@ -60,8 +60,11 @@ static struct strings list_folder(struct search *search, const char *folder, uns
 /* A hook is often a link to a script in the checkout. */
 static void search_hooks(struct search *search, const char *base, const char *name)
 {
+    /* A git that is older than this prefix takes it for a part of the name. */
+    if (text_after(name, ":(optional)"))
+        search_hooks(search, base, arena_format(search->arena, "./%s", name));
     struct location hooks =
-        add_control(search, base, git_expand_home(search->arena, &search->policy->caller, name), false);
+        add_control(search, base, git_expand_path(search->arena, &search->policy->caller, name), false);
     if (hooks.kind != LOCATION_FOLDER)
         return;
     struct strings links = list_folder(search, hooks.path, DT_LNK);
@@ -84,8 +87,10 @@ static void search_config(struct search *search, const char *base, const char *n
         file.links.count ? locate(search->arena, base, path_parent(search->arena, file.name)).path : file.folder;
     list_each (setting, &settings) {
         list_add(search->arena, all, *setting);
+        if (git_setting_is_include(setting) && text_after(setting->value, ":(optional)") && may_go_on(search))
+            search_config(search, folder, setting->value, depth + 1, all);
         if (git_setting_is_include(setting) && may_go_on(search))
-            search_config(search, folder, git_expand_home(search->arena, &search->policy->caller, setting->value),
+            search_config(search, folder, git_expand_path(search->arena, &search->policy->caller, setting->value),
                           depth + 1, all);
     }
 }
@@ -242,9 +247,12 @@ bool git_gather_controls(struct arena *arena, const struct policy *policy, struc
     list_each (grant, &facts->write)
         search.config_is_writable |= text_equal(grant->path, config);
 
-    struct git_settings settings = {0};
+    struct git_settings settings = git_variable_settings(arena, &policy->caller);
     struct strings files = git_user_files(arena, &policy->caller);
-    list_add(arena, &files, "/etc/gitconfig");
+    strings_add_once(arena, &files, "/etc/gitconfig");
+    list_each (setting, &settings)
+        if (git_setting_is_include(setting))
+            list_add(arena, &files, git_expand_path(arena, &policy->caller, setting->value));
     list_each (file, &files)
         search_config(&search, policy->workspace, *file, 0, &settings);
     list_each (setting, &settings)

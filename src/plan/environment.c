@@ -57,6 +57,20 @@ static const char *const usual[] = {
     "GIT_AUTHOR_EMAIL",
     "GIT_COMMITTER_NAME",
     "GIT_COMMITTER_EMAIL",
+    "GIT_AUTHOR_DATE",
+    "GIT_COMMITTER_DATE",
+    "EMAIL",
+    "GIT_DEFAULT_HASH",
+    "GIT_DEFAULT_REF_FORMAT",
+    "GIT_ATTR_NOSYSTEM",
+    "GIT_ATTR_SOURCE",
+    "GIT_NOTES_*",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+    "GIT_LFS_SKIP_SMUDGE",
 };
 
 static const char *const proxy_variables[] = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY",
@@ -214,6 +228,8 @@ void plan_environment(struct planner *planner)
     set(planner, "LOGNAME", planner->facts->identity.user);
     if (planner->has_git_config)
         set(planner, "GIT_CONFIG_SYSTEM", INSIDE_GIT_CONFIG);
+    list_each (variable, &planner->facts->git.variables)
+        variables_assign(planner->arena, &planner->plan->env, *variable);
     set_network(planner);
 
     pass_chosen(planner, false);

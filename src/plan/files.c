@@ -36,15 +36,14 @@ static void add_git_config(struct planner *planner)
 {
     const struct git_facts *git = &planner->facts->git;
     bool is_foreign = git->folder && !planner->facts->identity.owns_workspace;
-    planner->has_git_config = git->settings || git->ignores || is_foreign;
+    list_each (copy, &git->copies)
+        add_file(planner, copy->path, copy->content);
+    planner->has_git_config = git->settings || git->skips_system || is_foreign;
     if (!planner->has_git_config)
         return;
-    if (git->ignores)
-        add_file(planner, INSIDE_GIT_IGNORES, git->ignores);
     add_file(planner, INSIDE_GIT_CONFIG,
-             arena_format(planner->arena, "[include] path = /etc/gitconfig\n%s%s%s", git->settings ? git->settings : "",
-                          git->ignores ? "[core] excludesFile = " INSIDE_GIT_IGNORES "\n" : "",
-                          is_foreign ? "[safe] directory = *\n" : ""));
+             arena_format(planner->arena, "%s%s%s", git->skips_system ? "" : "[include] path = /etc/gitconfig\n",
+                          git->settings ? git->settings : "", is_foreign ? "[safe] directory = *\n" : ""));
 }
 
 void plan_files(struct planner *planner)

@@ -4,7 +4,6 @@
 #include "plan/plan.h"
 
 #define INSIDE_GIT_CONFIG INSIDE_FOLDER "/gitconfig"
-#define INSIDE_GIT_IGNORES INSIDE_FOLDER "/gitignore"
 
 struct planner {
     struct arena *arena;

@@ -116,6 +116,9 @@ static cordon_result *finish(cordon_exec *handle, cordon_error **error)
     /* A lost protection, or an event that could not be recorded, may have ended the sandbox just now. */
     sandbox_check(sandbox, 0, &report->error);
     exec_leave(exec);
+    pthread_mutex_unlock(&sandbox->lock);
+    git_notices_log(&sandbox->git, &sandbox->plan, sandbox->facts, &exec->log);
+    pthread_mutex_lock(&sandbox->lock);
     search_for_planted(exec);
     pthread_mutex_unlock(&sandbox->lock);
 

@@ -27,6 +27,7 @@ bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const
                                 .call_ended = PTHREAD_COND_INITIALIZER,
                                 .instance = {.link = NO_LINK, .exiting = NO_PROCESS},
                                 .report = {.log = &sandbox->log, .started_at = clock_now()},
+                                .git = NO_GIT_BASELINE,
                                 .poller = NO_POLLER,
                                 .end_fd = -1};
     sandbox->log.callback = route_line;
@@ -90,8 +91,10 @@ void sandbox_expect_writes(struct sandbox *sandbox)
 {
     struct search *search = &sandbox->search;
     search->writes++;
-    if (!search->is_due)
+    if (!search->is_due) {
         search->since = planted_now();
+        git_baseline_take(&sandbox->git, &sandbox->plan, sandbox->facts);
+    }
     search->is_due = sandbox->plan.is_isolated && !sandbox->stage;
 }
 
@@ -117,6 +120,8 @@ static void search_at_close(struct sandbox *sandbox)
     arena_free(&found.arena);
     planted_forget_removed(known, sandbox->policy.workspace);
     planted_log(known, &sandbox->log);
+    if (sandbox->search.is_due || sandbox->is_one_shot)
+        git_notices_log(&sandbox->git, &sandbox->plan, sandbox->facts, &sandbox->log);
 }
 
 void sandbox_close(struct sandbox *sandbox)
@@ -145,6 +150,7 @@ void sandbox_close(struct sandbox *sandbox)
 void sandbox_free(struct sandbox *sandbox)
 {
     sandbox_close(sandbox);
+    git_baseline_release(&sandbox->git);
     network_free(take(sandbox->network));
     stage_release(take(sandbox->stage));
     error_clear(&sandbox->download_error);

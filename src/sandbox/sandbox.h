@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/loop.h"
+#include "guard/git_notices.h"
 #include "guard/guard.h"
 #include "network/network.h"
 #include "policy/config.h"
@@ -66,6 +67,7 @@ struct sandbox {
     struct stage *stage; /* NULL unless changes are staged */
     struct cache cache;
     struct search search;
+    struct git_baseline git;  /* has a lock of its own */
     struct report report;     /* of the sandbox itself: totals, and what no command's report has taken */
     pthread_mutex_t log_lock; /* over the notices of every report */
     struct exec *execs;

@@ -43,7 +43,9 @@ def test_a_commit_is_the_users_own_without_signing_or_credentials(cordon):
     """
     cordon.write(cordon.home / ".gitconfig", config)
     done = cordon.build("-c", "touch f x.log && git add -A && git save && git config --global a.b c && git config -l")
-    assert (done.returncode, done.stderr) == (0, "")
+    [warning] = done.stderr.splitlines()
+    assert done.returncode == 0
+    assert "not signed" in warning
     assert "private" not in done.stdout
     shown = git(cordon, "show", "--format=%an <%ae>", "--name-only")
     assert shown == 'A "Quoted" Name <here@example.com>\n\nf'
