@@ -28,15 +28,20 @@ static bool plan_host(struct planner *planner)
         {!policy->network.enabled, "cut off the network"},
         {policy->network.max_sent || policy->network.max_received, "cap traffic"},
         {policy->hide.count != 0 || has_pattern(policy, true), "hide a path"},
+        {policy->protect.count != 0 || has_pattern(policy, false), "protect a path"},
+        {policy->limits.memory != 0, "limit memory"},
+        {policy->limits.millicpus != 0, "limit cpus"},
+        {policy->limits.cpu_time != 0, "limit cpu-time"},
+        {policy->limits.pids != 0, "limit pids"},
+        {policy->limits.tmp_size != 0, "limit tmp-size"},
+        {policy->runtime != NULL, "use a runtime"},
     };
     for (size_t i = 0; i < COUNT_OF(promises); i++)
         if (promises[i].is_set)
-            return fail_with_hint(
-                planner->error, ERROR_UNSUPPORTED,
-                "use --policy workspace-write, or leave out secrets, --no-network, caps, deny and hide rules",
-                "full-access runs on the host, where cordon cannot %s", promises[i].what);
-    if (policy->protect.count || has_pattern(policy, false))
-        list_add(planner->arena, &planner->plan->warnings, "--protect has no effect on the host");
+            return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
+                                  "use --policy workspace-write, or leave out secrets, --no-network, limits, and deny, "
+                                  "hide and protect rules",
+                                  "full-access runs on the host, where cordon cannot %s", promises[i].what);
     if (policy->audit)
         list_add(planner->arena, &planner->plan->warnings,
                  "on the host, the command can change the audit log, and its connections are not recorded");

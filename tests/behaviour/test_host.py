@@ -89,7 +89,20 @@ def test_output_is_capped_as_in_a_sandbox(plain):
 
 
 @pytest.mark.parametrize(
-    "rule", [["--secret", "TOKEN=api.test"], ["--deny", "api.test"], ["--hide", ".env"], ["--no-network"]]
+    "rule",
+    [
+        ["--secret", "TOKEN=api.test"],
+        ["--deny", "api.test"],
+        ["--hide", ".env"],
+        ["--protect", ".env"],
+        ["--no-network"],
+        ["--memory", "64M"],
+        ["--cpus", "1"],
+        ["--cpu-time", "1"],
+        ["--pids", "50"],
+        ["--tmp-size", "1M"],
+        ["--runtime", "runsc"],
+    ],
 )
 def test_a_rule_that_the_host_could_not_honour_is_refused(plain, rule):
     plain.write(".env", "")

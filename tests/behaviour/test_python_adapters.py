@@ -127,15 +127,18 @@ def test_the_adapters_lift_neither_the_policy_s_time_out_nor_the_user_s_policy(p
         with cordon.Sandbox(timeout=0) as box:
             assert CordonBackend(box).execute("sleep 20", timeout=1).exit_code == 124
 
-        async def can_write():
-            environments = await CordonEnvironment.sample_init("task", None, {})
+        async def sample(line, policy=None):
+            environments = await CordonEnvironment.sample_init("task", policy, {})
             try:
-                return (await environments["default"].exec(["touch", "made"])).success
+                return await environments["default"].exec(["sh", "-c", line])
             finally:
                 await CordonEnvironment.sample_cleanup("task", None, environments, False)
-        assert asyncio.run(can_write())
+        pathlib.Path("capped.json").write_text('{"limits": {"max_output": "2K"}}')
+        assert len(asyncio.run(sample("seq 50000", os.path.abspath("capped.json"))).stdout) < 3000
+        assert len(asyncio.run(sample("seq 50000", "readonly")).stdout.split()) == 50000
+        assert asyncio.run(sample("touch made")).success
         os.environ["SANDBOX_POLICY"] = "readonly"
-        assert not asyncio.run(can_write())
+        assert not asyncio.run(sample("touch made")).success
     """,
         with_extras=True,
         timeout=110,

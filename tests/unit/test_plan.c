@@ -185,6 +185,8 @@ static void a_host_run_claims_no_wall_and_refuses_what_it_cannot_honour(void **s
     world->policy.limits = (struct limits){.memory = 1 << 30, .timeout = 1};
     strings_split(&world->arena, &world->facts.environment, "ANY=1 SANDBOX_ALLOW_FULL_ACCESS=1", " ");
     strings_add(&world->arena, &world->policy.env, "MORE=2");
+    assert_refused(world, "memory");
+    world->policy.limits.memory = 0;
     assert_true(make(world));
     assert_int_equal(world->plan.mounts.count + world->plan.limits.memory, 0);
     assert_int_equal(world->plan.env.count, 2);

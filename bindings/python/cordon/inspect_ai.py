@@ -18,11 +18,12 @@ from inspect_ai.util import (
 )
 from pydantic import BaseModel, ConfigDict
 
-from cordon import AsyncSandbox, Error, FileError
+from cordon import AsyncSandbox, Error, FileError, explain
 from cordon._request import Request
 from cordon._threads import acall
 
 NOT_EXECUTABLE = 126
+BUILT_IN_MAX_OUTPUT = 64 << 10
 
 
 class CordonConfig(BaseModel):
@@ -44,6 +45,15 @@ def _remove(folder: str) -> None:
     shutil.rmtree(folder)
 
 
+def _chooses_max_output(options: dict[str, Any]) -> bool:
+    """Whether the user set the cap on output, in the configuration or in a policy file."""
+    if options.get("max_output") is not None:
+        return True
+    if options["policy"] == "workspace-write":
+        return False
+    return bool(explain(**options)["limits"]["max_output_bytes"] != BUILT_IN_MAX_OUTPUT)
+
+
 @sandboxenv(name="cordon")
 class CordonEnvironment(SandboxEnvironment):
     """One long-lived sandbox for each sample, in an empty workspace unless the configuration names one."""
@@ -62,10 +72,8 @@ class CordonEnvironment(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: BaseModel | str | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        # max_output is for both streams together.
-        options: dict[str, Any] = {"max_output": 2 * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE}
         usual = os.environ.get("SANDBOX_POLICY", "").strip() or "workspace-write"
-        options["policy"] = config if isinstance(config, str) else usual
+        options: dict[str, Any] = {"policy": config if isinstance(config, str) else usual}
         if isinstance(config, BaseModel):
             options |= config.model_dump()
         scratch = None
@@ -75,6 +83,10 @@ class CordonEnvironment(SandboxEnvironment):
             options = {"no_cache": True} | options | {"workspace": scratch}
         environment = cls(AsyncSandbox(**options), scratch)
         try:
+            if not await acall(lambda: _chooses_max_output(options)):
+                # max_output is for both streams together.
+                options["max_output"] = 2 * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+                environment.sandbox = AsyncSandbox(**options)
             await environment.sandbox.open()
         except BaseException:
             await environment._close()
