@@ -22,7 +22,7 @@ struct check {
     size_t stale_count;
 };
 
-/* Where the host finds what the command sees at this name in the git folder. */
+/* Where the host finds what the command sees at this name in the folder. */
 static const char *git_file(struct arena *arena, const struct plan *plan, const struct facts *facts, const char *folder,
                             const char *name)
 {
@@ -203,24 +203,26 @@ static void check_entry(struct check *check, const struct git_entry *old, const 
     if (!entry)
         return;
     const char *path = path_join(check->arena, check->plan->policy->workspace, entry->path);
-    mode_t mode = status_of(path).st_mode;
-    bool exists = mode != 0;
+    const char *file = git_file(check->arena, check->plan, check->facts, "/", path);
+    mode_t mode = status_of(file).st_mode;
+    bool exists = mode && !S_ISCHR(mode); /* an overlay marks a removed file with a device */
     /* The command wrote this index, and must not aim the repair at a folder or, through "..", at another file. */
     const char *normal = path_below(path, check->plan->policy->workspace);
     if (!normal || !text_equal(normal, entry->path) || S_ISDIR(mode))
         return;
     /* Without a checkout, an entry that went was removed on purpose, as by `git rm --cached`. */
-    if (new ? holds(path, new) : !exists || !check->has_moved)
+    if (new ? holds(file, new) : !exists || !check->has_moved)
         return;
     if (++check->stale_count > LOGGED_LIMIT)
         return;
-    bool is_saved = !exists || (old && holds(path, old));
+    bool is_saved = !exists || (old && holds(file, old));
     const char *repair = !new ? "clean -fx" : new->is_unmerged ? "checkout --merge" : "restore";
     list_add(check->arena, check->warnings,
              arena_format(check->arena,
                           "%s is stale: git could not update it, and committing it would undo the change. Outside the "
-                          "sandbox, %srun `%s`. To avoid this, %s",
-                          entry->path, is_saved ? "" : "save your own edits to it, and then ",
+                          "sandbox%s, %srun `%s`. To avoid this, %s",
+                          entry->path, check->facts->stage.source ? " and once the changes are applied" : "",
+                          is_saved ? "" : "save your own edits to it, and then ",
                           command_on(check, repair, entry->path), way_to_avoid(check, entry)));
 }
 
@@ -280,7 +282,7 @@ static void compare(struct check *check, const struct git_baseline *old, const s
     struct stat before = {0};
     struct stat after = {0};
     bool is_unchanged = fstat(old->index, &before) == 0 && fstat(new->index, &after) == 0 && is_same(&before, &after);
-    if (!is_unchanged && new->index >= 0 && !check->facts->stage.source)
+    if (!is_unchanged && new->index >= 0)
         check_index(check, old->index, new->index);
 }
 

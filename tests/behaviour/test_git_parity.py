@@ -170,6 +170,14 @@ def test_files_that_a_checkout_could_not_update_are_named_with_their_repair(cord
     assert shell(cordon, "git status --porcelain") == ""
 
 
+def test_an_atomic_checkout_names_its_stale_files_too(plain):
+    repository(plain, script=BRANCHES)
+    said = plain.build("--atomic", "--", "git", "switch", "next").stderr
+    assert said.count("is stale") == 4, said
+    repair(plain, said)
+    assert shell(plain, "git branch --show-current; git status --porcelain") == "next\n"
+
+
 def test_a_hidden_file_that_a_checkout_could_not_update_is_named(plain):
     repository(plain, script=BRANCHES)
     said = plain.build("--hide", "secret", "--", "git", "switch", "-f", "secrets").stderr
