@@ -138,9 +138,12 @@ static void bound_mappings(struct scan *scan, struct process *process)
         longest = MAX(longest, end - start);
         process->unseen_bound = MIN(process->unseen_bound + MIN(offset, NO_BOUND) + (end - start), NO_BOUND);
     }
-    /* A mapping may have been longer once: by the address space that is free again, or that another has taken over. */
-    if (count)
-        process->unseen_bound += MIN(count * process->unmapped + (count - 1) * longest, NO_BOUND);
+    /* A mapping may have been longer once: by the address space that is free again, or that another has taken over.
+     * The free space is read again, in case a mapping was cut while the list was read. */
+    if (count) {
+        uint64_t unmapped = MAX(process->unmapped, process_stats_unmapped(process, scan->proc));
+        process->unseen_bound += MIN(count * unmapped + (count - 1) * longest, NO_BOUND);
+    }
     (void)fclose(maps);
 }
 

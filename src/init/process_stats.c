@@ -24,6 +24,18 @@ static uint64_t field(const char *text, int index)
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
+static uint64_t unmapped_in(const char *status)
+{
+    return proc_bytes(status, "\nVmPeak:") - proc_bytes(status, "\nVmSize:");
+}
+
+uint64_t process_stats_unmapped(const struct process *process, int proc)
+{
+    char text[PROC_TEXT_SIZE];
+    proc_read(proc, process->folder, "status", text);
+    return unmapped_in(text);
+}
+
 /* Anyone may read the status file, even of a process that has made itself undumpable. */
 static void read_status(struct process *process, int proc)
 {
@@ -32,7 +44,7 @@ static void read_status(struct process *process, int proc)
     process->anonymous = proc_bytes(text, "\nRssAnon:") + proc_bytes(text, "\nVmSwap:");
     process->kernel = proc_bytes(text, "\nVmPTE:") + proc_number(text, "\nThreads:") * KERNEL_STACK_SIZE;
     process->shared = proc_bytes(text, "\nRssShmem:");
-    process->unmapped = proc_bytes(text, "\nVmPeak:") - proc_bytes(text, "\nVmSize:");
+    process->unmapped = unmapped_in(text);
     process->file_slots = proc_number(text, "\nFDSize:");
 }
 

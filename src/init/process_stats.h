@@ -36,3 +36,5 @@ struct process_stats {
 struct process_stats process_stats_take(struct arena *arena, const pid_t *helpers, size_t helper_slots);
 /* Divides each page among the processes that share it, at about 10 ms a gigabyte. */
 void process_stats_divide_pages(struct process_stats *stats, int proc);
+/* A fresh reading of the field unmapped. */
+uint64_t process_stats_unmapped(const struct process *process, int proc);

@@ -32,8 +32,8 @@ def hold(way, megabytes, seconds):
     indirect=["supervised"],
 )
 def test_memory_counts_however_it_is_held(supervised, way):
-    """It goes on holding the memory for far longer than the supervisor needs."""
-    report = supervised.report("--memory", "32M", *hold(way, 60, 15))
+    """It asks for far more than the limit, since shared memory that other tests free lowers the estimate."""
+    report = supervised.report("--memory", "32M", *hold(way, 400, 15))
     assert (report["outcome"], report["stdout"]) == ("out_of_memory", ""), report["stderr"]
 
 

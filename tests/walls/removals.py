@@ -31,7 +31,7 @@ REMOVALS = {
         "    if (step->step == STEP_HIDDEN)\n        return true;\n    bool is_made_up =",
         "a_glob_hides",
     ),
-    "scratch-size": Removal(ROOT, "PRIu64, step->size)", "PRIu64, step->size * 1000)", "every_scratch_folder"),
+    "scratch-size": Removal(ROOT, "? step->size :", "? step->size * 1000 :", "every_scratch_folder"),
     "network-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWIPC | CLONE_NEWUTS)", "loopback_is_the_only"),
     "ipc-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWNET | CLONE_NEWUTS)", "namespaces_of_its_own"),
     "cgroup-namespace": Removal(NATIVE, "unshare(CLONE_NEWCGROUP) == 0", "true", "namespaces_of_its_own"),
