@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define DEPTH_LIMIT 256
+#define OPEN_FOLDER_LIMIT 32
 
 static bool fail_with(int number)
 {
@@ -94,32 +94,53 @@ bool folder_make(int folder, const char *path, mode_t mode)
     return mkdirat(folder, path, mode) == 0 || errno == EEXIST;
 }
 
-static bool remove_below(int folder, const char *path, unsigned depth)
+struct removal {
+    int top;        /* the outermost folder, while it is open */
+    bool has_moved; /* a folder was moved there, so it must be listed again */
+};
+
+/* A folder that lies too deep is moved to the top, so that any depth takes only a few descriptors. */
+static bool move_to_top(struct removal *removal, int folder, const char *name)
+{
+    char unique[33];
+    removal->has_moved = true;
+    return text_random(unique, sizeof unique) && (renameat(folder, name, removal->top, unique) == 0 || errno == ENOENT);
+}
+
+static bool remove_below(struct removal *removal, int folder, const char *path, unsigned depth)
 {
     if (unlinkat(folder, path, 0) == 0 || errno == ENOENT)
         return true;
     if (errno != EISDIR)
         return false;
-    if (depth == DEPTH_LIMIT)
-        return fail_with(ELOOP);
 
     /* Tools such as Go leave read-only folders, which even their owner cannot empty. */
     if (fchmodat(folder, path, 0700, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
         return true;
+    if (depth == OPEN_FOLDER_LIMIT)
+        return move_to_top(removal, folder, path);
     auto_close int fd = openat(folder, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir)
         return errno == ENOENT;
     take_fd(&fd);
+    if (depth == 0)
+        removal->top = dirfd(dir);
     for (const struct dirent *entry; (entry = readdir(dir));) {
         bool is_dots = text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..");
-        if (!is_dots && !remove_below(dirfd(dir), entry->d_name, depth + 1))
+        if (!is_dots && !remove_below(removal, dirfd(dir), entry->d_name, depth + 1))
             return false;
     }
-    return unlinkat(folder, path, AT_REMOVEDIR) == 0 || errno == ENOENT;
+    return (depth == 0 && removal->has_moved) || unlinkat(folder, path, AT_REMOVEDIR) == 0 || errno == ENOENT;
 }
 
 bool tree_remove(int folder, const char *path)
 {
-    return remove_below(folder, path, 0);
+    for (;;) {
+        struct removal removal = {.top = -1};
+        if (!remove_below(&removal, folder, path, 0))
+            return false;
+        if (!removal.has_moved)
+            return true;
+    }
 }

@@ -18,5 +18,5 @@ bool file_replace(int folder, const char *path, const void *bytes, size_t length
 bool file_write_text(int folder, const char *path, const char *text);
 /* Like mkdir -p. */
 bool folder_make(int folder, const char *path, mode_t mode);
-/* Like rm -rf: follows no link, and succeeds if nothing is there. At most 256 levels deep. */
+/* Like rm -rf: follows no link, and succeeds if nothing is there. Any depth and any modes will do. */
 bool tree_remove(int folder, const char *path);
