@@ -47,6 +47,25 @@ static bool confirm_scratch(const struct mount_table *table, const struct mount 
                           "the size limit of %s was not applied", mount->target);
 }
 
+/*
+ * Podman ignores a volume's driver options, and mounts an empty volume. The type alone proves nothing, since the
+ * engine's own storage may lie on an overlay.
+ */
+static bool confirm_overlay(struct arena *arena, const struct mount_table *table, const struct mount *mount,
+                            cordon_error **error)
+{
+    const char *upper = arena_format(arena, ",upperdir=%s,", mount->upper);
+    if (!arena_check(arena, error))
+        return false;
+    list_each (mounted, table)
+        if (text_equal(mounted->type, "overlay") && strstr(mounted->options, upper))
+            return true;
+    error_set(error, ERROR_UNSUPPORTED, "the engine did not mount the stage's overlay at %s", mount->target);
+    error_hint(error, "use --backend native, or apply this stage first: a new one is kept as a copy");
+    error_set_cause(error, CAUSE_NO_OVERLAY);
+    return false;
+}
+
 /* Whether a mount is writable and not covered by a later one, although the layout asks for read-only there. */
 static bool is_wrongly_writable(const struct mount_table *table, const struct layout *layout,
                                 const struct mounted *mounted)
@@ -76,6 +95,9 @@ static bool confirm_mounts(struct arena *arena, struct link *link, const struct 
         return false;
     list_each (mount, &layout->mounts)
         if (mount->kind == MOUNT_SCRATCH && mount->size && !confirm_scratch(&table, mount, error))
+            return false;
+    list_each (mount, &layout->mounts)
+        if (mount->upper && !confirm_overlay(arena, &table, mount, error))
             return false;
     list_each (mounted, &table)
         if (is_wrongly_writable(&table, layout, mounted))

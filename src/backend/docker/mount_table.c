@@ -34,6 +34,7 @@ struct mount_table mount_table_parse(struct arena *arena, const char *text)
         list_add(arena, &table,
                  (struct mounted){.path = unescape(arena, fields.items[0]),
                                   .type = fields.items[1],
+                                  .options = unescape(arena, fields.items[2]),
                                   .writable = !text_after(fields.items[2], "ro"),
                                   .size = size ? strtoull(size + strlen(",size="), NULL, 10) << 10 : 0});
     }

@@ -6,6 +6,7 @@
 struct mounted {
     const char *path;
     const char *type;
+    const char *options;
     bool writable;
     uint64_t size; /* of a tmpfs; 0 if none is stated */
 };
