@@ -7,8 +7,11 @@
 
 #include <limits.h>
 #include <linux/magic.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
 
 static void answer(struct init *init, const struct frame *request, bool succeeded, const struct frame *done)
 {
@@ -64,16 +67,81 @@ static bool make_parents(const char *path)
             folder_make(AT_FDCWD, parent, 0777));
 }
 
-static int open_to_write(const char *path, mode_t mode, struct stat *status)
+/* A rename would lose the file's other names, its owner or its attributes, and cannot replace a mount. */
+static bool can_be_replaced(int fd, const struct stat *status)
 {
-    auto_close int fd = open_plain(path, O_WRONLY | O_CREAT, mode, status);
-    if (fd < 0 && errno == ENOENT && make_parents(path))
-        fd = open_plain(path, O_WRONLY | O_CREAT, mode, status);
-    return fd >= 0 && ftruncate(fd, 0) == 0 ? take_fd(&fd) : -1;
+    struct statx extended;
+    return status->st_nlink == 1 && status->st_uid == geteuid() && status->st_gid == getegid() &&
+           flistxattr(fd, NULL, 0) <= 0 && statx(fd, "", AT_EMPTY_PATH, 0, &extended) == 0 &&
+           !(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-static void close_current(struct init *init)
+static int open_beside(struct draft_file *draft, mode_t mode)
 {
+    char id[17];
+    char name[PATH_MAX];
+    const char *slash = strrchr(draft->path, '/');
+    errno = ENAMETOOLONG;
+    if (!slash || !text_random(id, sizeof id) ||
+        !text_format(name, sizeof name, "%.*s/.cordon-%s", (int)(slash - draft->path), draft->path, id) ||
+        !(draft->temporary = strdup(name)))
+        return -1;
+    int fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd < 0)
+        free(take(draft->temporary));
+    return fd;
+}
+
+static int open_to_write(struct draft_file *draft, const char *path, mode_t mode, struct stat *status)
+{
+    /* Writing through a link that leads nowhere makes its target. */
+    bool is_link = lstat(path, status) == 0 && S_ISLNK(status->st_mode);
+    auto_close int old = open_plain(path, O_WRONLY | (is_link ? O_CREAT : 0), mode, status);
+    if (old < 0 && text_ends_with(path, "/"))
+        errno = EISDIR;
+    if (old < 0)
+        return errno == ENOENT && make_parents(path) && (draft->path = strdup(path)) ? open_beside(draft, mode) : -1;
+    if (!(draft->path = realpath(path, NULL)))
+        return -1;
+    auto_close int fd = can_be_replaced(old, status) ? open_beside(draft, 0600) : -1;
+    if (fd >= 0)
+        return fchmod(fd, status->st_mode & ACCESSPERMS) == 0 ? take_fd(&fd) : -1;
+    return open("/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+}
+
+static bool copy_into_place(int from, const char *path)
+{
+    struct stat status;
+    auto_close int to = open_plain(path, O_WRONLY, 0, &status);
+    if (to < 0 || ftruncate(to, 0) != 0)
+        return false;
+    off_t done = 0;
+    ssize_t count = 0;
+    while ((count = sendfile(to, from, &done, INT_MAX)) > 0)
+        continue;
+    return count == 0 && close(take_fd(&to)) == 0;
+}
+
+static bool finish_draft(struct init *init)
+{
+    struct draft_file *draft = &init->draft;
+    errno = EBADF;
+    if (!draft->path || init->file < 0)
+        return false;
+    if (!draft->temporary)
+        return copy_into_place(init->file, draft->path);
+    if (close(take_fd(&init->file)) != 0 || rename(draft->temporary, draft->path) != 0)
+        return false;
+    free(take(draft->temporary));
+    return true;
+}
+
+void files_close(struct init *init)
+{
+    if (init->draft.temporary)
+        unlink(init->draft.temporary);
+    free(take(init->draft.temporary));
+    free(take(init->draft.path));
     close_fd(&init->file);
     if (init->folder)
         closedir(take(init->folder));
@@ -91,10 +159,10 @@ void files_open(struct init *init, struct frame *request)
         answer(init, request, false, &done);
         return;
     }
-    close_current(init);
+    files_close(init);
     umask(mask);
     if (purpose == OPEN_TO_WRITE)
-        init->file = open_to_write(path, mode, &status);
+        init->file = open_to_write(&init->draft, path, mode, &status);
     else
         init->file = open_plain(path, O_RDONLY | (purpose == OPEN_TO_LIST ? O_DIRECTORY : 0), 0, &status);
     if (purpose == OPEN_TO_LIST && init->file >= 0 && !(init->folder = fdopendir(init->file)))
@@ -130,7 +198,7 @@ void files_get(struct init *init, struct frame *request)
         length = init->folder ? read_names(init->folder, chunk) : read(init->file, chunk, LINK_FILE_LIMIT);
     if (length <= 0 && init->is_helper) {
         int cause = errno;
-        close_current(init);
+        files_close(init);
         errno = cause;
     }
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
@@ -143,9 +211,13 @@ void files_put(struct init *init, struct frame *request)
 {
     size_t length = 0;
     const char *bytes = frame_bytes(request, &length);
-    bool is_written = is_in_order(init, request) &&
-                      (length ? fd_write_all(init->file, bytes, length) : close(take_fd(&init->file)) == 0);
+    bool is_written =
+        is_in_order(init, request) && (length ? fd_write_all(init->file, bytes, length) : finish_draft(init));
+    int cause = errno;
+    if (init->is_helper && (!length || !is_written))
+        files_close(init);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
+    errno = cause;
     answer(init, request, is_written, &done);
 }
 

@@ -8,3 +8,5 @@ void files_get(struct init *init, struct frame *request);
 void files_put(struct init *init, struct frame *request);
 void files_make(struct init *init, struct frame *request);
 void files_inspect(struct init *init, struct frame *request);
+/* Closes the open file, and drops a draft that is not whole. */
+void files_close(struct init *init);

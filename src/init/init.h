@@ -20,6 +20,12 @@ struct command {
     bool is_killed;
 };
 
+/* A file is written as a draft, which takes its place only when it is whole. */
+struct draft_file {
+    char *path;      /* where it belongs; NULL if nothing is being written */
+    char *temporary; /* the draft's name; NULL if it has none, and must be copied into the file at path */
+};
+
 struct init {
     int link;
     bool is_pid_1; /* of a sandbox; else a subreaper on the host */
@@ -38,5 +44,6 @@ struct init {
     int kept_output[2];
     int64_t reported_cpu_time;
     int file;
+    struct draft_file draft; /* what file is, while it is being written */
     DIR *folder;
 };

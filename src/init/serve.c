@@ -96,6 +96,8 @@ void serve(struct init *init)
         if (watched[0].revents && !handle_request(init))
             break;
     }
+    if (init->is_helper)
+        files_close(init);
     /* What a finished command left beneath an exec helper lasts as long as the sandbox. */
     if (!init->is_helper || commands_are_running(init))
         tree_kill_all(init->is_pid_1);
