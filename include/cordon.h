@@ -362,9 +362,12 @@ char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_di
                         cordon_error **error);
 /* paths is a NULL-terminated list that starts at the working directory, or NULL for all. A refusal changes nothing. */
 bool cordon_stage_apply(const cordon_config *config, const char *name, const char *const *paths, cordon_error **error);
+/* name may also be an id from cordon_stage_list_all. */
 bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_error **error);
 /* Text to free(): a name a line, or a JSON array. */
 char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error **error);
+/* The same for all workspaces, with the remote changes that could not be applied. Each has an id. */
+char *cordon_stage_list_all(const cordon_config *config, bool as_json, cordon_error **error);
 
 /* MCP. docs/mcp.md describes the tools. */
 

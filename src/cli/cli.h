@@ -22,6 +22,7 @@ enum flag {
     FLAG_STAT,
     FLAG_REPORT,
     FLAG_CACHES,
+    FLAG_ALL,
     FLAG_YES,
     FLAG_OUTPUT,
     FLAG_QUIET,

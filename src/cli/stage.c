@@ -83,7 +83,9 @@ static int stages_main(struct invocation *invocation)
     if (invocation->operand_count)
         return refuse_usage(invocation, "cordon stages takes no operand");
     cordon_error *error = NULL;
-    char *text = cordon_stage_list(invocation->config, invocation->flags[FLAG_JSON] != NULL, &error);
+    bool as_json = invocation->flags[FLAG_JSON] != NULL;
+    char *text = invocation->flags[FLAG_ALL] ? cordon_stage_list_all(invocation->config, as_json, &error)
+                                             : cordon_stage_list(invocation->config, as_json, &error);
     if (!text)
         return refuse(invocation, error);
     fputs(text, stdout);
@@ -114,7 +116,7 @@ const struct subcommand apply_subcommand = {
 const struct subcommand discard_subcommand = {
     .name = "discard",
     .summary = "drop a stage and its changes",
-    .usage = "  cordon discard STAGE\n",
+    .usage = "  cordon discard STAGE\n  cordon discard ID\n",
     .examples = "  cordon discard fix\n",
     .flags = WITH_COMMON,
     .takes_policy = true,
@@ -124,9 +126,9 @@ const struct subcommand discard_subcommand = {
 const struct subcommand stages_subcommand = {
     .name = "stages",
     .summary = "list the workspace's stages",
-    .usage = "  cordon stages [--json]\n",
-    .examples = "  cordon stages\n",
-    .flags = WITH_COMMON | WITH(FLAG_JSON),
+    .usage = "  cordon stages [--all] [--json]\n",
+    .examples = "  cordon stages\n  cordon stages --all\n",
+    .flags = WITH_COMMON | WITH(FLAG_ALL) | WITH(FLAG_JSON),
     .takes_policy = true,
     .main = stages_main,
 };

@@ -2,6 +2,7 @@
 
 #include "sandbox/one_shot.h"
 #include "sandbox/reaper.h"
+#include "storage/inventory.h"
 
 #include <pthread.h>
 
@@ -202,8 +203,11 @@ bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
 {
     size_t count = 0;
     auto_sandbox struct sandbox sandbox = {0};
-    bool collected =
-        sandbox_resolve(&sandbox, manager->config, &no_workspace, error) && sandbox_collect(&sandbox, &count, error);
+    bool collected = sandbox_resolve(&sandbox, manager->config, &no_workspace, error);
+    if (collected) {
+        collected = inventory_collect(&sandbox.policy.caller, &sandbox.log, &count, error);
+        collected &= sandbox_collect(&sandbox, &count, error);
+    }
     if (removed)
         *removed = count;
     return collected;

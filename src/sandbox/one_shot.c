@@ -50,6 +50,9 @@ static void close_sandbox(struct one_shot *run)
         sandbox_measure(sandbox);
     /* A stage can be read or mounted again only once its overlay is gone. */
     sandbox->instance.is_empty = exec->end.has_exited && !sandbox->stage;
+    /* Nothing that a failed atomic run wrote is kept, unless a stage is named. */
+    if (sandbox->policy.atomic && !sandbox->policy.stage && exec->end.has_exited && exec->end.exit.status != 0)
+        sandbox->search.is_due = false;
     sandbox_close(sandbox);
     exec->report.usage = sandbox->report.usage;
     exec->report.planted = sandbox->report.planted;

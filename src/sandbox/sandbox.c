@@ -95,7 +95,7 @@ void sandbox_expect_writes(struct sandbox *sandbox)
         search->since = planted_now();
         git_baseline_take(&sandbox->git, &sandbox->plan, sandbox->facts);
     }
-    search->is_due = sandbox->plan.is_isolated && !sandbox->stage;
+    search->is_due = sandbox->plan.is_isolated;
 }
 
 void sandbox_download(struct sandbox *sandbox)
@@ -118,7 +118,7 @@ static void search_at_close(struct sandbox *sandbox)
         planted_search(&found, &sandbox->plan, sandbox->facts, sandbox->search.since);
     planted_merge(known, &found);
     arena_free(&found.arena);
-    planted_forget_removed(known, sandbox->policy.workspace);
+    planted_forget_removed(known, &sandbox->plan, sandbox->facts);
     planted_log(known, &sandbox->log);
     if (sandbox->search.is_due || sandbox->is_one_shot)
         git_notices_log(&sandbox->git, &sandbox->plan, sandbox->facts, &sandbox->log);

@@ -66,6 +66,24 @@ static bool check(const struct application *application, const struct change *ch
     return true;
 }
 
+/* A folder that is to go may hold only what goes with it. */
+static bool check_emptied(int workspace, const struct rows *steps, const struct row *row, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    struct strings names = {0};
+    if (!S_ISDIR(row->entry.mode) || S_ISDIR((mode_t)row->first))
+        return true;
+    if (!entry_list(&arena, workspace, row->path, &names) && errno != EACCES)
+        return fail_errno(error, "cannot list %s", row->path);
+    list_each (name, &names)
+        if (!rows_find(steps, entry_path(&arena, row->path, *name)))
+            return arena_check(&arena, error) &&
+                   fail_with_hint(error, ERROR_DENIED, "move it out of that folder, and apply again",
+                                  "%s/%s is new in a folder that the command removed, so nothing was applied",
+                                  row->path, *name);
+    return arena_check(&arena, error);
+}
+
 static bool has_temporary(const struct row *row)
 {
     return row->first && !S_ISDIR((mode_t)row->first);
@@ -132,7 +150,7 @@ static bool copy_even_unreadable(int files, const struct row *row, int folder, c
     return chmod(through, mode & ENTRY_PERMISSIONS) == 0 && is_copied;
 }
 
-static bool write_temporarys(struct journal *journal, int files)
+static bool write_temporary_files(struct journal *journal, int files)
 {
     list_each (row, &journal->rows) {
         char name[64];
@@ -146,7 +164,7 @@ static bool write_temporarys(struct journal *journal, int files)
     return true;
 }
 
-static void undo(struct journal *journal)
+static void remove_temporary_files(struct journal *journal)
 {
     list_each (row, &journal->rows) {
         char name[64];
@@ -154,6 +172,11 @@ static void undo(struct journal *journal)
         if (folder >= 0)
             unlinkat(folder, name, 0);
     }
+}
+
+static void undo(struct journal *journal)
+{
+    remove_temporary_files(journal);
     unlinkat(journal->folder, PREPARING, 0);
 }
 
@@ -178,8 +201,9 @@ static bool remove_old(struct journal *journal, const struct row *row)
         return true;
     const char *name;
     auto_close int parent = entry_open_parent(journal->workspace, row->path, &name);
+    /* A folder stays if the user has put something in it since the commit. */
     return parent >= 0 && (was_folder || check_untouched(journal, row, now)) &&
-           unlinkat(parent, name, was_folder ? AT_REMOVEDIR : 0) == 0;
+           (unlinkat(parent, name, was_folder ? AT_REMOVEDIR : 0) == 0 || (errno == ENOTEMPTY && !row->first));
 }
 
 static bool put_new(struct journal *journal, const struct row *row)
@@ -242,7 +266,8 @@ static bool finish(struct journal *journal)
             if (passes[pass].step(journal, row))
                 continue;
             error_set_errno(journal->error, "the apply stopped at %s", row->path);
-            error_hint(journal->error, "nothing is lost: mend that, and the next apply finishes this one");
+            error_hint(journal->error,
+                       "nothing is lost: mend that, and the next apply or `cordon gc` finishes this one");
             return false;
         }
     }
@@ -250,10 +275,13 @@ static bool finish(struct journal *journal)
            (unlinkat(journal->folder, COMMITTED, 0) == 0 || fail_errno(journal->error, "cannot remove the journal"));
 }
 
-static bool check_all(const struct application *application, cordon_error **error)
+static bool check_all(const struct application *application, const struct rows *steps, cordon_error **error)
 {
     list_each (change, &application->changes)
         if (!check(application, change, error))
+            return false;
+    list_each (row, steps)
+        if (!check_emptied(application->workspace, steps, row, error))
             return false;
     return true;
 }
@@ -270,17 +298,20 @@ bool apply_changes(struct application *application, cordon_error **error)
     list_add(&journal.arena, &journal.rows, (struct row){.path = id});
     list_each (change, &application->changes)
         list_add(&journal.arena, &journal.rows, (struct row){change->path, change->before, .first = change->mode});
-    if (!arena_check(&journal.arena, error) || !check_all(application, error))
+    if (!arena_check(&journal.arena, error))
         return false;
     struct rows steps = {journal.rows.items + 1, .count = journal.rows.count - 1};
     rows_sort(&steps);
+    if (!check_all(application, &steps, error))
+        return false;
     list_each (row, &steps)
         if (!place_temporary(&journal, &steps, row))
             return false;
 
     /* Copying takes time, so the workspace is checked again. */
-    if (rows_write(journal.folder, PREPARING, &journal.rows, error) && write_temporarys(&journal, application->files) &&
-        flush(&journal) && check_all(application, error) &&
+    if (rows_write(journal.folder, PREPARING, &journal.rows, error) &&
+        write_temporary_files(&journal, application->files) && flush(&journal) &&
+        check_all(application, &steps, error) &&
         (renameat(journal.folder, PREPARING, journal.folder, COMMITTED) == 0 ||
          fail_errno(error, "nothing was applied, since the journal cannot be written")))
         return (fsync(journal.folder) == 0 || fail_errno(error, "cannot write the journal")) && finish(&journal);
@@ -293,15 +324,55 @@ bool apply_is_unfinished(int journal)
     return faccessat(journal, COMMITTED, F_OK, 0) == 0;
 }
 
+static bool read_journal(struct arena *arena, int journal, struct rows *rows, cordon_error **error)
+{
+    return rows_read(arena, journal, apply_is_unfinished(journal) ? COMMITTED : PREPARING, rows, error);
+}
+
 bool apply_resume(int workspace, int journal, cordon_error **error)
 {
     __attribute__((cleanup(journal_free))) struct journal found = {
         .workspace = workspace, .folder = journal, .error = error};
-    bool is_committed = apply_is_unfinished(journal);
-    if (!rows_read(&found.arena, journal, is_committed ? COMMITTED : PREPARING, &found.rows, error))
+    if (!read_journal(&found.arena, journal, &found.rows, error))
         return false;
-    if (is_committed)
+    if (apply_is_unfinished(journal))
         return finish(&found);
     undo(&found);
     return true;
+}
+
+bool apply_repeat(int workspace, int files, int journal, cordon_error **error)
+{
+    __attribute__((cleanup(journal_free))) struct journal found = {.workspace = workspace, .folder = journal};
+    struct application application = {workspace, files, .journal = journal};
+    if (!read_journal(&found.arena, journal, &found.rows, error))
+        return false;
+    for (size_t i = 1; i < found.rows.count; i++) {
+        const struct row *row = &found.rows.items[i];
+        list_add(&found.arena, &application.changes,
+                 (struct change){row->path, row->entry, .mode = (mode_t)row->first});
+    }
+    /* The old journal stays until the new one replaces it, in case this is cut short too. */
+    remove_temporary_files(&found);
+    bool is_applied = arena_check(&found.arena, error) && apply_changes(&application, error);
+    unlinkat(journal, PREPARING, 0);
+    return is_applied;
+}
+
+void apply_abandon(int workspace, int journal)
+{
+    __attribute__((cleanup(journal_free))) struct journal found = {.workspace = workspace, .folder = journal};
+    if (read_journal(&found.arena, journal, &found.rows, NULL))
+        undo(&found);
+}
+
+bool apply_read_paths(struct arena *arena, int journal, struct rows *paths, cordon_error **error)
+{
+    struct rows rows = {0};
+    if (!read_journal(arena, journal, &rows, error))
+        return false;
+    for (size_t i = 1; i < rows.count; i++)
+        list_add(arena, paths, rows.items[i]);
+    rows_sort(paths);
+    return arena_check(arena, error);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/plan.h"
-#include "storage/entry.h"
+#include "storage/rows.h"
 
 struct change {
     const char *path;    /* relative to the workspace */
@@ -23,9 +23,15 @@ struct application {
 };
 
 bool apply_is_protected(const struct strings *protected, const struct change *change);
-/* Refuses, and changes nothing, if a path is protected or is no longer as before. */
+/* Refuses, and changes nothing, if a path is protected or is no longer as before. The caller holds the apply lock. */
 bool apply_changes(struct application *application, cordon_error **error);
 /* Finishes an apply that was cut short, or tidies up after one that had changed nothing yet. */
 bool apply_resume(int workspace, int journal, cordon_error **error);
+/* Starts afresh an apply that was cut short before it changed the workspace. */
+bool apply_repeat(int workspace, int files, int journal, cordon_error **error);
+/* Removes the temporary files of an apply that will never be finished. */
+void apply_abandon(int workspace, int journal);
+/* The rows of an apply that was cut short, sorted by path; none if there is no such apply. */
+bool apply_read_paths(struct arena *arena, int journal, struct rows *paths, cordon_error **error);
 /* Whether an apply has begun to change the workspace, and not finished. */
 bool apply_is_unfinished(int journal);

@@ -11,6 +11,7 @@
 struct differ {
     const struct store *store;
     int layer;
+    const struct log *log;
     struct buffer *out;
     cordon_error **error;
 };
@@ -100,12 +101,20 @@ static bool is_gits_own(const char *path)
     return false;
 }
 
-static bool write_patch(struct differ *differ, const struct change *change, mode_t now)
+static bool write_patch(struct differ *differ, const struct change *change, const struct entry *now)
 {
-    unsigned old_mode = git_mode(now);
+    unsigned old_mode = git_mode(now->mode);
     unsigned new_mode = git_mode(change->mode);
     if (is_gits_own(change->path))
         return true;
+    struct entry staged = {0};
+    if (new_mode)
+        entry_read(differ->layer, change->path, &staged);
+    if (staged.size > FILE_LIMIT || (old_mode && now->size > FILE_LIMIT)) {
+        log_warning(differ->log, "%s is larger than 256 MiB, so the patch leaves it out; `cordon apply` carries it",
+                    change->path);
+        return true;
+    }
     if (S_ISLNK(old_mode) == S_ISLNK(new_mode))
         return put_patch(differ, change->path, old_mode, new_mode);
     return put_patch(differ, change->path, old_mode, 0) && put_patch(differ, change->path, 0, new_mode);
@@ -152,12 +161,13 @@ static void write_json(bool *failed, json_object *list, const struct change *cha
 }
 
 bool diff_write(const struct store *store, const struct changes *changes, const struct strings *protected,
-                cordon_diff_format format, struct buffer *out, cordon_error **error)
+                const struct planted *planted, const struct log *log, cordon_diff_format format, struct buffer *out,
+                cordon_error **error)
 {
     if ((unsigned)format > CORDON_DIFF_JSON)
         return fail(error, ERROR_INVALID, "%d is not a format of a diff", (int)format);
     auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
-    struct differ differ = {store, layer, out, error};
+    struct differ differ = {store, layer, log, out, error};
     auto_json json_object *root = json_object_new_object();
     bool failed = !root;
     json_put_number(&failed, root, "version", 1);
@@ -171,7 +181,7 @@ bool diff_write(const struct store *store, const struct changes *changes, const 
         if (!entry_read(store->workspace, change->path, &now))
             return fail_errno(error, "cannot look at %s", change->path);
         /* A hidden file's content must not appear as the old side of a diff. */
-        if (!is_protected && !(format == CORDON_DIFF_PATCH ? write_patch(&differ, change, now.mode)
+        if (!is_protected && !(format == CORDON_DIFF_PATCH ? write_patch(&differ, change, &now)
                                                            : compare(&differ, change->path, git_mode(now.mode),
                                                                      git_mode(change->mode), &comparison, NULL)))
             return false;
@@ -186,6 +196,7 @@ bool diff_write(const struct store *store, const struct changes *changes, const 
         buffer_format(out, "%zu changed, +%zu -%zu\n", changes->count, total.added, total.removed);
     if (format != CORDON_DIFF_JSON)
         return true;
+    planted_report(planted, &failed, root);
     const char *text = failed ? NULL : json_text(root);
     return (text && buffer_format(out, "%s\n", text)) || fail_no_memory(error);
 }

@@ -6,9 +6,13 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "storage/apply.h"
+#include "storage/apply_lock.h"
+#include "storage/inventory.h"
 #include "storage/libarchive.h"
+#include "storage/store.h"
 
 #include <locale.h>
+#include <sys/file.h>
 
 #define CHUNK ((size_t)1 << 20)
 #define GROWTH_LIMIT ((uint64_t)16 << 30)
@@ -317,33 +321,55 @@ static bool fail_not_saved(cordon_error **error)
     return false;
 }
 
+/* A new archive supersedes whatever an earlier download saved, but a half-applied one must be finished first. */
+static bool drop_earlier_download(const struct upload *upload, const struct upload_part *part, const char *kept,
+                                  cordon_error **error)
+{
+    auto_close int journal = open(kept, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_apply_lock struct apply_lock lock = {&upload->plan->policy->caller, upload->log, .workspace = part->folder};
+    if (journal >= 0 && apply_is_unfinished(journal) && !apply_lock_take(&lock, error))
+        return false;
+    tree_remove(AT_FDCWD, kept);
+    return true;
+}
+
 /* Unpacks the changed files of the untrusted archive in the state folder, and applies them from there. */
 static bool apply_archive(const struct upload *upload, struct upload_part *part, int fd, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const char *downloads = place_make_state(&arena, &upload->plan->policy->caller, "returned", error);
+    const char *downloads = place_make_state(&arena, &upload->plan->policy->caller, RETURNED, error);
     const char *kept =
         downloads ? arena_format(&arena, "%s/%s-%zu", downloads, upload->id, (size_t)(part - upload->parts.items)) : "";
-    const char *files = path_join(&arena, kept, "files");
+    const char *files = path_join(&arena, kept, STAGE_LAYER);
     if (!downloads || !arena_check(&arena, error))
         return fail_not_saved(error);
-    /* This archive supersedes whatever an earlier download saved. */
-    tree_remove(AT_FDCWD, kept);
     auto_error cordon_error *refusal = NULL;
+    if (!drop_earlier_download(upload, part, kept, error))
+        return fail_not_saved(error);
     auto_close int workspace = open(part->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         error_set_errno(&refusal, "cannot open the folder");
     auto_close int journal = folder_make(AT_FDCWD, files, 0700) ? open(kept, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     auto_close int files_fd = journal < 0 ? -1 : open(files, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool is_saved = files_fd >= 0 || fail_errno(error, "cannot make %s", files);
+    bool is_saved = (files_fd >= 0 && flock(journal, LOCK_EX | LOCK_NB) == 0 &&
+                     symlinkat(part->folder, journal, RETURNED_TARGET) == 0) ||
+                    fail_errno(error, "cannot make %s", files);
     struct download download = {&arena, part, upload->log, .application = {workspace, files_fd, .journal = journal},
                                 .error = error};
     find_writable_paths(&download, upload);
     is_saved = is_saved && find_changes(&download, fd);
     bool has_changes = is_saved && download.application.changes.count > 0;
-    if (has_changes && (refusal || !apply_changes(&download.application, &refusal))) {
+    auto_apply_lock struct apply_lock lock = {&upload->plan->policy->caller, upload->log, part->folder, kept,
+                                              .recovery = RECOVERY_REPEAT};
+    if (has_changes &&
+        (refusal || !apply_lock_take(&lock, &refusal) || !apply_changes(&download.application, &refusal))) {
         error_set(error, refusal->code, "%s", refusal->message);
-        error_hint(error, "the files that were made or changed in the sandbox are saved in %s", files);
+        if (apply_is_unfinished(journal))
+            error_hint(error, "nothing is lost: mend that, and the next run or `cordon gc` finishes the apply");
+        error_hint(error,
+                   "the files that were made or changed in the sandbox are saved in %s; `cordon discard " RETURNED
+                   "/%s` removes them",
+                   files, path_name(kept));
         return false;
     }
     if (has_changes)

@@ -5,6 +5,7 @@
 #include "storage/planted.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "facts/autorun.h"
@@ -28,12 +29,15 @@ enum zone {
 
 struct walk {
     struct planted *planted;
+    const char *workspace;
+    const char *layer;        /* of a stage, which is then read in place of the workspace; or NULL */
+    const struct rows *paths; /* what counts as new; if NULL, the next three decide */
     const struct plan *plan;
     const struct facts *facts;
     struct timespec since;
     int64_t deadline;
     struct timespec changed; /* of the file that is being looked at */
-    char path[PATH_MAX];     /* of what is being looked at */
+    char path[PATH_MAX];     /* of what is being looked at, in the workspace */
 };
 
 /* A NULL key is any key. */
@@ -50,9 +54,28 @@ static const struct {
     {"pager", NULL},
 };
 
-/* Some file systems keep whole seconds. */
+/* Where the walk reads a path of the workspace. */
+static const char *source_of(struct arena *arena, const struct walk *walk, const char *path)
+{
+    const char *relative = walk->layer ? path_below(path, walk->workspace) : NULL;
+    return relative ? path_join(arena, walk->layer, relative) : path;
+}
+
+static bool is_listed(const struct walk *walk, bool is_folder)
+{
+    char prefix[PATH_MAX + 1];
+    const char *relative = path_below(walk->path, walk->workspace);
+    return is_folder ? text_format(prefix, sizeof prefix, "%s/", relative) && rows_have_prefix(walk->paths, prefix)
+                     : rows_find(walk->paths, relative) != NULL;
+}
+
+/* In an overlay's layer, a character device marks a deletion. Some file systems keep whole seconds. */
 static bool is_new(const struct walk *walk, const struct stat *status)
 {
+    if (walk->layer && S_ISCHR(status->st_mode))
+        return false;
+    if (walk->paths)
+        return is_listed(walk, S_ISDIR(status->st_mode));
     const struct timespec *since = &walk->since;
     const struct timespec *changed = &status->st_ctim;
     return changed->tv_sec > since->tv_sec ||
@@ -62,6 +85,8 @@ static bool is_new(const struct walk *walk, const struct stat *status)
 /* Only the host can have changed what was protected, and --write asks for changes. */
 static bool is_expected(const struct walk *walk, const char *path)
 {
+    if (walk->paths)
+        return false;
     list_each (watch, &walk->plan->watches)
         if (watch->kind == WATCH_MOUNT && path_within(path, watch->path))
             return true;
@@ -94,7 +119,7 @@ static void put(struct planted *planted, struct planted_file file)
 
 static void add(struct walk *walk, const char *path, const char *kind, const char *setting)
 {
-    const char *relative = path_below(path, walk->plan->policy->workspace);
+    const char *relative = path_below(path, walk->workspace);
     if (relative && !is_expected(walk, path))
         put(walk->planted, (struct planted_file){relative, kind, setting, walk->changed});
 }
@@ -114,7 +139,7 @@ static void check_config(struct walk *walk, const char *path)
 {
     auto_arena struct arena arena = {0};
     struct git_settings settings = {0};
-    if (!git_config_read(&arena, path, &settings) || arena.failed) {
+    if (!git_config_read(&arena, source_of(&arena, walk, path), &settings) || arena.failed) {
         add(walk, path, "git_config", NULL);
         return;
     }
@@ -126,31 +151,50 @@ static void check_config(struct walk *walk, const char *path)
     }
 }
 
+/* Whether the path exists in the layer, or in the workspace beneath it. */
+static bool exists(const struct walk *walk, const char *folder, const char *name)
+{
+    auto_arena struct arena arena = {0};
+    struct stat status;
+    const char *path = path_join(&arena, folder, name);
+    return lstat(source_of(&arena, walk, path), &status) == 0 || lstat(path, &status) == 0;
+}
+
 /* A link or pointer file can lead git to a folder that the walk does not take for a repository's. */
 static void check_pointer(struct walk *walk, const char *name, const struct stat *status)
 {
     auto_arena struct arena arena = {0};
-    const char *prefix = text_equal(name, ".git") ? "gitdir: " : "";
-    const char *folder = git_read_pointer(&arena, path_parent(&arena, walk->path), name, prefix);
-    struct stat head;
-    if (S_ISLNK(status->st_mode) || (folder && lstat(path_join(&arena, folder, "HEAD"), &head) != 0))
+    auto_buffer struct buffer content = BUFFER_UP_TO(PATH_MAX);
+    file_read(AT_FDCWD, source_of(&arena, walk, walk->path), &content);
+    const char *line = text_after(buffer_text(&content), text_equal(name, ".git") ? "gitdir: " : "");
+    const char *parent = path_parent(&arena, walk->path);
+    const char *target = line ? arena_copy_bytes(&arena, line, strcspn(line, "\r\n")) : "";
+    /* The kernel resolves the path first, since ".." after a link is not the folder that the text suggests. */
+    const char *folder = target[0] == '/' ? target : arena_format(&arena, "%s/%s", parent, target);
+    const char *resolved = path_resolve(&arena, folder);
+    folder = resolved ? resolved : path_join(&arena, parent, target);
+    if (S_ISLNK(status->st_mode) || (line && exists(walk, folder, ".") && !exists(walk, folder, "HEAD")))
         add(walk, walk->path, "git_config", NULL);
 }
 
-static bool is_git_folder(int folder)
+/* folder is the one at the walk's path. An overlay's layer holds only the entries that have changed. */
+static bool holds(const struct walk *walk, int folder, const char *name)
 {
     struct stat status;
-    return fstatat(folder, "HEAD", &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           (fstatat(folder, "refs", &status, AT_SYMLINK_NOFOLLOW) == 0 ||
-            fstatat(folder, "commondir", &status, AT_SYMLINK_NOFOLLOW) == 0);
+    return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 || (walk->layer && exists(walk, walk->path, name));
+}
+
+static bool is_git_folder(const struct walk *walk, int folder)
+{
+    return holds(walk, folder, "HEAD") && (holds(walk, folder, "refs") || holds(walk, folder, "commondir"));
 }
 
 static void search(struct walk *walk, int above, const char *name, enum zone zone, unsigned depth);
 
 /* What the entry, and all below it, counts as. */
-static enum zone zone_of(int folder, const char *name, enum zone around)
+static enum zone zone_of(const struct walk *walk, int folder, const char *name, enum zone around)
 {
-    if (around == ZONE_HOOKS || (text_equal(name, "hooks") && is_git_folder(folder)))
+    if (around == ZONE_HOOKS || (text_equal(name, "hooks") && is_git_folder(walk, folder)))
         return ZONE_HOOKS;
     if (around != ZONE_PLAIN)
         return around;
@@ -162,13 +206,13 @@ static enum zone zone_of(int folder, const char *name, enum zone around)
 static void visit(struct walk *walk, int folder, const struct dirent *entry, enum zone around, unsigned depth)
 {
     const char *name = entry->d_name;
-    enum zone zone = zone_of(folder, name, around);
+    enum zone zone = zone_of(walk, folder, name, around);
     bool counts = zone == ZONE_AUTORUN || (zone == ZONE_HOOKS && !text_ends_with(name, ".sample"));
-    bool is_config = (text_equal(name, "config") || text_equal(name, "config.worktree")) && is_git_folder(folder);
-    bool is_pointer = text_equal(name, ".git") || (text_equal(name, "commondir") && is_git_folder(folder));
+    bool is_config = (text_equal(name, "config") || text_equal(name, "config.worktree")) && is_git_folder(walk, folder);
+    bool is_pointer = text_equal(name, ".git") || (text_equal(name, "commondir") && is_git_folder(walk, folder));
     if (!counts && !is_config && !is_pointer && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN)
         return;
-    if (text_equal(name, "objects") && is_git_folder(folder))
+    if (text_equal(name, "objects") && is_git_folder(walk, folder))
         return;
 
     size_t length = strlen(walk->path);
@@ -178,8 +222,8 @@ static void visit(struct walk *walk, int folder, const struct dirent *entry, enu
     } else if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
         walk->planted->is_partial |= errno != ENOENT;
     } else if (S_ISDIR(status.st_mode)) {
-        bool may_hold_news = counts || status.st_nlink != 2 || is_new(walk, &status);
-        if (may_hold_news && !(counts && is_expected(walk, walk->path)))
+        bool may_hold_changes = is_new(walk, &status) || (!walk->paths && (counts || status.st_nlink != 2));
+        if (may_hold_changes && !(counts && is_expected(walk, walk->path)))
             search(walk, folder, name, zone, depth + 1);
     } else if (is_new(walk, &status)) {
         walk->changed = status.st_ctim;
@@ -218,19 +262,21 @@ static void search(struct walk *walk, int above, const char *name, enum zone zon
 
 static void search_from(struct walk *walk, const char *folder)
 {
+    auto_arena struct arena arena = {0};
     if (text_format(walk->path, sizeof walk->path, "%s", folder))
-        search(walk, AT_FDCWD, folder, ZONE_PLAIN, 0);
+        search(walk, AT_FDCWD, source_of(&arena, walk, folder), ZONE_PLAIN, 0);
+    walk->planted->is_partial |= arena.failed;
 }
 
-void planted_log(const struct planted *planted, const struct log *log)
+void planted_log_as(const struct planted *planted, const char *subject, const struct log *log)
 {
     for (size_t i = 0; i < planted->files.count && i < LOGGED_LIMIT; i++) {
         const struct planted_file *file = &planted->files.items[i];
         if (file->setting)
-            log_warning(log, "this run wrote %s, where %s makes git run a command; read it before you use git there",
+            log_warning(log, "%s %s, where %s makes git run a command; read it before you use git there", subject,
                         file->path, file->setting);
         else
-            log_warning(log, "this run wrote %s, which %s may obey unasked; read it first", file->path,
+            log_warning(log, "%s %s, which %s may obey unasked; read it first", subject, file->path,
                         text_equal(file->kind, "autorun") ? "a shell, editor or agent" : "git");
     }
     if (planted->files.count > LOGGED_LIMIT)
@@ -238,6 +284,24 @@ void planted_log(const struct planted *planted, const struct log *log)
     if (planted->is_partial)
         log_notice(log, "the search for new hooks and editor settings missed a part of the workspace, "
                         "which is too large, too deep or unreadable");
+}
+
+void planted_log(const struct planted *planted, const struct log *log)
+{
+    planted_log_as(planted, "this run wrote", log);
+}
+
+void planted_log_applied(const char *workspace, const struct rows *paths, const struct log *log)
+{
+    struct planted found = {0};
+    planted_search_paths(&found, workspace, NULL, paths);
+    planted_log_as(&found, "the apply wrote", log);
+    arena_free(&found.arena);
+}
+
+static const char *layer_of(const struct facts *facts)
+{
+    return facts->stage.upper ? facts->stage.upper : facts->stage.source;
 }
 
 struct timespec planted_now(void)
@@ -250,8 +314,9 @@ struct timespec planted_now(void)
 void planted_search(struct planted *found, const struct plan *plan, const struct facts *facts, struct timespec since)
 {
     const struct policy *policy = plan->policy;
-    struct walk walk = {found, plan, facts, since, .deadline = deadline_in(TIME_LIMIT)};
-    bool is_all_writable = policy->access == WORKSPACE_READ_WRITE;
+    struct walk walk = {
+        found, policy->workspace, layer_of(facts), NULL, plan, facts, since, .deadline = deadline_in(TIME_LIMIT)};
+    bool is_all_writable = policy->access == WORKSPACE_READ_WRITE || walk.layer;
     list_each (grant, &facts->write)
         is_all_writable |= path_within(policy->workspace, grant->path);
     if (is_all_writable)
@@ -259,6 +324,15 @@ void planted_search(struct planted *found, const struct plan *plan, const struct
     list_each (grant, &facts->write)
         if (!is_all_writable && grant->kind == LOCATION_FOLDER && path_within(grant->path, policy->workspace))
             search_from(&walk, grant->path);
+}
+
+void planted_search_paths(struct planted *found, const char *workspace, const char *layer, const struct rows *paths)
+{
+    /* The paths bound this walk, so it needs no time limit. */
+    struct walk walk = {found, workspace, layer, paths, .deadline = INT64_MAX};
+    if (paths->count)
+        search_from(&walk, workspace);
+    found->is_partial |= found->arena.failed;
 }
 
 void planted_merge(struct planted *known, struct planted *found)
@@ -275,12 +349,14 @@ void planted_merge(struct planted *known, struct planted *found)
     known->is_partial |= found->is_partial || known->arena.failed;
 }
 
-void planted_forget_removed(struct planted *planted, const char *workspace)
+void planted_forget_removed(struct planted *planted, const struct plan *plan, const struct facts *facts)
 {
+    const char *root = layer_of(facts) ? layer_of(facts) : plan->policy->workspace;
     size_t kept = 0;
     struct stat status;
     list_each (file, &planted->files)
-        if (lstat(path_join(&planted->arena, workspace, file->path), &status) == 0 || errno != ENOENT)
+        if (lstat(path_join(&planted->arena, root, file->path), &status) == 0 ? !S_ISCHR(status.st_mode)
+                                                                              : errno != ENOENT)
             planted->files.items[kept++] = *file;
     planted->files.count = kept;
 }

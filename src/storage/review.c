@@ -2,9 +2,10 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "facts/autorun.h"
 #include "policy/config.h"
+#include "storage/apply_lock.h"
 #include "storage/diff.h"
+#include "storage/inventory.h"
 
 #include <fcntl.h>
 
@@ -48,12 +49,36 @@ static bool check_chosen(const struct changes *changes, const char *path, cordon
                                       "the stage has no change at %s, so nothing was applied", path);
 }
 
-bool review_apply(const struct store *store, const struct strings *paths, struct strings protected,
-                  const struct log *log, cordon_error **error)
+/* The paths that sorted changes write. */
+static struct rows written_paths(struct arena *arena, const struct changes *changes)
 {
+    struct rows paths = {0};
+    list_each (change, changes)
+        if (change->mode)
+            list_add(arena, &paths, (struct row){.path = change->path});
+    return paths;
+}
+
+/* Taking the lock finishes most applies, but not one that an earlier release left. */
+static bool resume(const struct store *store, const struct log *log, cordon_error **error)
+{
+    struct rows paths = {0};
+    if ((apply_is_unfinished(store->folder) && !apply_read_paths(store->arena, store->folder, &paths, error)) ||
+        !apply_resume(store->workspace, store->folder, error))
+        return false;
+    planted_log_applied(store->workspace_path, &paths, log);
+    return true;
+}
+
+bool review_apply(const struct store *store, const struct review *review, const struct log *log, cordon_error **error)
+{
+    const struct strings *paths = review->paths;
+    struct strings protected = review->protected;
     struct changes all = {0};
     bool resumes = apply_is_unfinished(store->folder);
-    if (!apply_resume(store->workspace, store->folder, error) || !scan_changes(store, &all, error) ||
+    auto_apply_lock struct apply_lock lock = {store->caller, log, store->workspace_path, store->path,
+                                              .recovery = review->is_unnamed ? RECOVERY_REPEAT : RECOVERY_KEEP};
+    if (!apply_lock_take(&lock, error) || !resume(store, log, error) || !scan_changes(store, &all, error) ||
         !add_recorded_protections(store, &protected, error))
         return false;
     for (size_t i = 0; paths && !resumes && i < paths->count; i++)
@@ -64,11 +89,11 @@ bool review_apply(const struct store *store, const struct strings *paths, struct
     list_each (change, &all)
         if (!paths || is_chosen(change, paths))
             list_add(store->arena, &application.changes, *change);
+    struct rows written = written_paths(store->arena, &application.changes);
     if (!arena_check(store->arena, error) || !apply_changes(&application, error))
         return false;
-    list_each (change, &application.changes)
-        if (change->mode && autorun_is_name(path_name(entry_path(store->arena, "/", change->path))))
-            log_warning(log, "%s was applied, and a shell, editor or agent may run it unasked", change->path);
+    if (!review->is_unnamed)
+        planted_log_applied(store->workspace_path, &written, log);
     return application.changes.count == all.count ? store_remove(store, error) : scan_settle(store, error);
 }
 
@@ -114,7 +139,8 @@ bool cordon_stage_apply(const cordon_config *config, const char *name, const cha
         list_add(&arena, &chosen, rest);
     }
     return arena_check(&arena, error) &&
-           review_apply(&store, paths ? &chosen : NULL, protected, config_log(config), error);
+           review_apply(&store, &(struct review){paths ? &chosen : NULL, .protected = protected}, config_log(config),
+                        error);
 }
 
 bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_error **error)
@@ -122,8 +148,15 @@ bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
     struct policy policy;
-    return open_named(config, name, STORE_HOLD, &arena, &policy, &store, error) &&
-           review_check_finished(&store, error) && store_remove(&store, error);
+    if (config && name && strchr(name, '/')) {
+        struct caller caller = config_caller(config, &arena);
+        return inventory_discard(&caller, config_log(config), name, error);
+    }
+    if (!open_named(config, name, STORE_DROP, &arena, &policy, &store, error) ||
+        (apply_is_unfinished(store.folder) && !review_check_finished(&store, error)))
+        return false;
+    apply_abandon(store.workspace, store.folder);
+    return store_remove(&store, error);
 }
 
 static char *take_text(struct buffer *text, size_t *length, cordon_error **error)
@@ -154,7 +187,14 @@ char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_di
         else if (format == CORDON_DIFF_PATCH && change->is_stale)
             log_warning(config_log(config), "%s has changed in the workspace since the command saw it", change->path);
     }
-    return diff_write(&store, &changes, &protected, format, &text, error) ? take_text(&text, length, error) : NULL;
+    struct planted planted = {0};
+    struct rows written = written_paths(&arena, &changes);
+    planted_search_paths(&planted, store.workspace_path, path_join(&arena, store.path, STAGE_LAYER), &written);
+    planted_log_as(&planted, "the stage writes", config_log(config));
+    bool is_written = arena_check(&arena, error) &&
+                      diff_write(&store, &changes, &protected, &planted, config_log(config), format, &text, error);
+    arena_free(&planted.arena);
+    return is_written ? take_text(&text, length, error) : NULL;
 }
 
 static void describe(bool *failed, json_object *list, const struct policy *policy, const char *name)
@@ -171,6 +211,19 @@ static void describe(bool *failed, json_object *list, const struct policy *polic
     } else {
         json_put_text(failed, stage, "error", cordon_error_message(problem));
     }
+}
+
+/* Mentions the stored work that no workspace's list shows. */
+static void mention_unlisted(const struct caller *caller, const struct log *log)
+{
+    auto_arena struct arena arena = {0};
+    struct inventory inventory = {0};
+    size_t count = 0;
+    inventory_read(&arena, caller, &inventory, NULL);
+    list_each (work, &inventory)
+        count += work->is_orphan || !work->is_stage;
+    if (count)
+        log_notice(log, "`cordon stages --all` lists %zu more, from remote runs or workspaces that are gone", count);
 }
 
 char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error **error)
@@ -193,6 +246,7 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
         if (**name != '.')
             list_add(&arena, &sorted, (struct row){.path = *name});
     rows_sort(&sorted);
+    mention_unlisted(&policy.caller, config_log(config));
 
     auto_buffer struct buffer text = BUFFER_UP_TO(OUTPUT_LIMIT);
     auto_json json_object *list = json_object_new_array();
@@ -207,5 +261,36 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
     if (json)
         buffer_format(&text, "%s\n", json);
     text.failed |= failed || (as_json && !json);
+    return take_text(&text, NULL, error);
+}
+
+char *cordon_stage_list_all(const cordon_config *config, bool as_json, cordon_error **error)
+{
+    if (!config) {
+        error_set(error, ERROR_INVALID, "a configuration is needed");
+        return NULL;
+    }
+    auto_arena struct arena arena = {0};
+    struct caller caller = config_caller(config, &arena);
+    struct inventory inventory = {0};
+    if (!inventory_read(&arena, &caller, &inventory, error))
+        return NULL;
+    auto_buffer struct buffer text = BUFFER_UP_TO(OUTPUT_LIMIT);
+    auto_json json_object *list = json_object_new_array();
+    bool failed = !list;
+    list_each (work, &inventory) {
+        json_object *item = json_put_object(&failed, list, NULL);
+        json_put_text(&failed, item, "id", work->id);
+        json_put_text(&failed, item, "path", work->path);
+        json_put_text(&failed, item, "workspace", work->workspace);
+        json_put_bool(&failed, item, "gone", work->is_orphan);
+        if (!as_json)
+            buffer_format(&text, "%s\t%s%s\n", work->id, work->workspace ? work->workspace : "(unknown)",
+                          work->is_orphan ? " (gone)" : "");
+    }
+    const char *json = as_json && !failed ? json_text(list) : NULL;
+    if (json)
+        buffer_format(&text, "%s\n", json);
+    text.failed |= as_json && !json;
     return take_text(&text, NULL, error);
 }

@@ -4,8 +4,13 @@
 #include "base/log.h"
 #include "storage/scan.h"
 
-/* For a held stage. paths, or NULL for all, are relative to the workspace. A stage with nothing left is removed. */
-bool review_apply(const struct store *store, const struct strings *paths, struct strings protected,
-                  const struct log *log, cordon_error **error);
+struct review {
+    const struct strings *paths; /* relative to the workspace, or NULL for all */
+    struct strings protected;
+    bool is_unnamed; /* the stage of one atomic run, which has reported what may run unasked */
+};
+
+/* For a held stage. A stage with nothing left is removed. */
+bool review_apply(const struct store *store, const struct review *review, const struct log *log, cordon_error **error);
 /* Refuses while an apply is half done. */
 bool review_check_finished(const struct store *store, cordon_error **error);

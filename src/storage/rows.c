@@ -58,3 +58,13 @@ const struct row *rows_find(const struct rows *rows, const char *path)
     struct row key = {.path = path};
     return rows->count ? bsearch(&key, rows->items, rows->count, sizeof key, by_path) : NULL;
 }
+
+static int by_prefix(const void *prefix, const void *row)
+{
+    return strncmp(prefix, ((const struct row *)row)->path, strlen(prefix));
+}
+
+bool rows_have_prefix(const struct rows *rows, const char *prefix)
+{
+    return rows->count && bsearch(prefix, rows->items, rows->count, sizeof *rows->items, by_prefix);
+}

@@ -17,5 +17,7 @@ struct rows LIST_OF(struct row);
 bool rows_read(struct arena *arena, int folder, const char *name, struct rows *rows, cordon_error **error);
 bool rows_write(int folder, const char *name, const struct rows *rows, cordon_error **error);
 void rows_sort(struct rows *rows);
+/* Whether any of the sorted rows has a path that starts with prefix. */
+bool rows_have_prefix(const struct rows *rows, const char *prefix);
 /* In sorted rows; or NULL. */
 const struct row *rows_find(const struct rows *rows, const char *path);

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "storage/git_index.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
@@ -224,18 +225,29 @@ static bool run_scan(struct scan *scan)
     return true;
 }
 
-/* `git status` rewrites the index, inside and outside. If that is the command's only change to git, it is dropped. */
-static void drop_refreshed_index(struct changes *changes)
+/* `git status` rewrites the index, inside and outside. A side that only did that gives way to the other. */
+static void resolve_refreshed_index(const struct store *store, struct changes *changes)
 {
     struct change *index = NULL;
+    bool is_only_change = true;
     list_each (change, changes) {
-        if (text_equal(change->path, ".git/index") && change->is_stale)
+        if (text_equal(change->path, GIT_INDEX) && change->is_stale)
             index = change;
         else if (entry_within(change->path, ".git"))
-            return;
+            is_only_change = false;
     }
-    if (index)
+    if (!index)
+        return;
+    struct entry now;
+    bool has_original = faccessat(store->folder, STAGE_INDEX, F_OK, 0) == 0;
+    if (has_original ? git_index_equal(store->folder, STAGE_INDEX, store->folder, STAGE_LAYER "/" GIT_INDEX)
+                     : is_only_change) {
         memmove(index, index + 1, (size_t)(changes->items + --changes->count - index) * sizeof *index);
+    } else if (entry_read(store->workspace, GIT_INDEX, &now) &&
+               git_index_equal(store->folder, STAGE_INDEX, store->workspace, GIT_INDEX)) {
+        index->before = now;
+        index->is_stale = false;
+    }
 }
 
 bool scan_changes(const struct store *store, struct changes *changes, cordon_error **error)
@@ -244,7 +256,7 @@ bool scan_changes(const struct store *store, struct changes *changes, cordon_err
     if (!run_scan(&scan))
         return false;
     *changes = scan.changes;
-    drop_refreshed_index(changes);
+    resolve_refreshed_index(store, changes);
     return true;
 }
 

@@ -10,6 +10,8 @@
  */
 #define STAGE_RECORD "record"
 #define STAGE_PROTECTED "protected"
+/* A copy of git's index as the stage's commands first saw it. A stage may lack it. */
+#define STAGE_INDEX "index"
 
 /* Sorted by path. */
 bool scan_changes(const struct store *store, struct changes *changes, cordon_error **error);

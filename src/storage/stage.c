@@ -5,6 +5,8 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
+#include "storage/apply_lock.h"
+#include "storage/git_index.h"
 #include "storage/review.h"
 #include "storage/stage_copy.h"
 
@@ -70,8 +72,20 @@ static bool make_layer(const struct store *store, cordon_error **error)
            fail_errno(error, "cannot prepare %s", store->path);
 }
 
+/* Once the layer has an index of its own, the saved one stays. A failure here can only cause a conflict later. */
+static void save_git_index(const struct stage *stage)
+{
+    const struct store *store = &stage->store;
+    struct entry staged;
+    if (!stage->is_new && (!entry_read(store->folder, STAGE_LAYER "/" GIT_INDEX, &staged) || staged.mode))
+        return;
+    unlinkat(store->folder, STAGE_INDEX, 0);
+    entry_copy(store->workspace, GIT_INDEX, S_IFREG | 0600, store->folder, STAGE_INDEX);
+}
+
 static bool begin(struct stage *stage, cordon_error **error)
 {
+    save_git_index(stage);
     stage->store.since = time_on(CLOCK_REALTIME);
     if (!store_save(&stage->store, error))
         return false;
@@ -93,6 +107,9 @@ static bool become_copy(struct stage *stage, const char *reason, cordon_error **
 
 bool stage_hold(struct stage **held, const struct policy *policy, const struct log *log, cordon_error **error)
 {
+    auto_error cordon_error *unfinished = NULL;
+    apply_lock_recover(&policy->caller, log, policy->workspace, &(size_t){0}, &unfinished);
+    log_error(log, unfinished);
     if (!policy->stage && !policy->atomic)
         return true;
     if (policy->full_access)
@@ -189,7 +206,7 @@ bool stage_conclude(struct stage *stage, bool has_succeeded, cordon_error **erro
 {
     if (!stage || !stage->has_begun || !has_succeeded)
         return true;
-    if (review_apply(&stage->store, NULL, (struct strings){0}, stage->log, error)) {
+    if (review_apply(&stage->store, &(struct review){.is_unnamed = stage->is_unnamed}, stage->log, error)) {
         stage->is_held = false;
         return true;
     }

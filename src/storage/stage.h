@@ -6,7 +6,10 @@
 
 struct stage;
 
-/* Takes the stage that the policy names, if any, for this sandbox alone. stage_release follows in any case. */
+/*
+ * Finishes any apply that was cut short. Then takes the stage that the policy names, if any, for this sandbox alone.
+ * stage_release follows in any case.
+ */
 bool stage_hold(struct stage **stage, const struct policy *policy, const struct log *log, cordon_error **error);
 /* Sets facts->stage, and makes the work folders of an overlay. */
 bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error **error);

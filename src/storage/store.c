@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
 #include "policy/values.h"
@@ -10,8 +11,8 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#define HEADING "stage.json"
-#define HEADING_LIMIT 65536
+#define HEADER "stage.json"
+#define HEADER_LIMIT 65536
 
 const char *store_parent_folder(struct arena *arena, const struct policy *policy, cordon_error **error)
 {
@@ -30,16 +31,16 @@ bool store_save(const struct store *store, cordon_error **error)
     const char *text = failed || !header ? NULL : json_text(header);
     if (!text)
         return fail_no_memory(error);
-    return file_replace(store->folder, HEADING, text, strlen(text), 0600) ||
+    return file_replace(store->folder, HEADER, text, strlen(text), 0600) ||
            fail_errno(error, "cannot write to %s", store->path);
 }
 
 /* A stage with no header file has never been run in. */
 static bool read_header(struct store *store, cordon_error **error)
 {
-    auto_buffer struct buffer text = BUFFER_UP_TO(HEADING_LIMIT);
-    if (!file_read(store->folder, HEADING, &text))
-        return errno == ENOENT || fail_errno(error, "cannot read %s/" HEADING, store->path);
+    auto_buffer struct buffer text = BUFFER_UP_TO(HEADER_LIMIT);
+    if (!file_read(store->folder, HEADER, &text))
+        return errno == ENOENT || fail_errno(error, "cannot read %s/" HEADER, store->path);
     auto_json json_object *header = json_parse(buffer_text(&text), text.length);
     int64_t version = json_get_number(header, "version");
     const char *layer = json_get_text(header, "layer");
@@ -50,8 +51,8 @@ static bool read_header(struct store *store, cordon_error **error)
     store->since = json_get_number(header, "since");
     store->is_copy = layer && text_equal(layer, "copy");
     return (version >= 1 && layer && store->since) ||
-           fail_with_hint(error, ERROR_INVALID, "take what you need from the folder beside it, then remove the stage",
-                          "%s/" HEADING " is damaged", store->path);
+           fail_with_hint(error, ERROR_INVALID, "take what you need from the folder beside it, then discard the stage",
+                          "%s/" HEADER " is damaged", store->path);
 }
 
 /* Whoever held it before may have removed it meanwhile. */
@@ -71,7 +72,7 @@ bool store_open(struct store *store, struct arena *arena, const struct policy *p
                 enum store_mode mode, cordon_error **error)
 {
     const char *workspace = policy->workspace;
-    *store = (struct store){arena, name, workspace, .folder = -1, .workspace = -1};
+    *store = (struct store){arena, name, workspace, .folder = -1, .workspace = -1, .caller = &policy->caller};
     const char *parent = check_stage_name(name, error) ? store_parent_folder(arena, policy, error) : NULL;
     if (!parent)
         return false;
@@ -88,17 +89,34 @@ bool store_open(struct store *store, struct arena *arena, const struct policy *p
         return fail_errno(error, "cannot open %s", store->path);
     if ((store->workspace = open(workspace, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return fail_errno(error, "cannot open %s", workspace);
-    return (mode == STORE_LOOK || lock(store, error)) && read_header(store, error);
+    return (mode == STORE_LOOK || lock(store, error)) && (mode == STORE_DROP || read_header(store, error));
 }
 
-/* The stage is renamed first, because a half-removed layer would read as different changes. */
+/* The folder is renamed first, because a half-removed layer would read as different changes. */
+bool store_remove_folder(const char *path, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    char id[17];
+    if (!text_random(id, sizeof id))
+        return fail_errno(error, "cannot make an id");
+    const char *gone = arena_format(&arena, "%s/" STORE_REMOVED_PREFIX "%s", path_parent(&arena, path), id);
+    return arena_check(&arena, error) &&
+           ((rename(path, gone) == 0 && tree_remove(AT_FDCWD, gone)) || fail_errno(error, "cannot remove %s", path));
+}
+
 bool store_remove(const struct store *store, cordon_error **error)
 {
-    int parent_length = (int)(strlen(store->path) - strlen(store->name));
-    const char *gone = arena_format(store->arena, "%.*s.gone-%s", parent_length, store->path, store->name);
-    return arena_check(store->arena, error) &&
-           ((tree_remove(AT_FDCWD, gone) && rename(store->path, gone) == 0 && tree_remove(AT_FDCWD, gone)) ||
-            fail_errno(error, "cannot remove %s", store->path));
+    return store_remove_folder(store->path, error);
+}
+
+const char *store_read_workspace(struct arena *arena, const char *path)
+{
+    auto_buffer struct buffer text = BUFFER_UP_TO(HEADER_LIMIT);
+    if (!file_read(AT_FDCWD, path_join(arena, path, HEADER), &text))
+        return NULL;
+    auto_json json_object *header = json_parse(buffer_text(&text), text.length);
+    const char *workspace = json_get_text(header, "workspace");
+    return workspace ? arena_copy(arena, workspace) : NULL;
 }
 
 void store_close(struct store *store)

@@ -8,12 +8,14 @@
 
 #define STAGE_VERSION 1
 #define STAGE_LAYER "files"
+#define STORE_REMOVED_PREFIX ".gone-"
 
 struct store {
     struct arena *arena;
     const char *name, *workspace_path;
     const char *path;
     int folder, workspace;
+    const struct caller *caller;
     bool is_copy;                  /* the layer is a whole copy, not an overlay's upper folder */
     int64_t since;                 /* when the latest run began, on the clock of file times */
     struct file_index *file_index; /* of that run, while this process holds it; else NULL */
@@ -24,7 +26,8 @@ struct store {
 enum store_mode {
     STORE_LOOK,
     STORE_HOLD, /* refuses if another holds it */
-    STORE_MAKE, /* the same, and makes it if need be */
+    STORE_DROP, /* the same, and accepts a header that is damaged */
+    STORE_MAKE, /* like STORE_HOLD, and makes it if need be */
 };
 
 /* The folder with all stages of a workspace, or NULL. */
@@ -34,6 +37,10 @@ bool store_open(struct store *store, struct arena *arena, const struct policy *p
                 enum store_mode mode, cordon_error **error);
 bool store_save(const struct store *store, cordon_error **error);
 bool store_remove(const struct store *store, cordon_error **error);
+/* Removes a folder of stored work, which no reader ever sees half removed. */
+bool store_remove_folder(const char *path, cordon_error **error);
+/* The workspace that the stage in this folder names, or NULL. */
+const char *store_read_workspace(struct arena *arena, const char *path);
 void store_close(struct store *store);
 
 #define auto_store __attribute__((cleanup(store_close)))

@@ -99,6 +99,14 @@ def test_a_stage_of_version_1(plain, kind):
     assert found == {"changed": "new\n", "empty": True, "link": "new\n", "remade": True, "remade/b": "new\n"}
 
 
+def test_an_abandoned_apply_of_version_1(plain):
+    lay_out(plain, plain.workspace, {"changed": "old\n", "gone": "old\n", ".cordon-0123456789abcdef-1": "new\n"})
+    lock = plain.state / "applies" / stored_name(plain.workspace)
+    text = sample("applies-1.json").replace("@WORKSPACE@", str(plain.workspace)).replace("@LOCK@", str(lock))
+    lay_out(plain, lock, json.loads(text))
+    assert plain.run("-c", "ls -A; cat changed", check=True).stdout == "changed\nnew\n"
+
+
 def test_a_named_sandboxs_log_of_version_1(plain):
     plain.write(plain.state / "logs/dev.jsonl", sample("logs-1.jsonl"))
     assert plain("logs", "dev", check=True).stdout.splitlines() == [

@@ -58,6 +58,7 @@ static int set_up(void **state)
     fixture->plan.policy = &fixture->policy;
     fixture->failing_part = SIZE_MAX;
     setenv("XDG_STATE_HOME", path_join(&fixture->arena, root, "state"), 1);
+    fixture->policy.caller = caller_capture(&fixture->arena, NULL);
     shell(fixture,
           "mkdir -p near/0/folder near/1; for f in 0/a 0/b 0/folder/c 1/d; do echo old >near/$f; done; cp -a near far");
     add_bind(fixture, &fixture->plan.mounts, "near", 0);
