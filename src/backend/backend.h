@@ -42,6 +42,11 @@ struct backend {
     /* After open. It answers as well as it can even when the link is lost, as after a memory kill of cordon-init. */
     void (*measure)(struct instance *instance, struct usage *usage);
     /*
+     * After open: hides the path inside, or makes it read-only, unless it is so already. False, with errno, if it
+     * cannot. NULL where a running sandbox can get no new mount.
+     */
+    bool (*cover)(struct instance *instance, const char *target, bool hides);
+    /*
      * Before close: applies what the sandbox changed in files that were copied to it, not mounted. May be NULL.
      * CAUSE_NOT_SAVED means that the sandbox still has the only copy. It is intact, and download may be called again.
      * Any other failure is final, and its hint says where the files were saved, or that the sandbox was lost.

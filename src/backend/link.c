@@ -153,6 +153,24 @@ bool link_survey(struct link *link, struct usage *usage, cordon_error **error)
     return check_whole(&frame, error);
 }
 
+struct activity link_read_activity(struct link *link)
+{
+    auto_frame struct frame frame = frame_new(MESSAGE_ACTIVITY, ++link->last_id);
+    struct activity activity = {0};
+    if (!link_ask(link, &frame, MESSAGE_DONE, NULL))
+        return activity;
+    activity.mark = frame_number(&frame);
+    activity.is_empty = frame_number(&frame) != 0;
+    return frame_is_whole(&frame) ? activity : (struct activity){0};
+}
+
+void link_freeze(struct link *link, bool is_frozen)
+{
+    auto_frame struct frame frame = frame_new(MESSAGE_FREEZE, ++link->last_id);
+    frame_add_number(&frame, is_frozen);
+    link_ask(link, &frame, MESSAGE_DONE, NULL);
+}
+
 uint32_t link_ask_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_LISTEN, ++link->last_id);

@@ -25,6 +25,11 @@ struct usage {
     uint64_t refused_forks;
 };
 
+struct activity {
+    uint64_t mark; /* the same twice only if no process ran in between; 0 if one is running, or nobody can tell */
+    bool is_empty; /* there are only cordon's own processes */
+};
+
 struct link {
     int fd;
     const struct caller *caller; /* whose umask commands and new files get; NULL for this process */
@@ -65,6 +70,9 @@ bool link_release_output(struct link *helper, size_t index);
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error);
 /* What cordon-init has counted by looking at the processes. */
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error);
+struct activity link_read_activity(struct link *link);
+/* Stops every process but PID 1, or lets them go on. A lost link shows at its next use. */
+void link_freeze(struct link *link, bool is_frozen);
 /* A socket bound inside the sandbox, listening if type is SOCK_STREAM; or -1. */
 int link_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error);
 /* The same in two steps, so that several share a round trip. The id, or 0; await each in the order asked. */

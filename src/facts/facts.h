@@ -28,7 +28,9 @@ enum etc_file {
 /* Something that tells the host's git what to run or where to look. It need not exist. */
 struct git_control {
     struct location location;
-    const char *opt_in; /* for a config that git itself writes: the path to give --write */
+    const char *opt_in;    /* for a config that git itself writes: the path to give --write */
+    const char *submodule; /* for the place of one that was never cloned: its name */
+    bool is_config;
     bool is_opened;     /* by the opt-in for the main config */
     bool is_disposable; /* belongs to another worktree, which the host may remove at any time */
 };

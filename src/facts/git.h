@@ -13,6 +13,7 @@ struct git_setting {
     const char *subsection; /* or NULL */
     const char *key;        /* lower case */
     const char *value;      /* NULL for a bare key */
+    size_t start, end;      /* in the parsed text: from the key to past the end of its last line */
 };
 
 struct git_settings LIST_OF(struct git_setting);

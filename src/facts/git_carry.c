@@ -140,12 +140,12 @@ void git_require_filters(struct arena *arena, const struct git_settings *all, st
         const struct git_setting *required = find_filter(all, *name, "required");
         if (required && git_setting_is_true(required))
             continue;
-        list_add(arena, carried, (struct git_setting){"filter", *name, "required", "true"});
+        list_add(arena, carried, (struct git_setting){"filter", *name, "required", .value = "true"});
         /* A required filter must have both directions. */
         for (size_t i = 0; i < COUNT_OF(directions); i++) {
             const struct git_setting *command = find_filter(all, *name, directions[i]);
             if (!command || !git_setting_is(command, "filter", directions[i]))
-                list_add(arena, carried, (struct git_setting){"filter", *name, directions[i], "cat"});
+                list_add(arena, carried, (struct git_setting){"filter", *name, directions[i], .value = "cat"});
         }
     }
 }

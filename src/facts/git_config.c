@@ -154,8 +154,12 @@ void git_config_parse(struct arena *arena, const char *text, size_t length, stru
         } else if (character == '[') {
             next(&reader);
             is_valid = read_header(&reader, &setting);
-        } else if ((is_valid = read_setting(&reader, &setting))) {
-            list_add(arena, settings, setting);
+        } else {
+            setting.start = (size_t)(reader.at - text);
+            is_valid = read_setting(&reader, &setting);
+            setting.end = (size_t)(reader.at - text);
+            if (is_valid)
+                list_add(arena, settings, setting);
         }
     }
     buffer_free(&reader.word);

@@ -76,7 +76,8 @@ static void search_hooks(struct search *search, const char *base, const char *na
 static void search_config(struct search *search, const char *base, const char *name, unsigned depth,
                           struct git_settings *all)
 {
-    struct location file = add_control(search, base, name, false);
+    struct location file = locate(search->arena, base, name);
+    list_add(search->arena, &search->facts->git.controls, (struct git_control){file, .is_config = true});
     if (file.kind != LOCATION_FILE || depth > GIT_INCLUDE_DEPTH_LIMIT || !may_go_on(search))
         return;
     struct git_settings settings = {0};
@@ -111,10 +112,11 @@ static void search_own_config(struct search *search, const char *folder, struct 
 }
 
 /* git adopts what it finds in the place of a submodule that was never cloned. Cloning one needs the config anyway. */
-static void keep_missing(struct search *search, const char *base, const char *name)
+static void keep_missing(struct search *search, const char *base, const char *name, const char *submodule)
 {
-    if (!search->config_is_writable && locate(search->arena, base, name).kind == LOCATION_MISSING)
-        add_control(search, base, name, false);
+    struct git_control control = {locate(search->arena, base, name), .submodule = submodule};
+    if (!search->config_is_writable && control.location.kind == LOCATION_MISSING)
+        list_add(search->arena, &search->facts->git.controls, control);
 }
 
 /* A submodule's name may hold slashes, so its git folder lies at any depth. */
@@ -198,12 +200,13 @@ static void search_submodules(struct search *search, const char *checkout, const
         if (!git_setting_is(setting, "submodule", "path") || !may_go_on(search))
             continue;
         if (setting->subsection && !strstr(setting->subsection, ".."))
-            keep_missing(search, folder, arena_format(search->arena, "modules/%s", setting->subsection));
+            keep_missing(search, folder, arena_format(search->arena, "modules/%s", setting->subsection),
+                         setting->subsection);
         struct location submodule = locate(search->arena, checkout, setting->value);
         const char *rest = path_below(submodule.path, checkout);
         if (!rest || !rest[0] || submodule.kind != LOCATION_FOLDER)
             continue;
-        keep_missing(search, submodule.path, ".git");
+        keep_missing(search, submodule.path, ".git", setting->subsection);
         search_checkout(search, submodule.path);
     }
 }

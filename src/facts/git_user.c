@@ -173,7 +173,7 @@ static void take_default_file(struct user_config *config, const char *key, const
     const char *path = xdg_file(config->arena, &config->policy->caller, name);
     const char *copy = path[0] == '/' ? copy_file(config, path) : NULL;
     if (copy)
-        list_add(config->arena, carried, (struct git_setting){"core", NULL, key, copy});
+        list_add(config->arena, carried, (struct git_setting){"core", NULL, key, .value = copy});
 }
 
 /* Settings in variables outrank the repository's, so they are passed as variables too. */

@@ -15,7 +15,8 @@ static void add_named(struct arena *arena, const char *name, const char *value, 
     const char *last = strrchr(name, '.');
     if (!first)
         return;
-    struct git_setting setting = {arena_copy_bytes(arena, name, (size_t)(first - name)), NULL, last + 1, value};
+    struct git_setting setting = {arena_copy_bytes(arena, name, (size_t)(first - name)), NULL, last + 1,
+                                  .value = value};
     if (last > first)
         setting.subsection = arena_copy_bytes(arena, first + 1, (size_t)(last - first - 1));
     const char *text = git_config_format(arena, &(struct git_settings){&setting, 1, 1});

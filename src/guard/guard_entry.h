@@ -1,4 +1,4 @@
-/* One watched path: what it was when the run began, and how to put it right. Used only by the guard. */
+/* One watched path, and how to look at it. Used only by the guard. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,16 +9,32 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+enum entry_state {
+    ENTRY_RESERVED, /* no mount is on it: it must stay absent, or stay the same link */
+    ENTRY_FOLLOWED, /* whatever the host puts there is covered */
+    ENTRY_RELEASED, /* the place of a submodule that the host has cloned */
+};
+
 struct guard_entry {
-    const struct watch *watch;
-    int original;         /* keeps the first file, so that its content lasts and its number is not used again */
-    struct stat identity; /* of the original */
-    int folder_watch;     /* inotify's number for the folder that holds it, or -1 */
-    unsigned changes;     /* events on its name since the host took the original away */
-    unsigned set_aside;
-    bool is_lost;
-    bool saw_refused_write;
-    struct stat replacement; /* as first seen */
+    struct watch watch;
+    enum entry_state state;
+    int root;             /* the guard's descriptor for watch.root */
+    int held;             /* keeps the file last seen, so that its inode number is not used again; or -1 */
+    struct stat identity; /* of that file */
+    uint64_t digest;      /* of an exposed entry, when last seen */
+    /* The command may be able to write it: it has no mount, or could be opened before the mount was back. */
+    bool is_exposed;
+    bool is_due;    /* it differs from what was last seen */
+    bool was_moved; /* its name was unlinked, which drops the mount even if the same file returns */
+    unsigned set_aside, warnings;
+    int folder_watch, worktrees_watch; /* inotify's numbers for its folder, and for .git/worktrees above it; or -1 */
+
+    /* Only for a git config. */
+    struct buffer trusted; /* the last content that was certainly the host's */
+    struct buffer seen;
+    bool is_locked, lock_was_written; /* about git's draft, NAME.lock */
+    bool has_suspect_draft;           /* the sandbox ran while that existed */
+    bool has_refused_write, has_told_refusal;
 };
 
 /* What a walk from the root towards the path met. No link is ever followed. */
@@ -26,7 +42,7 @@ struct sighting {
     int folder;              /* the last folder reached, or -1 */
     char name[NAME_MAX + 1]; /* the next name in it */
     const char *rest;        /* what follows that name: "" at the path itself */
-    bool exists;             /* whether that name is there */
+    bool exists;             /* whether that name is the path itself, or a link on the way to it */
     struct stat status;
 };
 
@@ -36,7 +52,20 @@ void sighting_free(struct sighting *sighting);
 
 #define auto_sighting __attribute__((cleanup(sighting_free)))
 
-/* For WATCH_ABSENT and WATCH_LINK: moves aside what should not be there. False, with errno, if it stays. */
+/* Whether the name now leads to another file than the one held, or to none. */
+bool entry_is_replaced(const struct guard_entry *entry, const struct sighting *sighting);
+/* Remembers the file that was sighted. */
+void entry_hold(struct guard_entry *entry, struct sighting *sighting);
+/* Changes whenever the file does, or anything in the folder. */
+uint64_t entry_digest(const struct sighting *sighting);
+/* For ENTRY_RESERVED: whether it is still absent, or still the same link. */
+bool entry_is_intact(const struct guard_entry *entry, const struct sighting *sighting);
+/* For ENTRY_RESERVED: moves aside what should not be there. These two return false, with errno, if it stays. */
 bool entry_correct(struct guard_entry *entry, const struct sighting *sighting, const struct log *log);
-/* For a lost WATCH_MOUNT, once nothing runs: keeps the host's change, unless the command may have touched it. */
-bool entry_settle(struct guard_entry *entry, const struct sighting *sighting, const struct log *log);
+bool entry_set_aside(struct guard_entry *entry, const struct sighting *sighting, const struct log *log,
+                     const char *why);
+/* A new name, NAME.blocked-XXXXXXXX, for what is moved aside. */
+bool sighting_name_aside(const struct sighting *sighting, char name[NAME_MAX + 1]);
+/* After EACCES: gives the owner's rights to the folder back. False if that was not the cause. */
+bool folder_regain_rights(int folder);
+void entry_free(struct guard_entry *entry);

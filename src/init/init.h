@@ -26,6 +26,15 @@ struct draft_file {
     char *temporary; /* the draft's name; NULL if it has none, and must be copied into the file at path */
 };
 
+struct pids LIST_OF(pid_t);
+
+struct freezer {
+    bool is_frozen;
+    struct arena arena;
+    struct pids shells; /* those that have a job */
+    struct pids stopped_before;
+};
+
 struct init {
     int link;
     bool is_pid_1; /* of a sandbox; else a subreaper on the host */
@@ -33,6 +42,7 @@ struct init {
     bool is_supervised; /* by PID 1, whether that is this process or its parent */
     int oom_score;      /* its own oom_score_adj, opened while that was still possible; or -1 */
     struct supervisor supervisor;
+    struct freezer freezer;
     struct command commands[COMMAND_LIMIT];
     int signals;     /* a signalfd; -1 until this process has greeted the manager */
     bool has_stream; /* a thread bridges the link */

@@ -1,7 +1,9 @@
 #include "init/native.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "init/confine.h"
+#include "init/cover.h"
 #include "init/identity.h"
 #include "init/reply.h"
 #include "init/root.h"
@@ -65,18 +67,31 @@ static bool join_monitor_namespaces(int monitor, int ready, cordon_error **error
     return setns(monitor, MONITOR_NAMESPACES) == 0 || fail_errno(error, "cannot enter the network namespace");
 }
 
-__attribute__((noreturn)) static void run_monitor(int link, int pidfd, const struct walls *walls)
+/* This is possible only until PID 1 gives up its privileges, which it does after the monitor has woken it. */
+static int open_mount_namespace(pid_t pid)
 {
-    struct pollfd watched[] = {{.fd = link, .events = POLLRDHUP}, {.fd = pidfd, .events = POLLIN}};
+    char path[64];
+    text_format(path, sizeof path, "/proc/%d/ns/mnt", pid);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+__attribute__((noreturn)) static void run_monitor(int link, int pidfd, int mount_namespace, const struct walls *walls)
+{
+    struct pollfd watched[] = {{.fd = link, .events = POLLRDHUP},
+                               {.fd = pidfd, .events = POLLIN},
+                               {.fd = walls->cover_socket, .events = POLLIN}};
     while (!watched[0].revents) {
         if (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR)
             break;
+        if (watched[2].revents && !cover_serve(walls->cover_socket, mount_namespace))
+            watched[2].fd = -1;
         /* Tells the manager that PID 1 has died. The cgroups stay, so that it can read the cause from them. */
         if (watched[1].revents) {
             shutdown(link, SHUT_WR);
             watched[1].fd = -1;
         }
     }
+    close_fd(&mount_namespace);
     syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
     wait(NULL);
     list_each (folder, &walls->cgroups)
@@ -87,7 +102,7 @@ __attribute__((noreturn)) static void run_monitor(int link, int pidfd, const str
 bool native_enter(struct init *init, bool by_root, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    struct walls walls = {.by_root = by_root, .user_namespace = -1, .id_maps = {-1, -1}};
+    struct walls walls = {.by_root = by_root, .user_namespace = -1, .cover_socket = -1, .id_maps = {-1, -1}};
     if (!(by_root ? identity_make_namespace(&walls, error) : identity_enter_own_namespace(error)) ||
         !walls_receive(&walls, WALLS_FIRST_PART, init->link, &arena, error))
         return false;
@@ -99,12 +114,14 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
     if (pid < 0)
         return fail_errno(error, "cannot make namespaces");
     if (pid > 0) {
+        int mount_namespace = open_mount_namespace(pid);
         if (!make_monitor_namespaces(error) || (write(ready[1], "", 1) != 1 && !fail_errno(error, "cannot wake PID 1")))
             reply_refusal(init, 0, *error);
         close(ready[1]);
-        run_monitor(init->link, pidfd, &walls);
+        run_monitor(init->link, pidfd, mount_namespace, &walls);
     }
 
+    close_fd(&walls.cover_socket);
     close(ready[1]);
     bool is_inside = join_cgroups(&walls, &arena, error) && root_enter(&walls, init->link, &arena, error) &&
                      join_monitor_namespaces(monitor, ready[0], error) && confine_become_pid_1(init, error) &&

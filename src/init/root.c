@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "init/cover.h"
 #include "init/identity.h"
 #include "init/overlay.h"
 
@@ -19,6 +20,7 @@
 
 /* Files that are mounted over the host's are made here first. */
 #define STORE "run/cordon/.store"
+#define PINS STORE "/pins"
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 /* A tmpfs with no size keeps no count of its blocks, which the supervisor needs. */
 #define UNLIMITED_SCRATCH (UINT64_C(1) << 44)
@@ -223,10 +225,27 @@ static int (*const makers[STEP_COUNT])(struct builder *, const struct wall_step 
     [STEP_PROC] = make_proc,   [STEP_TERMINALS] = make_terminals, [STEP_OVERLAY] = make_overlay,
 };
 
+/*
+ * The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So the folder is bound again,
+ * where the command cannot go, and covered there. In the workspace it is then no mount boundary, and files can be
+ * renamed into it and out of it.
+ */
+static bool pin_folder(struct builder *builder, const struct wall_step *step)
+{
+    const char *path = arena_format(&builder->arena, PINS "/%u", builder->stored++);
+    struct wall_step read_only = {STEP_BIND, STEP_IS_FOLDER, .text = step->text};
+    auto_close int folder = attach_layer(builder, read_only, step->text, path);
+    auto_close int cover = open_tree(builder->root, COVER_FOLDER, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return folder >= 0 && cover >= 0 && set_attributes(cover, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY}) &&
+           move_mount(cover, "", folder, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
+}
+
 static bool apply_step(struct builder *builder, const struct wall_step *step)
 {
     const char *path = step->target + 1;
     bool is_made_up = step->flags & STEP_IN_MADE_UP;
+    if (step->step == STEP_PIN)
+        return pin_folder(builder, step);
     if (step->step == STEP_LINK)
         return !is_made_up || make_with_parents(builder, step, path, true);
     if (makers[step->step] == make_stored && (step->flags & STEP_IN_FROZEN))
@@ -253,6 +272,9 @@ static bool begin(struct builder *builder)
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0 || (builder->root = make_empty(builder, NULL)) < 0 ||
         move_mount(builder->root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) != 0)
         return fail_errno(builder->error, "cannot mount a fresh root");
+    if (!folder_make(builder->root, STORE, 0755) || mkdirat(builder->root, PINS, 0) != 0 ||
+        mkdirat(builder->root, COVER_FOLDER, 0) != 0 || mknodat(builder->root, COVER_FILE, S_IFREG, 0) != 0)
+        return fail_errno(builder->error, "cannot make /%s", STORE);
     return apply_steps(builder);
 }
 

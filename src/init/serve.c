@@ -1,6 +1,7 @@
 #include "init/serve.h"
 
 #include "base/landlock.h"
+#include "init/activity.h"
 #include "init/commands.h"
 #include "init/confine.h"
 #include "init/exec_helper.h"
@@ -24,6 +25,8 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_CONFINE] = confine_self,
     [MESSAGE_SURVEY] = service_survey,
     [MESSAGE_CONNECT] = service_connect,
+    [MESSAGE_ACTIVITY] = activity_report,
+    [MESSAGE_FREEZE] = activity_freeze,
     [MESSAGE_EXEC_HELPER] = exec_helper_start,
     [MESSAGE_RELEASE] = exec_helper_release_output,
     [MESSAGE_FILE_OPEN] = files_open,
@@ -88,7 +91,9 @@ void serve(struct init *init)
     /* A new exec helper returns from handle_request into this loop, and greets on its own link. */
     while (init->signals >= 0 || greet(init)) {
         struct pollfd watched[] = {{.fd = init->link, .events = POLLIN}, {.fd = init->signals, .events = POLLIN}};
-        int64_t deadline = earlier(commands_expire(init), supervisor_tick(&init->supervisor));
+        /* The CPU limit would let frozen processes go on. */
+        int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
+        int64_t deadline = earlier(commands_expire(init), next_sample);
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
             break;
         if (watched[1].revents && !handle_signal(init))

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 
+#include <sys/stat.h>
+
 #define PLAN_TIMEOUT (120 * SECOND)
 
 static void read_steps(struct walls *walls, struct arena *arena, struct frame *frame)
@@ -26,6 +28,7 @@ bool walls_receive(struct walls *walls, enum walls_part part, int link, struct a
         return fail_errno(error, "the plan did not arrive whole");
     if (part == WALLS_FIRST_PART) {
         struct strings cgroups = {0};
+        walls->cover_socket = frame_take_fd(&frame, 0, S_IFSOCK);
         walls->cgroup_version = frame_number(&frame);
         frame_strings(&frame, arena, &cgroups);
         list_each (folder, &cgroups)
@@ -35,7 +38,7 @@ bool walls_receive(struct walls *walls, enum walls_part part, int link, struct a
         walls->gid = (gid_t)frame_number(&frame);
     }
     read_steps(walls, arena, &frame);
-    if (frame.type != MESSAGE_WALLS || frame.fd_count > 0 || !frame_is_whole(&frame))
+    if (frame.type != MESSAGE_WALLS || frame.fd_count > (part == WALLS_FIRST_PART ? 1U : 0U) || !frame_is_whole(&frame))
         return fail(error, ERROR_PROTOCOL, "the plan did not arrive whole");
     return arena_check(arena, error);
 }

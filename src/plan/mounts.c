@@ -76,7 +76,7 @@ static void pin(struct planner *planner, const char *folder)
     for (const struct mount *above; (above = mount_covering(&planner->plan->mounts, folder));) {
         if (above->kind == MOUNT_BIND && above->writable && !text_equal(above->target, folder))
             mount_add(planner, (struct mount){MOUNT_BIND, folder, source_at(planner->arena, above, folder),
-                                              .is_folder = true, .writable = true, .reason = "pinned"});
+                                              .is_folder = true, .writable = true, .is_pin = true, .reason = "pinned"});
         folder = path_parent(planner->arena, folder);
     }
 }

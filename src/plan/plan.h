@@ -39,6 +39,7 @@ struct mount {
     const char *content;
     bool is_folder;
     bool writable;
+    bool is_pin;    /* a bind of a folder onto itself, whose only purpose is that the folder cannot be renamed */
     bool is_system; /* the command may read only what everyone may, whatever its uid */
     uint64_t size;
     const char *reason; /* a few words, such as "the workspace" or "--read" */
@@ -58,10 +59,14 @@ enum watch_kind {
 struct watch {
     enum watch_kind kind;
     const char *path;
-    const char *root;    /* the mounted folder that path lies below; no link lies between them */
-    const char *content; /* of a link */
-    const char *opt_in;  /* for a git config: what to give --write so that git can change it */
-    bool writable;       /* the command can write in root */
+    const char *root;       /* the mounted folder that path lies below; no link lies between them */
+    const char *content;    /* of a link */
+    const char *opt_in;     /* for a git config: what to give --write so that git can change it */
+    const char *submodule;  /* for the place of one that was never cloned: its name */
+    struct strings targets; /* where the sandbox needs a mount on it */
+    bool hides;
+    bool is_git, is_config; /* the host's git obeys it; and it is in the syntax of git's config */
+    bool writable;          /* the command can write in root */
 };
 
 struct watches LIST_OF(struct watch);

@@ -6,11 +6,11 @@
 struct restriction {
     const struct location *location;
     const char *reason;
-    const char *opt_in;
+    const struct git_control *control; /* NULL unless it is one of git's files */
     bool hides;
     bool keeps_absent;    /* when it is missing, it must stay so */
     bool yields_to_write; /* a --write of a path below it wins */
-    bool is_disposable;   /* the host may remove it without stopping the run */
+    bool is_disposable;   /* the host may remove it, and it is not covered again */
     bool *watched;        /* set when it needs the guard */
 };
 
@@ -38,14 +38,25 @@ static void watch(struct planner *planner, const struct restriction *restriction
         return;
     added.root = view->source;
     added.writable = view->writable;
+    added.hides = restriction->hides && added.kind != WATCH_LINK;
+    added.is_git = restriction->control != NULL;
+    if (added.is_git && added.kind != WATCH_LINK) {
+        added.is_config = restriction->control->is_config;
+        added.opt_in = restriction->control->opt_in;
+        added.submodule = restriction->control->submodule;
+    }
     if (restriction->watched)
         *restriction->watched = true;
     list_each (known, &planner->plan->watches) {
         if (text_equal(known->path, added.path)) {
             known->writable |= added.writable;
+            known->hides |= added.hides;
+            known->is_config |= added.is_config;
+            strings_add_once(planner->arena, &known->targets, view->target);
             return;
         }
     }
+    list_add(planner->arena, &added.targets, view->target);
     list_add(planner->arena, &planner->plan->watches, added);
 }
 
@@ -98,7 +109,7 @@ static void cover(struct planner *planner, const struct restriction *restriction
     }
     mount_add(planner, mount);
     if (!restriction->is_disposable)
-        watch(planner, restriction, view, (struct watch){WATCH_MOUNT, location->path, .opt_in = restriction->opt_in});
+        watch(planner, restriction, view, (struct watch){WATCH_MOUNT, .path = location->path});
 }
 
 /* What --read or --write shows of a restricted folder is restricted with it. */
@@ -178,7 +189,7 @@ static bool protect_git(struct planner *planner)
         }
         struct restriction restriction = {&control->location,
                                           "git runs what it says",
-                                          control->opt_in,
+                                          control,
                                           .keeps_absent = true,
                                           .yields_to_write = true,
                                           .is_disposable = control->is_disposable,

@@ -85,13 +85,34 @@ static void reap_if_due(struct sandbox *sandbox)
         log_debug(&sandbox->log, "could not remove what earlier runs left: %s", cordon_error_message(error));
 }
 
+static struct activity read_activity(struct instance *instance)
+{
+    return link_read_activity(&instance->link);
+}
+
+static void freeze(struct instance *instance, bool is_frozen)
+{
+    link_freeze(&instance->link, is_frozen);
+}
+
+static bool open_guard(struct sandbox *sandbox, cordon_error **error)
+{
+    struct guard_setup setup = {.plan = &sandbox->plan,
+                                .facts = sandbox->facts,
+                                .log = &sandbox->log,
+                                .instance = &sandbox->instance,
+                                .controls = {read_activity, freeze, sandbox->instance.backend->cover},
+                                .planted = &sandbox->exposed,
+                                .is_shared = sandbox->uses_loop};
+    return guard_open(&sandbox->guard, &setup, error);
+}
+
 static bool try_open(struct sandbox *sandbox, cordon_error **error)
 {
     if (!try_plan(sandbox, error))
         return false;
     reap_if_due(sandbox);
-    if (!sandbox->facts->features.is_remote &&
-        !guard_open(&sandbox->guard, &sandbox->plan, &sandbox->log, sandbox->uses_loop, error))
+    if (!sandbox->facts->features.is_remote && !open_guard(sandbox, error))
         return false;
     if (sandbox->plan.has_proxy && !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit,
                                                                      &sandbox->report.traffic, error)))

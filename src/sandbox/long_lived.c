@@ -52,7 +52,8 @@ static void log_traffic(struct sandbox *sandbox)
 void sandbox_catch_up(struct sandbox *sandbox)
 {
     auto_error cordon_error *cause = NULL;
-    if (sandbox->state == SANDBOX_OPEN && !network_catch_up(sandbox->network, &cause))
+    if (sandbox->state == SANDBOX_OPEN &&
+        (!guard_catch_up(sandbox->guard, &cause) || !network_catch_up(sandbox->network, &cause)))
         fail_sandbox(sandbox, &cause);
     log_traffic(sandbox);
 }
@@ -148,6 +149,7 @@ static void give_helper(cordon_sandbox *handle, struct link *helper, bool is_cle
         sandbox->idle_helpers[sandbox->idle_count++] = take_fd(&helper->fd);
     link_close(helper);
     sandbox->calls--;
+    guard_end_call(sandbox->guard, !is_clean);
     pthread_cond_broadcast(&sandbox->call_ended);
     pthread_mutex_unlock(&sandbox->lock);
 }

@@ -120,6 +120,7 @@ static cordon_result *finish(cordon_exec *handle, cordon_error **error)
     git_notices_log(&sandbox->git, &sandbox->plan, sandbox->facts, &exec->log);
     pthread_mutex_lock(&sandbox->lock);
     search_for_planted(exec);
+    sandbox_take_exposed(sandbox, &report->planted);
     pthread_mutex_unlock(&sandbox->lock);
 
     exec_conclude(exec);

@@ -90,12 +90,25 @@ void sandbox_measure(struct sandbox *sandbox)
 void sandbox_expect_writes(struct sandbox *sandbox)
 {
     struct search *search = &sandbox->search;
+    guard_begin_call(sandbox->guard);
     search->writes++;
     if (!search->is_due) {
         search->since = planted_now();
         git_baseline_take(&sandbox->git, &sandbox->plan, sandbox->facts);
     }
     search->is_due = sandbox->plan.is_isolated;
+}
+
+void sandbox_take_exposed(struct sandbox *sandbox, struct planted *commands)
+{
+    list_each (file, &sandbox->exposed.files) {
+        planted_put(&sandbox->report.planted, *file);
+        if (commands)
+            planted_put(commands, *file);
+    }
+    sandbox->report.planted.is_partial |= sandbox->exposed.is_partial;
+    arena_free(&sandbox->exposed.arena);
+    sandbox->exposed = (struct planted){0};
 }
 
 void sandbox_download(struct sandbox *sandbox)
@@ -120,6 +133,7 @@ static void search_at_close(struct sandbox *sandbox)
     arena_free(&found.arena);
     planted_forget_removed(known, &sandbox->plan, sandbox->facts);
     planted_log(known, &sandbox->log);
+    sandbox_take_exposed(sandbox, NULL);
     if (sandbox->search.is_due || sandbox->is_one_shot)
         git_notices_log(&sandbox->git, &sandbox->plan, sandbox->facts, &sandbox->log);
 }
@@ -156,6 +170,7 @@ void sandbox_free(struct sandbox *sandbox)
     error_clear(&sandbox->download_error);
     error_clear(&sandbox->failure);
     audit_close(take(sandbox->audit));
+    arena_free(&sandbox->exposed.arena);
     report_free(&sandbox->report);
     arena_free(&sandbox->arena);
 }

@@ -64,7 +64,8 @@ struct sandbox {
     char audit_id[AUDIT_ID_SIZE];
     struct network *network;
     struct guard *guard;
-    struct stage *stage; /* NULL unless changes are staged */
+    struct planted exposed; /* the protected files that the guard has warned of, until a report takes them */
+    struct stage *stage;    /* NULL unless changes are staged */
     struct cache cache;
     struct search search;
     struct git_baseline git;  /* has a lock of its own */
@@ -121,6 +122,8 @@ bool sandbox_serve(struct sandbox *sandbox, const struct pollfd ready[SANDBOX_FD
 void sandbox_measure(struct sandbox *sandbox);
 /* Before each command or file transfer. */
 void sandbox_expect_writes(struct sandbox *sandbox);
+/* Moves those of the guard to the sandbox's list of planted files, and to a command's unless that is NULL. */
+void sandbox_take_exposed(struct sandbox *sandbox, struct planted *commands);
 /* Fetches a remote sandbox's changes. After a failure, download_error says why, and it may be tried again. */
 void sandbox_download(struct sandbox *sandbox);
 /* Takes the walls down; no process of the sandbox remains. What the report needs stays. */

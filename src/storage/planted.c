@@ -9,7 +9,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "facts/autorun.h"
-#include "facts/git.h"
+#include "facts/git_risk.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -38,20 +38,6 @@ struct walk {
     int64_t deadline;
     struct timespec changed; /* of the file that is being looked at */
     char path[PATH_MAX];     /* of what is being looked at, in the workspace */
-};
-
-/* A NULL key is any key. */
-static const struct {
-    const char *section, *key;
-} running_settings[] = {
-    {"core", "fsmonitor"},    {"core", "hookspath"},        {"core", "sshcommand"}, {"core", "pager"},
-    {"core", "editor"},       {"core", "askpass"},          {"core", "gitproxy"},   {"core", "alternaterefscommand"},
-    {"include", "path"},      {"includeif", "path"},        {"filter", "clean"},    {"filter", "smudge"},
-    {"filter", "process"},    {"diff", "external"},         {"diff", "command"},    {"diff", "textconv"},
-    {"merge", "driver"},      {"difftool", "cmd"},          {"mergetool", "cmd"},   {"credential", "helper"},
-    {"gpg", "program"},       {"gpg", "defaultkeycommand"}, {"sequence", "editor"}, {"interactive", "difffilter"},
-    {"remote", "uploadpack"}, {"remote", "receivepack"},    {"hook", "command"},    {"protocol", "allow"},
-    {"pager", NULL},
 };
 
 /* Where the walk reads a path of the workspace. */
@@ -104,7 +90,7 @@ static struct planted_file *find(const struct planted *planted, const char *path
     return NULL;
 }
 
-static void put(struct planted *planted, struct planted_file file)
+void planted_put(struct planted *planted, struct planted_file file)
 {
     struct planted_file *old = find(planted, file.path);
     if (old) {
@@ -121,18 +107,7 @@ static void add(struct walk *walk, const char *path, const char *kind, const cha
 {
     const char *relative = path_below(path, walk->workspace);
     if (relative && !is_expected(walk, path))
-        put(walk->planted, (struct planted_file){relative, kind, setting, walk->changed});
-}
-
-static bool runs_a_command(const struct git_setting *setting)
-{
-    if (!setting->value || !setting->value[0] || text_equal(setting->value, "false"))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(running_settings); i++)
-        if (text_equal(setting->section, running_settings[i].section) &&
-            (!running_settings[i].key || text_equal(setting->key, running_settings[i].key)))
-            return true;
-    return setting->value[0] == '!'; /* an alias, or a submodule's way to update */
+        planted_put(walk->planted, (struct planted_file){relative, kind, setting, walk->changed});
 }
 
 static void check_config(struct walk *walk, const char *path)
@@ -144,7 +119,7 @@ static void check_config(struct walk *walk, const char *path)
         return;
     }
     list_each (setting, &settings) {
-        if (runs_a_command(setting)) {
+        if (git_setting_runs_a_program(setting)) {
             add(walk, path, "git_config", arena_format(&arena, "%s.%s", setting->section, setting->key));
             return;
         }
@@ -342,7 +317,7 @@ void planted_merge(struct planted *known, struct planted *found)
         const struct planted_file *old = find(known, file->path);
         if (!old || old->changed.tv_sec != file->changed.tv_sec || old->changed.tv_nsec != file->changed.tv_nsec)
             found->files.items[kept++] = *file;
-        put(known, *file);
+        planted_put(known, *file);
     }
     found->files.count = kept;
     found->is_partial |= found->arena.failed;

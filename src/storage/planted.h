@@ -29,6 +29,8 @@ void planted_search(struct planted *found, const struct plan *plan, const struct
 void planted_search_paths(struct planted *found, const char *workspace, const char *layer, const struct rows *paths);
 /* Adds the finds to all that is known, and drops from them those that were known as they are now. */
 void planted_merge(struct planted *known, struct planted *found);
+/* Adds one file, and copies its texts. */
+void planted_put(struct planted *planted, struct planted_file file);
 void planted_forget_removed(struct planted *planted, const struct plan *plan, const struct facts *facts);
 void planted_log(const struct planted *planted, const struct log *log);
 /* subject starts each warning, as in "the stage writes". */

@@ -38,6 +38,11 @@ enum message {
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
     MESSAGE_CONNECT,   /* port on the sandbox's loopback -> DONE, with the socket */
 
+    MESSAGE_ACTIVITY = 24, /* -> DONE: the two fields of struct activity */
+    MESSAGE_FREEZE,        /* 1 to stop every process, 0 to let them go on -> DONE */
+    MESSAGE_COVER,         /* to the native monitor, on the socket that came with the first WALLS: path, whether to
+                              hide it -> DONE: errno or 0 */
+
     /* The first -> DONE, with the link to a new exec helper. That greets, and takes SPAWN, SIGNAL, KILL and the rest.
      */
     MESSAGE_EXEC_HELPER = 32,
@@ -89,6 +94,7 @@ enum step {
     STEP_PROC,
     STEP_TERMINALS,
     STEP_OVERLAY, /* text is the source, which is size bytes long, and then the upper folder of a stage */
+    STEP_PIN,     /* text is a folder, which cannot be renamed afterwards; nothing is mounted at the target */
     STEP_COUNT,
 };
 

@@ -92,15 +92,6 @@ def test_a_missing_protected_path_gets_no_placeholder_and_cannot_be_planted(dock
     assert [path.read_text() for path in docker.workspace.glob("ci/deploy.blocked-*")] == ["x\n"]
 
 
-def test_a_hidden_file_that_the_host_replaces_stops_the_run(plain):
-    hidden = plain.write(".env", "old")
-    with paused(plain, "--hide", ".env", then="sleep 30", verb="run") as run:
-        plain.write("draft", "new").rename(hidden)
-    assert run.returncode == 125
-    assert f"the host replaced {hidden}" in run.stderr
-    assert hidden.read_text() == "new"
-
-
 def test_cordons_own_files_stay_hidden_in_a_folder_that_is_shown(cordon):
     config = cordon.write(cordon.home / ".config/cordon/config.json", "{}")
     note = cordon.write(cordon.home / ".config/note", "text")

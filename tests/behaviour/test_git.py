@@ -164,28 +164,6 @@ def test_a_replaced_link_to_the_hooks_is_put_back(plain):
     assert not (hooks / "post-commit").exists()
 
 
-def test_changing_the_config_on_the_host_stops_the_run_and_is_kept(plain):
-    repository(plain)
-    with paused(plain, then="sleep 30") as run:
-        git(plain, "config", "host.key", "kept")
-    assert run.returncode == 125
-    assert "the host replaced" in run.stderr
-    assert git(plain, "config", "host.key") == "kept"
-
-
-def test_nothing_written_to_a_config_that_lost_its_mount_stays(cordon):
-    repository(cordon)
-    spin = "echo spinning; until echo '[planted] key = 1' >> .git/config; do :; done 2> /dev/null; sleep 30"
-    with paused(cordon, then=spin) as run:
-        run.process.stdin.write("\n")
-        run.process.stdin.flush()
-        assert run.process.stdout.readline() == "spinning\n"
-        git(cordon, "config", "host.key", "1")
-    assert run.returncode == 125
-    assert "planted" not in git(cordon, "config", "--list")
-    assert git(cordon, "log", "--format=%s") == "first"
-
-
 def test_a_refused_config_write_names_the_opt_in_even_when_git_succeeds(cordon):
     repository(cordon)
     git(cordon, "init", "-q", "--bare", "remote.git")

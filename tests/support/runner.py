@@ -131,5 +131,8 @@ class Cordon:
 
     def start(self, *arguments, verb="run", **options):
         """Like run, but returns the Popen at once."""
-        argv = self.argv(verb, "--backend", self.backend, *arguments)
+        return self.spawn(*self.argv(verb, "--backend", self.backend, *arguments), **options)
+
+    def spawn(self, *argv, **options):
+        """Like host, but returns the Popen at once."""
         return subprocess.Popen([str(word) for word in argv], **self._options(**options))

@@ -63,7 +63,15 @@ REMOVALS = {
     "docker-ipc": Removal(SPEC, '"IpcMode", "private"', '"IpcMode", "host"', "namespaces_of_its_own"),
     "docker-read-only": Removal(SPEC, '"ReadOnly", !mount->writable', '"ReadOnly", false', "writable_only_for"),
     "docker-memory": Removal(SPEC, '{"Memory", limits->memory}, ', "", "a_memory_hog"),
-    "guard": Removal("src/guard/guard.c", "if (!plan->watches.count)", "if (true)", "lost_its_mount"),
+    "guard": Removal("src/guard/guard.c", "if (!plan->watches.count)", "if (true)", "runs_a_program_is_disabled"),
+    "guard-cover": skipping("src/init/cover.c", "cover(const char *path, bool hides)", "true", "is_covered_again"),
+    "guard-review": skipping(
+        "src/facts/git_risk.c", "runs_a_program(const struct git_setting *setting)", "false", "is_disabled_alone"
+    ),
+    "guard-activity": skipping("src/init/activity.c", "take_mark(void)", "1", "is_disabled_alone"),
+    "pins": skipping(
+        ROOT, "pin_folder(struct builder *builder, const struct wall_step *step)", "true", "hidden_and_protected_paths"
+    ),
     "git": skipping(
         "src/facts/git_controls.c",
         "struct facts *facts, cordon_error **error)",

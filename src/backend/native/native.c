@@ -7,6 +7,7 @@
 #include "base/landlock.h"
 
 #include <sched.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #define START_TIMEOUT (30 * SECOND)
@@ -14,6 +15,7 @@
 
 struct native {
     struct process monitor;
+    int cover_socket; /* to the monitor */
     struct cgroup cgroup;
     bool is_surveyed; /* the cgroups do not count all that matters */
 };
@@ -47,6 +49,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
     if (!native)
         return fail_no_memory(error);
     native->monitor = NO_PROCESS;
+    native->cover_socket = -1;
     instance->state = native;
 
     /* cordon-init starts this early so that it makes the namespaces while the plan is being made. */
@@ -62,7 +65,13 @@ static bool native_probe(struct instance *instance, struct features *features, c
                                   .has_stand_in_for_root = by_root};
     cgroup_make(&native->cgroup, instance, native->monitor.pid, features);
 
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return fail_errno(error, "cannot make the link to cordon-init");
+    native->cover_socket = ends[0];
+    auto_close int far = ends[1];
     auto_frame struct frame walls = frame_new(MESSAGE_WALLS, 0);
+    frame_add_fd(&walls, far);
     frame_add_number(&walls, native->cgroup.place.version);
     frame_add_strings(&walls, &native->cgroup.folders);
     steps_add_kernel(&walls);
@@ -105,12 +114,31 @@ static void native_measure(struct instance *instance, struct usage *usage)
     usage->refused_forks += seen.refused_forks;
 }
 
+static bool native_cover(struct instance *instance, const char *target, bool hides)
+{
+    struct native *native = instance->state;
+    int64_t deadline = deadline_in(START_TIMEOUT);
+    auto_frame struct frame frame = frame_new(MESSAGE_COVER, 0);
+    frame_add_text(&frame, target);
+    frame_add_number(&frame, hides);
+    if (!frame_send(native->cover_socket, &frame, deadline) ||
+        !frame_receive(native->cover_socket, &frame, FRAME_LIMIT, deadline)) {
+        /* A late reply must not be taken for the answer to the next request. */
+        close_fd(&native->cover_socket);
+        return false;
+    }
+    int cause = (int)(frame_number(&frame) & 0xfff);
+    errno = frame_is_whole(&frame) ? cause : EPROTO;
+    return errno == 0;
+}
+
 static void native_close(struct instance *instance)
 {
     struct native *native = take(instance->state);
     link_close(&instance->link);
     if (!native)
         return;
+    close_fd(&native->cover_socket);
     if (instance->is_empty)
         instance->exiting = native->monitor;
     else
@@ -130,6 +158,7 @@ const struct backend native_backend = {
     .probe = native_probe,
     .open = native_open,
     .measure = native_measure,
+    .cover = native_cover,
     .close = native_close,
     .collect = native_collect,
 };

@@ -74,7 +74,9 @@ void steps_add(struct frame *frame, const struct plan *plan)
         add_step(frame, STEP_DEVICE, IN_ROOT, device->target, device->source, device->group);
     list_each (mount, &plan->mounts) {
         char layers[2 * PATH_MAX];
-        if (!mount->upper)
+        if (mount->is_pin && mount->writable)
+            add_step(frame, STEP_PIN, STEP_IS_FOLDER, mount->target, mount->source, 0);
+        else if (!mount->upper)
             add_step(frame, steps_of_kinds[mount->kind], flags_of(plan, mount), mount->target,
                      mount->kind == MOUNT_BIND ? mount->source : mount->content, mount->size);
         else if (text_format(layers, sizeof layers, "%s%s", mount->source, mount->upper))
