@@ -12,7 +12,7 @@
 /* For each config, during one command. */
 #define CONFIG_WARNING_LIMIT 32
 
-/* Read-only mounts of git's files are planned as "enforced", and others as "watched with inotify". */
+/* Later reports must not promise a mount that is gone. */
 static void correct_guarantee(struct guard *guard, const struct guard_entry *entry)
 {
     list_each (guarantee, &guard->setup.plan->guarantees) {
@@ -146,8 +146,8 @@ static bool cover_again(struct guard *guard, struct guard_entry *entry, struct s
     if (guard->setup.controls.cover && guard_suspects_command(guard))
         guard_freeze(guard);
     entry->was_moved = false;
+    entry->is_exposed &= !entry_is_replaced(entry, sighting);
     entry_hold(entry, sighting);
-    entry->is_exposed = false;
     if (!sighting->exists || guard->is_closing || cover(guard, entry, sighting))
         return true;
 
@@ -217,6 +217,7 @@ static bool reserve(struct guard *guard, struct guard_entry *entry, struct sight
     if (is_hosts || is_harmless_config(entry, sighting)) {
         entry->state = ENTRY_FOLLOWED;
         entry->was_moved = true;
+        guard->must_look = true; /* to watch its content too */
         return follow(guard, entry, sighting, error);
     }
     if (!entry_correct(entry, sighting, guard->setup.log))

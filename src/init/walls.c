@@ -28,7 +28,7 @@ bool walls_receive(struct walls *walls, enum walls_part part, int link, struct a
         return fail_errno(error, "the plan did not arrive whole");
     if (part == WALLS_FIRST_PART) {
         struct strings cgroups = {0};
-        walls->cover_socket = frame_take_fd(&frame, 0, S_IFSOCK);
+        walls->cover_socket = frame.fd_count ? frame_take_fd(&frame, 0, S_IFSOCK) : -1;
         walls->cgroup_version = frame_number(&frame);
         frame_strings(&frame, arena, &cgroups);
         list_each (folder, &cgroups)

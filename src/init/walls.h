@@ -24,7 +24,7 @@ struct walls {
     bool by_root;       /* built with root's own privileges, not in a user namespace */
     int user_namespace; /* by_root: the one to enter last */
     int id_maps[2];     /* its uid_map and gid_map, until they are written */
-    int cover_socket;   /* on which the monitor takes MESSAGE_COVER */
+    int cover_socket;   /* on which the monitor takes MESSAGE_COVER, or -1 */
     uid_t uid;
     gid_t gid;
     uint64_t cgroup_version;

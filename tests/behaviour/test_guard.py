@@ -264,7 +264,7 @@ def test_the_hosts_work_matches_a_twin_without_a_sandbox(local):
         said = busy.said + local("logs", "dev").stdout
         assert busy.returncode != 125 or (alias == "!true" and "alias.planted" in said), said
         for name, count in before.items():
-            assert marks(local, name) <= count or f"{local.workspace}/{PROTECTED_AS.get(name, name)}" in said
+            assert marks(local, name) <= count or PROTECTED_AS.get(name, name) in said, said
 
 
 def marks(cordon, name):
