@@ -33,5 +33,6 @@ static bool drop_capabilities(void)
 
 bool privileges_drop(cordon_error **error)
 {
-    return (forbid_dumps() && bound_descriptors() && drop_capabilities()) || fail_errno(error, "cannot shed privileges");
+    return (forbid_dumps() && bound_descriptors() && drop_capabilities()) ||
+           fail_errno(error, "cannot shed privileges");
 }

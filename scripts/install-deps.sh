@@ -53,6 +53,8 @@ apt_install() {
             as_root update-rc.d "$service" disable || true
         fi
     done
+    # The package turns its filter on for every user, and the tests bring their own settings.
+    [[ " $* " != *" git-lfs "* ]] || as_root env PATH=/usr/bin:/bin git lfs uninstall --system --skip-repo >/dev/null || true
     return "$status"
 }
 

@@ -55,7 +55,8 @@ def user(request):
 
 def pytest_generate_tests(metafunc):
     """A test that the threat model names runs everywhere, even if it asks only for `plain`."""
-    if "plain" not in metafunc.fixturenames:
+    is_chosen = any("plain" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "plain" not in metafunc.fixturenames or is_chosen:
         return
     if metafunc.function.__name__ in NAMED_TESTS:
         metafunc.parametrize("plain", list(itertools.product(BACKENDS, USERS)), indirect=True, ids="-".join)

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 bool fd_wait(int fd, short events, int cancel_fd, int64_t deadline)
@@ -54,6 +55,5 @@ bool fd_write_all(int fd, const void *bytes, size_t length)
 
 bool fd_set_nonblocking(int fd)
 {
-    int flags = fcntl(fd, F_GETFL);
-    return flags >= 0 && fcntl(fd, F_SETFL, flags | O_NONBLOCK) == 0;
+    return ioctl(fd, FIONBIO, &(int){1}) == 0;
 }

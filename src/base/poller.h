@@ -1,4 +1,5 @@
-/* Folds a set of descriptors and a deadline into one descriptor, which is readable when poll on the set would return. */
+/* Folds a set of descriptors and a deadline into one descriptor, which is readable when poll on the set would return.
+ */
 #pragma once
 
 #include <poll.h>

@@ -24,7 +24,7 @@ static int mcp_main(struct invocation *invocation)
     if (invocation->operand_count > 0)
         return refuse_usage(invocation, "cordon mcp takes only options; commands come from the client");
     if (cordon_config_get(invocation->config, "idle"))
-        return refuse_usage(invocation, "--idle is for cordon start; cordon mcp ends when its client does");
+        say("warning: --idle is for cordon start; cordon mcp ends when its client does");
     stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (stop_fd < 0)
         return refuse_usage(invocation, "cannot make an eventfd: %s", strerror(errno));

@@ -11,7 +11,7 @@
 #include <sys/types.h>
 
 struct watcher {
-    int fd; /* readable when there are events */
+    int fd;          /* readable when there are events */
     struct hub *hub; /* NULL if fd is an inotify instance of its own */
 
     struct arena arena;

@@ -182,7 +182,7 @@ static bool relay(struct call *call)
 static void step(cordon_exec *handle, const struct pollfd ready[EXEC_FD_LIMIT])
 {
     struct call *call = (struct call *)handle;
-    bool is_stalled = relay(call);
+    bool is_stalled = (call->result || ready[3].revents || ready[4].revents) && relay(call);
     if (call->result && is_stalled && ready[1].revents &&
         (request_take_signals(call->request) || call->request->is_cancelled))
         error_set(&call->error, ERROR_CANCELLED,

@@ -39,7 +39,7 @@ static bool is_valid(const char *text)
 static int open_folder(cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    const struct caller process = caller_capture(&arena, NULL);
+    const struct caller process = caller_capture(&arena, &(struct caller){.directory = "/"});
     const char *state = place_state(&arena, &process);
     const char *path = state ? path_join(&arena, state, FOLDER) : "";
     auto_close int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

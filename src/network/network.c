@@ -74,7 +74,8 @@ static void count_requests(struct network *network, struct frame *frame)
         entry.reason = frame_text(frame);
         entry.hint = frame_text(frame);
     }
-    for (struct traffic *each = network->traffic->next ? network->traffic->next : network->traffic; each; each = each->next) {
+    for (struct traffic *each = network->traffic->next ? network->traffic->next : network->traffic; each;
+         each = each->next) {
         if (frame->type == PROXY_OMITTED)
             each->omitted += entry.requests;
         else
@@ -153,15 +154,16 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     return arena_check(&network->arena, error);
 }
 
-struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, struct traffic *traffic, cordon_error **error)
+struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit,
+                             struct traffic *traffic, cordon_error **error)
 {
     struct network *network = malloc(sizeof *network);
     if (!network) {
         error_set_no_memory(error);
         return NULL;
     }
-    *network =
-        (struct network){.plan = plan, .log = log, .traffic = traffic, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
+    *network = (struct network){
+        .plan = plan, .log = log, .traffic = traffic, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
     network->events = (struct network_events){.audit = audit, .log = log, .secrets = &plan->policy->network.secrets};
     network->program = helper_find(&network->arena, "cordon-proxy", error);
     if (network->program && (!plan->intercepts || start_proxy(network, error)))

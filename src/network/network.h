@@ -10,7 +10,8 @@ struct network;
 /* Before a backend is touched: fails if a secret has no value or a CA file cannot be read. */
 bool network_check(const struct policy *policy, cordon_error **error);
 /* For a plan with a proxy. One that intercepts starts now, beside the sandbox; any other on the first connection. */
-struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit, struct traffic *traffic, cordon_error **error);
+struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit,
+                             struct traffic *traffic, cordon_error **error);
 /* Takes the listeners from the sandbox, and gives it the CA if the plan intercepts. */
 bool network_attach(struct network *network, struct link *link, cordon_error **error);
 

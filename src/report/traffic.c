@@ -43,8 +43,9 @@ void traffic_log(struct traffic *traffic, const struct policy *policy, const str
         const char *flow = flow_name(traffic->capped);
         char size[UNITS_TEXT_SIZE];
         log_notice(log, "the network was closed at the cap of %s %s; to allow more, raise --max-%s",
-                   units_format_size(size, traffic->capped == FLOW_SENT ? policy->network.max_sent : policy->network.max_received), flow,
-                   flow);
+                   units_format_size(size, traffic->capped == FLOW_SENT ? policy->network.max_sent
+                                                                        : policy->network.max_received),
+                   flow, flow);
         traffic->has_logged_cap = true;
     }
     size_t first = traffic->logged_denials;

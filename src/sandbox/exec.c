@@ -73,7 +73,7 @@ void exec_leave(struct exec *exec)
     struct sandbox *sandbox = exec->sandbox;
     struct exec **entry = &sandbox->execs;
     struct report *before = &sandbox->report;
-    for (; *entry != exec; entry = &(*entry)->next)
+    for (; *entry && *entry != exec; entry = &(*entry)->next)
         before = &(*entry)->report;
     *entry = exec->next;
     before->traffic.next = exec->report.traffic.next;

@@ -229,7 +229,7 @@ def test_a_limit_among_the_options_is_honoured_or_refused(plain):
             assert code.run(SLOW, "python").error_kind == "timeout"
         with cordon.Code(tmp_size="1M") as code:
             assert "No space" in code.run(LARGE, "python").failure
-        for make, keyword in [(cordon.Code, "cpu_time"), (cordon.Code, "max_output"), (cordon.Sandbox, "idle")]:
+        for make, keyword in [(cordon.Code, "cpu_time"), (cordon.Code, "max_output")]:
             with raises(cordon.Error) as caught:
                 make(**{keyword: 5000})
             assert keyword in str(caught[0])

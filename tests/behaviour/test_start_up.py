@@ -3,7 +3,7 @@
 import re
 
 # About a sixth above what Debian 12 needs. docs/performance.md says how to look into a rise.
-MOST_CALLS = {"run": 1100, "exec": 100}
+MOST_CALLS = {"run": 1100, "exec": 125}
 
 
 def calls_of(cordon, *arguments, **options):

@@ -22,7 +22,8 @@ FUZZ(bytes, length)
     put_file("above/kept", "kept", 4);
     put_file("above/workspace/old", "old\n", 4);
     REQUIRE(symlink("..", "above/workspace/link") == 0);
-    write_stage(&arena, arena_format(&arena, "%s/s", store_shelf(&arena, workspace, NULL)),
+    const struct policy policy = {.workspace = workspace, .caller = caller_capture(&arena, NULL)};
+    write_stage(&arena, arena_format(&arena, "%s/s", store_parent_folder(&arena, &policy, NULL)),
                 (struct parts){bytes, length});
 
     struct entry before[2];

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -40,7 +41,7 @@ class Sandbox:
         self, *, on_event: OnEvent | None = None, approve: Approve | None = None, **options: OptionValue
     ) -> None:
         if options.get("idle"):
-            raise Error("only a named sandbox stops when it is idle", hint="use Sandbox.start, or leave idle out")
+            warnings.warn("idle has no effect here: only a sandbox from Sandbox.start stops when idle", stacklevel=2)
         config = Config(options, on_event, approve)
         name = options.get("stage")
         place = {"workspace": options.get("workspace"), "directory": options.get("directory")}
