@@ -166,8 +166,10 @@ static uint64_t digest(int above, const char *name, unsigned depth, size_t *budg
     struct stat status;
     if (fstatat(above, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
         return 0;
-    const int64_t facts[] = {(int64_t)status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-    uint64_t sum = hash_add(HASH_START, facts, sizeof facts);
+    char facts[96];
+    text_format(facts, sizeof facts, "%ju %jd %jd.%ld", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
+                (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    uint64_t sum = hash_add(HASH_START, facts, strlen(facts));
     auto_close int fd =
         S_ISDIR(status.st_mode) ? openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
     auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);

@@ -80,7 +80,9 @@ static uint64_t take_mark(void)
             struct task task = read_task(id);
             if (!task.switches || !strchr(SLEEPING_STATES, task.state))
                 return 0;
-            mark = hash_add(mark, (uint64_t[]){(uint64_t)id, task.switches}, 2 * sizeof(uint64_t));
+            char line[48];
+            text_format(line, sizeof line, "%d %" PRIu64 "\n", id, task.switches);
+            mark = hash_add(mark, line, strlen(line));
         }
     }
     return processes && newest && newest == last_pid() ? mark | 1 : 0;

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from support.probes import attempt, paused
+from support.probes import attempt
 
 
 def test_the_workspace_is_writable_only_for_a_build(cordon):
