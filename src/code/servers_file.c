@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "mcp/config.h"
 #include "policy/document.h"
 #include "policy/reach.h"
 #include "policy/trust.h"

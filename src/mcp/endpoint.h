@@ -36,8 +36,5 @@ struct mcp_endpoint {
 
 struct mcp_endpoints LIST_OF(struct mcp_endpoint);
 
-/* endpoint.c: reads the text of a servers file that lies in folder. argv[0] is left as it was written. */
-bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const char *text, const char *folder,
-                         struct mcp_endpoints *endpoints, cordon_error **error);
 /* redact.c: the text without the endpoint's secrets, bearer tokens, URLs and paths. */
 const char *mcp_redact(struct arena *arena, const struct mcp_endpoint *endpoint, const char *text);

@@ -1,5 +1,5 @@
 /* The mcpServers file. Other programs' keys are ignored unless they restrict, but a near miss is an error. */
-#include "mcp/endpoint.h"
+#include "mcp/config.h"
 
 #include "base/clock.h"
 #include "base/path.h"
