@@ -136,9 +136,11 @@ int main(void)
         return 2;
     }
     (void)signal(SIGPIPE, SIG_IGN);
+#ifdef __GLIBC__
     /* Without these, the heap would shrink and grow again with every few requests. */
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
     mallopt(M_MXFAST, 0);
+#endif
 
     auto_error cordon_error *error = NULL;
     if (!start(&error)) {

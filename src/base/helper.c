@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
-#include <link.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 
 /* From bin/ or lib/; from lib/TRIPLET/; and from a folder that holds everything. */
@@ -13,10 +13,12 @@ static const char *const relative_folders[] = {"../libexec/cordon", "../../libex
 /* The shared library's path, or the executable's when this code is linked into it. */
 static const char *own_path(struct arena *arena)
 {
-    Dl_info info;
-    struct link_map *map = NULL;
-    bool is_library = dladdr1(relative_folders, &info, (void **)&map, RTLD_DL_LINKMAP) && map && map->l_name[0];
-    return path_resolve(arena, is_library ? map->l_name : "/proc/self/exe");
+    Dl_info own;
+    Dl_info program;
+    const void *program_headers = (const void *)getauxval(AT_PHDR); // NOLINT(performance-no-int-to-ptr)
+    bool is_library =
+        dladdr(relative_folders, &own) && dladdr(program_headers, &program) && own.dli_fbase != program.dli_fbase;
+    return path_resolve(arena, is_library ? own.dli_fname : "/proc/self/exe");
 }
 
 static const char *locate(struct arena *arena, const char *name, cordon_error **error)

@@ -1,6 +1,8 @@
 /* Landlock's interface, of which system headers may know only the oldest part. */
 #pragma once
 
+#include "base/compat.h"
+
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -1,59 +1,102 @@
 #include "base/process.h"
 
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/file_limit.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
-#include <spawn.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* Sources are copied above the targets first, so that no dup2 overwrites the source of a later one. */
-static int arrange_fds(posix_spawn_file_actions_t *actions, const int *fds, int count, int *copies)
+/* The child of vfork shares this process's memory, so until exec it takes no lock and allocates nothing. */
+
+/* Before Linux 5.9 there is no close_range, and a container's seccomp filter may refuse it. */
+static bool close_from(int first)
 {
-    for (int target = 0; target < count; target++) {
-        int source = fds[target];
-        if (source >= 0 && source < count) {
-            source = copies[target] = fcntl(source, F_DUPFD_CLOEXEC, count);
-            if (source < 0)
-                return errno;
+    if (syscall(SYS_close_range, first, ~0U, 0) == 0)
+        return true;
+    /* Frees a number for the listing, in case all are taken. */
+    close(first);
+    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    struct dirent entries[4];
+    long length;
+    while ((length = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0)
+        for (long at = 0; at < length;) {
+            const struct dirent *entry = (const void *)((const char *)entries + at);
+            int fd = (int)strtol(entry->d_name, NULL, 10);
+            if (fd >= first && fd != folder)
+                close(fd);
+            at += entry->d_reclen;
         }
-        int status = source < 0 ? posix_spawn_file_actions_addopen(actions, target, "/dev/null", O_RDWR, 0)
-                                : posix_spawn_file_actions_adddup2(actions, source, target);
-        if (status != 0)
-            return status;
-    }
-    return posix_spawn_file_actions_addclosefrom_np(actions, count);
+    return length == 0;
 }
 
+/* Low sources are copied above the targets first, so that no dup2 overwrites the source of a later one. */
+static bool arrange_fds(const int *fds, int count)
+{
+    int sources[PROCESS_FD_LIMIT];
+    for (int target = 0; target < count; target++) {
+        int source = fds[target];
+        sources[target] = source >= 0 && source < count ? fcntl(source, F_DUPFD_CLOEXEC, count) : source;
+        if (source >= 0 && sources[target] < 0)
+            return false;
+    }
+    for (int target = 0; target < count; target++) {
+        close(target);
+        /* Every lower number is taken by now, so open returns target. */
+        if ((sources[target] < 0 ? open("/dev/null", O_RDWR) : dup2(sources[target], target)) != target)
+            return false;
+    }
+    return close_from(count);
+}
+
+/* Returns only on failure, with errno set. Not inlined, so that it leaves the parent's stack frame alone. */
+__attribute__((noinline)) static void exec_child(const char *const *argv, const char *const *env, const int *fds,
+                                                 int count)
+{
+    /* Raw, because sigaction skips the C library's own signals, and its interposers keep state in shared memory. */
+    static const uint64_t zeros[4];
+    for (int number = 1; number < NSIG; number++)
+        syscall(SYS_rt_sigaction, number, zeros, NULL, sizeof(uint64_t));
+    if (setsid() >= 0 && arrange_fds(fds, count) &&
+        syscall(SYS_rt_sigprocmask, SIG_SETMASK, zeros, NULL, sizeof(uint64_t)) == 0)
+        execve(argv[0], (char *const *)argv, (char *const *)env);
+}
+
+/* Returns 0 or an errno. posix_spawn can close the host program's other descriptors only from glibc 2.34 on. */
 static int spawn(pid_t *pid, const char *const *argv, const char *const *env, const int *fds, int count)
 {
     sigset_t all;
-    sigset_t none;
+    sigset_t before;
+    int cancel_state;
     sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-
-    int copies[PROCESS_FD_LIMIT];
-    for (int i = 0; i < PROCESS_FD_LIMIT; i++)
-        copies[i] = -1;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int status = arrange_fds(&actions, fds, count, copies);
-    if (status == 0)
-        status = posix_spawn(pid, argv[0], &actions, &attributes, (char *const *)argv, (char *const *)env);
-
-    for (int i = 0; i < PROCESS_FD_LIMIT; i++)
-        close_fd(&copies[i]);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return status;
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    volatile int failure = 0;
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t child = vfork();
+    if (child == 0) {
+        exec_child(argv, env, fds, count);
+        failure = errno;
+        syscall(SYS_exit_group, 127);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    if (child < 0)
+        failure = errno;
+    else if (failure)
+        waitpid(child, NULL, 0);
+    else
+        *pid = child;
+    pthread_setcancelstate(cancel_state, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
 }
 
 bool process_start(struct process *process, const char *const *argv, const char *const *env, const int *fds,
@@ -75,7 +118,7 @@ bool process_start(struct process *process, const char *const *argv, const char 
     return false;
 }
 
-/* posix_spawn cannot set a limit, and lowering this process's own for a moment would fail its other threads. */
+/* A shell sets the limit, because lowering this process's own for a moment would fail its other threads. */
 bool process_start_external(struct process *process, const char *const *argv, const char *const *env, const int *fds,
                             size_t fd_count, cordon_error **error)
 {

@@ -1,4 +1,4 @@
-/* Child processes, started with posix_spawn so that no code of ours runs between fork and exec. */
+/* Child processes, started without copying the host program's memory or running its fork handlers. */
 #pragma once
 
 #include "base/arena.h"

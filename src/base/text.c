@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -102,8 +103,8 @@ size_t text_distance(const char *a, const char *b)
 
 const char *text_of_errno(int number)
 {
-    const char *text = strerrordesc_np(number);
-    return text ? text : "unknown error";
+    /* English, whatever the host program's locale. The C locale is a static object, so nothing is allocated. */
+    return strerror_l(number, newlocale(LC_ALL_MASK, "C", (locale_t)0));
 }
 
 bool text_random(char *out, size_t size)

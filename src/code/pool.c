@@ -11,13 +11,6 @@
 /* How long a run waits while every worker is busy. */
 #define BUSY_TIMEOUT (60 * SECOND)
 
-/* False at the deadline. */
-static bool wait_until(struct pool *pool, pthread_cond_t *condition, int64_t deadline)
-{
-    struct timespec time = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
-    return pthread_cond_clockwait(condition, &pool->lock, CLOCK_MONOTONIC, &time) == 0;
-}
-
 static size_t count_slots(const struct pool *pool, enum slot_state state)
 {
     size_t count = 0;
@@ -44,7 +37,7 @@ static bool offer(struct slot *slot)
     slot->state = SLOT_READY;
     pthread_cond_broadcast(&pool->changed);
     while (slot->state == SLOT_READY && !pool->is_closing && slot->generation == pool->generation &&
-           wait_until(pool, &slot->changed, deadline))
+           condition_wait_until(&slot->changed, &pool->lock, deadline))
         continue;
     bool was_used = slot->state != SLOT_READY;
     while (slot->state == SLOT_LENT)
@@ -115,7 +108,8 @@ static bool add_slot(struct pool *pool, cordon_error **error)
         slot++;
     if (slot->has_thread)
         pthread_join(slot->thread, NULL);
-    *slot = (struct slot){.pool = pool, .state = SLOT_STARTING, .changed = PTHREAD_COND_INITIALIZER};
+    *slot = (struct slot){.pool = pool, .state = SLOT_STARTING};
+    condition_init(&slot->changed);
 
     slot->has_thread = thread_start(&slot->thread, keep_slot, slot);
     if (slot->has_thread)
@@ -172,7 +166,7 @@ struct slot *pool_take(struct pool *pool, int cancel_fd, cordon_error **error)
     pthread_mutex_lock(&pool->lock);
     pool->waiters++;
     while (!(slot = lend_ready(pool)) && may_wait(pool, cancel_fd, deadline, error))
-        wait_until(pool, &pool->changed, deadline_in(CANCEL_CHECK_INTERVAL));
+        condition_wait_until(&pool->changed, &pool->lock, deadline_in(CANCEL_CHECK_INTERVAL));
     if (--pool->waiters == 0)
         error_clear(&pool->failure);
     if (slot)
@@ -199,10 +193,9 @@ static void wake_slots(struct pool *pool)
 
 bool pool_open(struct pool *pool, const struct worker_recipe *recipe, cordon_error **error)
 {
-    *pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER,
-                          .recipe = *recipe,
-                          .stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *pool = (struct pool){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .recipe = *recipe, .stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    condition_init(&pool->changed);
     return pool->stop_fd >= 0 || fail_errno(error, "cannot make an eventfd");
 }
 

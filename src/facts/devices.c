@@ -10,9 +10,18 @@ static const struct {
     cordon_permissions permission;
     const char *pattern;
 } kinds[] = {
-    {CORDON_PERMIT_GPU, "/dev/{dri/{card,renderD}[0-9]*,nvidia{[0-9]*,ctl,-uvm,-uvm-tools,-modeset},kfd,dxg}"},
+    {CORDON_PERMIT_GPU, "/dev/dri/card[0-9]*"},
+    {CORDON_PERMIT_GPU, "/dev/dri/renderD[0-9]*"},
+    {CORDON_PERMIT_GPU, "/dev/nvidia[0-9]*"},
+    {CORDON_PERMIT_GPU, "/dev/nvidiactl"},
+    {CORDON_PERMIT_GPU, "/dev/nvidia-uvm"},
+    {CORDON_PERMIT_GPU, "/dev/nvidia-uvm-tools"},
+    {CORDON_PERMIT_GPU, "/dev/nvidia-modeset"},
+    {CORDON_PERMIT_GPU, "/dev/kfd"},
+    {CORDON_PERMIT_GPU, "/dev/dxg"},
     {CORDON_PERMIT_AUDIO, "/dev/snd/*"},
-    {CORDON_PERMIT_VIDEO, "/dev/{video,media}[0-9]*"},
+    {CORDON_PERMIT_VIDEO, "/dev/video[0-9]*"},
+    {CORDON_PERMIT_VIDEO, "/dev/media[0-9]*"},
 };
 
 static void gather_device(struct arena *arena, const char *name, cordon_permissions permission, struct devices *found)
@@ -32,7 +41,7 @@ bool facts_gather_devices(struct arena *arena, const struct policy *policy, stru
             continue;
         __attribute__((cleanup(globfree))) glob_t names = {0};
         /* NOLINTNEXTLINE(concurrency-mt-unsafe): only expanding '~' is unsafe, and that is not asked for */
-        if (glob(kinds[i].pattern, GLOB_BRACE, NULL, &names) == GLOB_NOSPACE)
+        if (glob(kinds[i].pattern, 0, NULL, &names) == GLOB_NOSPACE)
             return fail_no_memory(error);
         for (size_t at = 0; at < names.gl_pathc; at++)
             gather_device(arena, names.gl_pathv[at], kinds[i].permission, &facts->devices);

@@ -1,5 +1,6 @@
 #include "guard/config_review.h"
 
+#include "base/compat.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "facts/git_risk.h"

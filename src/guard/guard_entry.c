@@ -2,6 +2,7 @@
 #include "guard/guard_entry.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/path.h"

@@ -1,6 +1,7 @@
 #include "init/commands.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/text.h"
 #include "init/confine.h"
 #include "init/exec_helper.h"

@@ -1,10 +1,10 @@
 #include "init/cover.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "init/reply.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>

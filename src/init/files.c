@@ -1,5 +1,6 @@
 #include "init/files.h"
 
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"

@@ -1,6 +1,7 @@
 #include "init/held_memory.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "init/proc_text.h"
 #include "init/socket_memory.h"
 

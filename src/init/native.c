@@ -1,5 +1,6 @@
 #include "init/native.h"
 
+#include "base/compat.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "init/confine.h"
@@ -8,7 +9,6 @@
 #include "init/reply.h"
 #include "init/root.h"
 
-#include <linux/sched.h>
 #include <net/if.h>
 #include <poll.h>
 #include <sched.h>

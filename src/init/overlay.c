@@ -1,5 +1,6 @@
 #include "init/overlay.h"
 
+#include "base/compat.h"
 #include "base/text.h"
 
 #include <linux/capability.h>

@@ -5,6 +5,7 @@
  */
 #include "init/root.h"
 
+#include "base/compat.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -13,7 +14,6 @@
 #include "init/overlay.h"
 
 #include <inttypes.h>
-#include <linux/openat2.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>

@@ -1,6 +1,7 @@
 #include "mcp/client.h"
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "mcp/restrictions.h"
 
@@ -283,8 +284,8 @@ bool mcp_client_start(struct mcp_client *client, const struct mcp_endpoint *endp
     *client = (struct mcp_client){.endpoint = endpoint,
                                   .transport = endpoint->url ? &mcp_http_transport : &mcp_stdio_transport,
                                   .tools = json_object_new_object(),
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .changed = PTHREAD_COND_INITIALIZER};
+                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    condition_init(&client->changed);
     if (!client->tools)
         return fail_no_memory(error);
     auto_buffer struct buffer words = BUFFER_UP_TO(ERROR_TEXT_LIMIT);

@@ -1,6 +1,7 @@
 #include "mcp/transport.h"
 
 #include "base/text.h"
+#include "base/thread.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -28,7 +29,7 @@ bool mcp_exchange_may_wait(struct mcp_exchange *exchange)
 void mcp_exchange_wait(const struct mcp_exchange *exchange, pthread_cond_t *changed, pthread_mutex_t *lock)
 {
     int64_t until = earlier(exchange->deadline, deadline_in(MCP_ABANDON_CHECK));
-    pthread_cond_clockwait(changed, lock, CLOCK_MONOTONIC, &(struct timespec){until / SECOND, until % SECOND});
+    condition_wait_until(changed, lock, until);
 }
 
 json_object *mcp_reply_to(const struct mcp_message *request)

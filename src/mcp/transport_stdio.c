@@ -266,8 +266,8 @@ static void *stdio_open(const struct mcp_endpoint *endpoint, cordon_error **erro
                             .lines = {.partial = BUFFER_UP_TO(MCP_ANSWER_LIMIT)},
                             .stderr_tail = BUFFER_UP_TO(1 << 17),
                             .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER,
                             .unsent = BUFFER_UP_TO(UNSENT_LIMIT)};
+    condition_init(&child->changed);
     if (launch(child, endpoint, error)) {
         if (thread_start(&child->reader, read_child, child))
             return child;

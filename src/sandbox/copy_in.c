@@ -1,4 +1,5 @@
 /* Copies into a sandbox. A link on the host goes in as a link, so that it brings nothing else along. */
+#include "base/compat.h"
 #include "base/text.h"
 #include "sandbox/copy.h"
 

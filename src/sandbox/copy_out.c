@@ -2,6 +2,7 @@
  * Copies out of a sandbox. Every name, mode and byte that it sends is untrusted. The files are received in the state
  * folder, and applied from there all at once.
  */
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"

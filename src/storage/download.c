@@ -11,6 +11,7 @@
 #include "storage/libarchive.h"
 #include "storage/store.h"
 
+#include <limits.h>
 #include <locale.h>
 #include <sys/file.h>
 

@@ -1,12 +1,12 @@
 #include "storage/entry.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sys/syscall.h>
 
 #define CHUNK_SIZE 32768

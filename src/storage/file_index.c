@@ -38,8 +38,11 @@ static void index_folder(struct file_index *file_index, int fd, uint64_t hash, u
         return;
     }
     if (file_index->folders++ == FIRST_FOLDERS) {
-        int64_t end = deadline_in(PAUSE);
-        sem_clockwait(&file_index->wake, CLOCK_MONOTONIC, &(struct timespec){end / SECOND, end % SECOND});
+        /* A step of the wall clock only changes the pause, and stopping still ends it. */
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        int64_t end = now.tv_sec * SECOND + now.tv_nsec + PAUSE;
+        sem_timedwait(&file_index->wake, &(struct timespec){end / SECOND, end % SECOND});
     }
     auto_arena struct arena arena = {0};
     struct strings folders = {0};

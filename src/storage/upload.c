@@ -7,6 +7,7 @@
 #include "storage/libarchive.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 
 #define CHUNK ((size_t)64 << 10)

@@ -30,9 +30,9 @@ static void attach_fds(struct msghdr *message, union control *control, const str
 {
     size_t size = sizeof(int) * frame->fd_count;
     message->msg_control = control->bytes;
-    message->msg_controllen = CMSG_SPACE(size);
+    message->msg_controllen = (socklen_t)CMSG_SPACE(size);
     control->alignment =
-        (struct cmsghdr){.cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS, .cmsg_len = CMSG_LEN(size)};
+        (struct cmsghdr){.cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS, .cmsg_len = (socklen_t)CMSG_LEN(size)};
     memcpy(control->bytes + CMSG_LEN(0), frame->fds, size);
 }
 
@@ -67,10 +67,20 @@ bool frame_send(int socket, const struct frame *frame, int64_t deadline)
     return true;
 }
 
+/* musl's CMSG_NXTHDR mixes signs. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+#pragma GCC diagnostic ignored "-Wsign-compare"
+static struct cmsghdr *next_part(struct msghdr *message, struct cmsghdr *part)
+{
+    return CMSG_NXTHDR(message, part);
+}
+#pragma GCC diagnostic pop
+
 static void collect_fds(struct msghdr *message, struct frame *frame)
 {
     frame->has_lost_fds |= (message->msg_flags & MSG_CTRUNC) != 0;
-    for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = next_part(message, part)) {
         if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
             continue;
         for (size_t offset = 0; offset < part->cmsg_len - CMSG_LEN(0); offset += sizeof(int)) {

@@ -119,7 +119,9 @@ int main(int argc, char **argv)
 
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
+#ifdef __GLIBC__
     mallopt(M_ARENA_MAX, 1);
+#endif
     cordon_config *config = cordon_config_new();
     int exit_code = config ? keep(argv[1], config) : EXIT_REFUSED;
     cordon_config_free(config);

@@ -129,8 +129,10 @@ static enum log_end accept_calls(struct keeper *keeper, int listener, int signal
             return END_SIGNAL;
         if (watched[3].revents)
             return END_FAILED;
+#ifdef __GLIBC__
         if (is_trimmed)
             malloc_trim(0);
+#endif
         if (watched[1].revents)
             eventfd_read(keeper->wake_fd, &(eventfd_t){0});
         if (watched[0].revents)
