@@ -4,18 +4,26 @@ CFLAGS ?= -O2 -g
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/^\#define CORDON_VERSION "\(.*\)"/\1/p' include/cordon.h)
 SONAME := libcordon.so.0
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+# The build runs programs of its own. In a cross build they are the target's, and run under EMULATOR, because
+# libseccomp can number a call that it does not know only for the architecture that it runs on.
+EMULATOR ?=
+FILTER_CC ?= $(CC)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
-HARDENING := -fPIC -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
+# Fortifying needs optimization, and an older glibc warns without it.
+FORTIFY := $(if $(filter-out -O0,$(lastword $(filter -O%,$(CFLAGS)))),-D_FORTIFY_SOURCE=2)
+HARDENING := -fPIC -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE $(FORTIFY)
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Iinclude -Isrc -I. -I$(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections \
 	-fno-semantic-interposition $(CPPFLAGS) $(CFLAGS) -MMD -MP
-LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--gc-sections,--as-needed $(LDFLAGS)
+LINK = $(CC) -pthread $(CFLAGS) -Wl,-z,relro,-z,now,--gc-sections,--as-needed $(LDFLAGS)
 # SANITIZE=address,undefined covers everything but cordon-init, which is static.
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 
-LIBRARY_LIBS := -ljson-c
-PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -lz -ljson-c
+# Before 2.34, glibc keeps dlopen in a library of its own.
+LIBRARY_LIBS := -ljson-c -ldl
+PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -lz $(LIBRARY_LIBS)
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 LIBRARY_SOURCES := $(filter-out src/cli/% src/init/%,$(wildcard src/*/*.c src/backend/*/*.c src/mcp/service/*.c))
@@ -35,11 +43,12 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all unit-tests fuzz-targets internals fuzz soak demo test test-walls test-cgroup2 check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-cgroup2 check lint lint-flags bench wheel deb dist install clean
 
-all: $(BUILD)/bin/cordon $(BUILD)/lib/libcordon.so $(BUILD)/lib/libcordon.a $(BUILD)/libexec/cordon/cordon-wasm \
-	$(BUILD)/libexec/cordon/cordon-keeper $(BUILD)/libexec/cordon/cordon-init $(BUILD)/libexec/cordon/cordon-proxy \
-	$(BUILD)/share
+all: programs $(BUILD)/share
+
+programs: $(BUILD)/bin/cordon $(BUILD)/lib/libcordon.so $(BUILD)/lib/libcordon.a $(BUILD)/libexec/cordon/cordon-wasm \
+	$(BUILD)/libexec/cordon/cordon-keeper $(BUILD)/libexec/cordon/cordon-init $(BUILD)/libexec/cordon/cordon-proxy
 
 unit-tests: $(UNIT_TESTS)
 fuzz-targets: $(FUZZ_TARGETS)
@@ -62,10 +71,10 @@ $(BUILD)/generated/embedded.o: $(BUILD)/generated/embedded.c
 
 $(BUILD)/generated/make_%: scripts/make_%.c scripts/filter_output.h
 	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) $(filter -W% -w,$(CFLAGS)) $< -lseccomp -o $@
+	$(FILTER_CC) $(LANGUAGE) $(WARNINGS) $(filter -W% -w,$(CFLAGS)) $< -lseccomp -o $@
 
 $(BUILD)/generated/%.inc: $(BUILD)/generated/make_%
-	$< > $@
+	$(EMULATOR) $< > $@
 
 $(BUILD)/static/src/init/confine.o: $(BUILD)/generated/filter.inc
 $(BUILD)/objects/src/code/worker.o: src/code/worker.js src/code/worker.py
@@ -80,8 +89,8 @@ $(INTERNAL) $(PROXY_INTERNAL):
 # One object whose only global symbols are the API, so that no internal name clashes with the host program's.
 $(BUILD)/lib/libcordon.a: $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
-	$(LD) -r $^ -o $(BUILD)/objects/cordon.o
-	objcopy --wildcard --keep-global-symbol='cordon_*' $(BUILD)/objects/cordon.o
+	$(CC) -r -nostdlib $^ -o $(BUILD)/objects/cordon.o
+	$(OBJCOPY) --wildcard --keep-global-symbol='cordon_*' $(BUILD)/objects/cordon.o
 	rm -f $@
 	$(AR) qcs $@ $(BUILD)/objects/cordon.o
 
@@ -109,14 +118,14 @@ $(BUILD)/libexec/cordon/cordon-keeper: $(KEEPER_OBJECTS) $(INTERNAL)
 
 $(BUILD)/libexec/cordon/cordon-wasm: $(WASM_OBJECTS) $(INTERNAL)
 	@mkdir -p $(@D)
-	$(LINK) $(SANITIZER) -pie $^ -o $@
+	$(LINK) $(SANITIZER) -pie $^ -ldl -o $@
 
 $(BUILD)/generated/describe: $(call objects,$(wildcard scripts/describe/*.c)) $(filter-out %/main.o,$(CLI_OBJECTS)) $(INTERNAL)
 	$(LINK) $(SANITIZER) $^ $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/share: $(BUILD)/generated/describe
 	rm -rf $@
-	$< $@
+	$(EMULATOR) $< $@
 
 $(BUILD)/tests/%: $(BUILD)/objects/tests/unit/%.o $(PROXY_INTERNAL) $(INTERNAL)
 	@mkdir -p $(@D)

@@ -7,6 +7,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* libseccomp takes these numbers from the kernel's headers, which may be older. They are the same everywhere. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
+#ifndef __NR_mount_setattr
+#define __NR_mount_setattr 442
+#endif
+#ifndef __NR_quotactl_fd
+#define __NR_quotactl_fd 443
+#endif
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define HAS_BITS(argument, bits) SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits, bits)
 /* The kernel reads only the low half of an int argument, so only that half may be compared. */
@@ -26,6 +36,8 @@ static inline void check(int status)
 
 static inline scmp_filter_ctx new_filter(uint32_t default_action)
 {
+    /* Otherwise libseccomp asks the kernel, or the emulator, that it is built on. 5 is the level of Linux 5.0. */
+    check(seccomp_api_set(5));
     scmp_filter_ctx filter = seccomp_init(default_action);
     check(filter ? seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) : -ENOMEM);
     /* A tree, not a list: the kernel runs the filter over every call number when it is installed. */
