@@ -76,7 +76,8 @@ $(BUILD)/generated/make_%: scripts/make_%.c scripts/filter_output.h
 $(BUILD)/generated/%.inc: $(BUILD)/generated/make_%
 	$(EMULATOR) $< > $@
 
-$(BUILD)/static/src/init/confine.o: $(BUILD)/generated/filter.inc
+$(BUILD)/static/src/init/filter.o: $(BUILD)/generated/filter.inc
+$(BUILD)/generated/make_filter: src/wire/filter.h src/wire/refusals.h
 $(BUILD)/objects/src/code/worker.o: src/code/worker.js src/code/worker.py
 $(BUILD)/objects/proxy/confine.o: $(BUILD)/generated/proxy_filter.inc
 

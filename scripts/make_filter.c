@@ -1,146 +1,287 @@
 /*
- * Prints cordon-init's seccomp filters as C arrays. Compiling one takes longer than a whole native start, so it is
- * done at build time. The filter allows by default, and shuts off what builds do not need.
+ * Prints cordon-init's seccomp filters as C arrays, from the rules in wire/filter.h. Compiling one takes longer than a
+ * whole native start, so it is done at build time.
+ *
+ * libseccomp supplies the calls' numbers only. Its compiler cannot filter a call that is newer than its tables on a
+ * second architecture, nor compare an argument with a set of 32-bit values.
  */
-#include "scripts/filter_output.h"
+#include "wire/filter.h"
 
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/net.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <sched.h>
+#include <seccomp.h>
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-/* Newer than libseccomp's tables. Numbers from 424 on are the same on every architecture. */
-enum {
-    CALL_FCHMODAT2 = 452,
-    CALL_OPEN_TREE_ATTR = 467,
-};
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define RULE_COUNT COUNT_OF(filter_rules)
+#define LONGEST_JUMP 250
+#define X32_BIT 0x40000000U
+/* All but the first need a capability. They are stopped so that the wall can be named. */
+#define NEW_NAMESPACES                                                                                                 \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
+#define KEY_ARGUMENT 5
+/* A list is a header of 4 bytes and at least three entries of 8. */
+#define SMALLEST_ACL 28
 
-static const int refused[] = {
-    SCMP_SYS(acct),
-    SCMP_SYS(add_key),
-    SCMP_SYS(bpf),
-    SCMP_SYS(delete_module),
-    SCMP_SYS(finit_module),
-    SCMP_SYS(init_module),
-    SCMP_SYS(ioperm),
-    SCMP_SYS(iopl),
-    SCMP_SYS(kexec_file_load),
-    SCMP_SYS(kexec_load),
-    SCMP_SYS(keyctl),
-    SCMP_SYS(open_by_handle_at),
-    SCMP_SYS(perf_event_open),
-    SCMP_SYS(quotactl),
-    SCMP_SYS(reboot),
-    SCMP_SYS(request_key),
-    SCMP_SYS(swapoff),
-    SCMP_SYS(swapon),
-    SCMP_SYS(syslog),
-    SCMP_SYS(userfaultfd),
-    SCMP_SYS(mount),
-    SCMP_SYS(umount2),
-    SCMP_SYS(pivot_root),
-    SCMP_SYS(fsopen),
-    SCMP_SYS(fsconfig),
-    SCMP_SYS(fsmount),
-    SCMP_SYS(fspick),
-    SCMP_SYS(move_mount),
-    SCMP_SYS(open_tree),
-    SCMP_SYS(mount_setattr),
-    CALL_OPEN_TREE_ATTR,
-};
+/* The program is built from its end, so every jump's target is known. A label counts steps from the end. */
+typedef unsigned label;
+static struct sock_filter steps[BPF_MAXINSNS];
+static label step_count;
+static label allow;
 
-/* These keep their arguments where a filter cannot see them. Programs fall back on older calls after ENOSYS. */
-static const int absent[] = {SCMP_SYS(clone3), SCMP_SYS(openat2), SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter),
-                             SCMP_SYS(io_uring_register)};
-
-/* Calls that set a file's mode, and where their mode and flags are. */
-static const struct {
-    int call;
-    unsigned mode;
-    int flags;
-} mode_setters[] = {
-    {SCMP_SYS(chmod), 1, -1}, {SCMP_SYS(fchmod), 1, -1}, {SCMP_SYS(fchmodat), 2, -1},
-    {CALL_FCHMODAT2, 2, -1},  {SCMP_SYS(mknod), 1, -1},  {SCMP_SYS(mknodat), 2, -1},
-    {SCMP_SYS(creat), 1, -1}, {SCMP_SYS(open), 2, 1},    {SCMP_SYS(openat), 3, 2},
-};
-
-#define refuse(filter, call, ...) add_rule(filter, SCMP_ACT_ERRNO(EPERM), call, __VA_ARGS__)
-
-/* nosuid covers only the sandbox's view of a folder: on the host, such a file would be live. */
-static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
+static label emit(unsigned code, uint32_t value, unsigned yes, unsigned no)
 {
-    for (size_t i = 0; i < COUNT_OF(mode_setters); i++) {
-        int call = mode_setters[i].call;
-        struct scmp_arg_cmp has_bit = HAS_BITS(mode_setters[i].mode, bit);
-        if (mode_setters[i].flags < 0) {
-            refuse(filter, call, has_bit);
-            continue;
-        }
-        unsigned flags = (unsigned)mode_setters[i].flags;
-        refuse(filter, call, HAS_BITS(flags, O_CREAT), has_bit);
-        refuse(filter, call, HAS_BITS(flags, O_TMPFILE), has_bit);
+    struct sock_filter step = {(uint16_t)code, (uint8_t)yes, (uint8_t)no, value};
+    if (step_count == BPF_MAXINSNS)
+        abort();
+    steps[step_count] = step;
+    return step_count++;
+}
+
+static label verdict(uint32_t action)
+{
+    for (label at = step_count; at-- > 0 && step_count - at < LONGEST_JUMP / 2;)
+        if (steps[at].code == (BPF_RET | BPF_K) && steps[at].k == action)
+            return at;
+    return emit(BPF_RET | BPF_K, action, 0, 0);
+}
+
+/* The kernel ignores the errno here. cordon-init returns it directly on a machine where it can have no listener. */
+static label notify(int error)
+{
+    return verdict(SECCOMP_RET_USER_NOTIF | (uint32_t)error);
+}
+
+static label within_reach(label target)
+{
+    return step_count - target < LONGEST_JUMP ? target : emit(BPF_JMP | BPF_JA, step_count - target - 1, 0, 0);
+}
+
+static label branch(unsigned comparison, uint32_t value, label yes, label no)
+{
+    yes = within_reach(yes);
+    no = within_reach(no);
+    return emit(BPF_JMP | comparison | BPF_K, value, step_count - yes - 1, step_count - no - 1);
+}
+
+static label if_equal(uint32_t value, label yes, label no)
+{
+    return branch(BPF_JEQ, value, yes, no);
+}
+
+/* A step that is no jump goes on to the step after it, so next must be the newest label. */
+static label before(unsigned code, uint32_t value, label next)
+{
+    if (next != step_count - 1)
+        abort();
+    return emit(code, value, 0, 0);
+}
+
+static label load(size_t offset, label next)
+{
+    return before(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset, next);
+}
+
+/* The kernel reads only the low half of an int argument, so only that half may be compared. */
+static label low(unsigned argument, label next)
+{
+    size_t skipped = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0;
+    return load(offsetof(struct seccomp_data, args) + 8 * (size_t)argument + skipped, next);
+}
+
+static label high(unsigned argument, label next)
+{
+    size_t skipped = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 0 : 4;
+    return load(offsetof(struct seccomp_data, args) + 8 * (size_t)argument + skipped, next);
+}
+
+/* PID 1 is under the filter too. It passes a random key in the last argument, which these calls do not use. */
+static label unless_keyed(label stop)
+{
+    label second_half = high(KEY_ARGUMENT, if_equal(PLACEHOLDER_KEY_HIGH, allow, stop));
+    return low(KEY_ARGUMENT, if_equal(PLACEHOLDER_KEY_LOW, second_half, stop));
+}
+
+static label if_special_mode(unsigned argument, label stop)
+{
+    return low(argument, branch(BPF_JSET, S_ISUID | S_ISGID, stop, allow));
+}
+
+static label if_own_id(unsigned argument, uint32_t own, label yes, label no)
+{
+    return low(argument, if_equal(own, yes, if_equal(UINT32_MAX, yes, no)));
+}
+
+static label if_unusual_socket(label stop)
+{
+    /* Login tools try the audit log and go on without it, so that refusal is not worth a notice. */
+    label protocol = if_equal(NETLINK_AUDIT, verdict(SECCOMP_RET_ERRNO | EAFNOSUPPORT), stop);
+    protocol = if_equal(NETLINK_SOCK_DIAG, allow, if_equal(NETLINK_KOBJECT_UEVENT, allow, protocol));
+    label family = if_equal(AF_NETLINK, low(2, if_equal(NETLINK_ROUTE, allow, protocol)), stop);
+    return low(0, if_equal(AF_UNIX, allow, if_equal(AF_INET, allow, if_equal(AF_INET6, allow, family))));
+}
+
+static label compile_test(const struct filter_rule *rule, bool allows_namespaces)
+{
+    if (rule->test == TEST_ABSENT)
+        return verdict(SECCOMP_RET_ERRNO | ENOSYS);
+    unsigned at = rule->argument;
+    label stop = notify(rule->error);
+    switch (rule->test) {
+    case TEST_CHMOD:
+        return if_special_mode(at, unless_keyed(stop));
+    case TEST_CREATE:
+        return if_special_mode(at, stop);
+    case TEST_OPEN:
+        return if_special_mode(at, low(at - 1, branch(BPF_JSET, O_CREAT | (O_TMPFILE & ~O_DIRECTORY), stop, allow)));
+    case TEST_CHOWN:
+        stop = unless_keyed(stop);
+        return if_own_id(at, PLACEHOLDER_UID, if_own_id(at + 1, PLACEHOLDER_GID, allow, stop), stop);
+    case TEST_ACL:
+        stop = before(BPF_ALU | BPF_AND | BPF_K, 7, if_equal(SMALLEST_ACL % 8, unless_keyed(stop), allow));
+        return low(at, branch(BPF_JGE, SMALLEST_ACL, stop, allow));
+    case TEST_NEW_NAMESPACE:
+        return allows_namespaces ? allow : low(at, branch(BPF_JSET, NEW_NAMESPACES, stop, allow));
+    case TEST_NAMESPACE:
+        return allows_namespaces ? allow : stop;
+    case TEST_SOCKET:
+        return if_unusual_socket(stop);
+    case TEST_SOCKETCALL:
+        return low(at, if_equal(SYS_SOCKET, stop, if_equal(SYS_SOCKETPAIR, stop, allow)));
+    case TEST_INJECTION:
+        return low(at, if_equal(TIOCSTI, stop, if_equal(TIOCLINUX, stop, allow)));
+    case TEST_LIMIT_PID_1:
+        return low(at, if_equal(1, low(2, if_equal(0, high(2, if_equal(0, allow, stop)), stop)), allow));
+    case TEST_PID_1:
+        return low(at, if_equal(1, stop, allow));
+    case TEST_LISTENER:
+        return low(at, branch(BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER, stop, allow));
+    default:
+        return stop;
     }
 }
 
-static void refuse_namespaces(scmp_filter_ctx filter)
+/* Negative if the architecture lacks the call. */
+static int number_of(uint32_t arch, const struct filter_rule *rule)
 {
-    /* Without capabilities, every other kind of namespace needs a new user namespace first. */
-    refuse(filter, SCMP_SYS(clone), HAS_BITS(0, CLONE_NEWUSER));
-    refuse(filter, SCMP_SYS(unshare), HAS_BITS(0, CLONE_NEWUSER));
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(setns), 0));
+    /* Newer than some versions of libseccomp. Numbers from 424 on are the same on every architecture. */
+    static const struct {
+        const char *name;
+        int number;
+    } newer[] = {{"quotactl_fd", 443}, {"memfd_secret", 447}, {"mount_setattr", 442},
+                 {"fchmodat2", 452},   {"setxattrat", 463},   {"open_tree_attr", 467}},
+      /* libseccomp gives no number for a call that socketcall also offers. */
+        x86[] = {{"socket", 359}, {"socketpair", 360}, {"chown", 212}, {"lchown", 198}, {"fchown", 207}};
+    for (size_t i = 0; i < COUNT_OF(newer); i++)
+        if (strcmp(rule->name, newer[i].name) == 0)
+            return newer[i].number;
+    /* There, the chown calls with 32-bit ids are the ones in use. */
+    for (size_t i = 0; arch == SCMP_ARCH_X86 && i < COUNT_OF(x86); i++)
+        if (strcmp(rule->name, x86[i].name) == 0)
+            return x86[i].number;
+    return seccomp_syscall_resolve_name_arch(arch, rule->name);
 }
 
-/*
- * Other families are kernel code that builds do not need, and vsock reaches the hypervisor from any network namespace.
- * The comparisons take all 64 bits, so a value with high bits set is refused too.
- */
-static void allow_only_usual_sockets(scmp_filter_ctx filter, int call)
+struct entry {
+    uint32_t number;
+    label test;
+};
+
+static int by_number(const void *one, const void *other)
 {
-    const uint32_t unsupported = SCMP_ACT_ERRNO(EAFNOSUPPORT);
-    for (unsigned family = 0; family < AF_NETLINK; family++)
-        if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
-            add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_EQ, family));
-    add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_GT, AF_NETLINK));
-    add_rule(filter, unsupported, call, SCMP_CMP(0, SCMP_CMP_EQ, AF_NETLINK), SCMP_CMP(2, SCMP_CMP_NE, NETLINK_ROUTE));
+    return (int)((const struct entry *)one)->number - (int)((const struct entry *)other)->number;
 }
 
-static void make_filter(const char *name, bool allows_namespaces)
+/* A tree, not a list: the kernel runs the filter over every call number when it is installed. */
+static label compile_search(const struct entry *entries, size_t count) // NOLINT(misc-no-recursion)
 {
-    scmp_filter_ctx filter = new_filter(SCMP_ACT_ALLOW);
-    for (size_t i = 0; i < COUNT_OF(refused); i++)
-        check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), refused[i], 0));
-    for (size_t i = 0; i < COUNT_OF(absent); i++)
-        check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), absent[i], 0));
-    refuse_mode_bit(filter, S_ISUID);
-    refuse_mode_bit(filter, S_ISGID);
-    refuse(filter, SCMP_SYS(ioctl), INT_IS(1, TIOCSTI));
-    refuse(filter, SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
-    /* PID 1 has the command's uid, so these could blind or starve it. */
-    refuse(filter, SCMP_SYS(prlimit64), INT_IS(0, 1));
-    refuse(filter, SCMP_SYS(sched_setscheduler), INT_IS(0, 1));
-    refuse(filter, SCMP_SYS(sched_setattr), INT_IS(0, 1));
-    refuse(filter, SCMP_SYS(setpriority), INT_IS(1, 1));
-    /* Its pages show in no count of memory. Most kernels are built or booted without it. */
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(memfd_secret), 0));
-#ifdef __NR_socketcall
-    /* It keeps the family where a filter cannot see it. */
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(socketcall), 0));
-#endif
-    allow_only_usual_sockets(filter, SCMP_SYS(socket));
-    allow_only_usual_sockets(filter, SCMP_SYS(socketpair));
-    if (!allows_namespaces)
-        refuse_namespaces(filter);
-
-    print_filter(filter, name);
-    seccomp_release(filter);
+    label next = allow;
+    if (count > 4) {
+        size_t half = count / 2;
+        label upper = compile_search(entries + half, count - half);
+        return branch(BPF_JGE, entries[half].number, upper, compile_search(entries, half));
+    }
+    while (count-- > 0)
+        next = if_equal(entries[count].number, entries[count].test, next);
+    return next;
 }
 
+static label compile_architecture(uint32_t arch, const label tests[RULE_COUNT], label otherwise)
+{
+    struct entry entries[RULE_COUNT];
+    size_t count = 0;
+    for (size_t i = 0; i < RULE_COUNT; i++)
+        if (number_of(arch, &filter_rules[i]) >= 0)
+            entries[count++] = (struct entry){(uint32_t)number_of(arch, &filter_rules[i]), tests[i]};
+    qsort(entries, count, sizeof *entries, by_number);
+
+    allow = verdict(SECCOMP_RET_ALLOW);
+    label search = compile_search(entries, count);
+    label unknown = verdict(SECCOMP_RET_ERRNO | ENOSYS);
+    if (arch == SCMP_ARCH_X86_64)
+        unknown = branch(BPF_JGE, 2 * X32_BIT, unknown, branch(BPF_JGE, X32_BIT, notify(ENOSYS), unknown));
+    label start = load(offsetof(struct seccomp_data, nr), branch(BPF_JGT, LAST_REVIEWED_CALL, unknown, search));
+    return if_equal(arch, start, otherwise);
+}
+
+static bool is_same_test(const struct filter_rule *one, const struct filter_rule *other)
+{
+    return one->test == other->test && one->argument == other->argument && one->error == other->error;
+}
+
+static void print_filter(const char *name, const uint32_t *arches, bool allows_namespaces)
+{
+    step_count = 0;
+    allow = verdict(SECCOMP_RET_ALLOW);
+    label tests[RULE_COUNT];
+    for (size_t i = 0; i < RULE_COUNT; i++) {
+        size_t first = 0;
+        while (!is_same_test(&filter_rules[first], &filter_rules[i]))
+            first++;
+        tests[i] = first < i ? tests[first] : compile_test(&filter_rules[i], allows_namespaces);
+    }
+    label start = notify(ENOSYS);
+    for (; *arches; arches++)
+        start = compile_architecture(*arches, tests, start);
+    load(offsetof(struct seccomp_data, arch), start);
+
+    printf("static const struct sock_filter %s[] = {\n", name);
+    for (label at = step_count; at-- > 0;)
+        printf("    {%u, %u, %u, %uU},\n", steps[at].code, steps[at].jt, steps[at].jf, steps[at].k);
+    printf("};\n");
+}
+
+/* arches ends in 0. The last of them is tested first. */
+static void print_target(const char *directive, const uint32_t *arches)
+{
+    printf("%s\n", directive);
+    print_filter("usual_filter", arches, false);
+    print_filter("namespace_filter", arches, true);
+    printf("static const struct filtered_call filtered_calls[] = {\n");
+    for (; *arches; arches++)
+        for (size_t i = 0; i < RULE_COUNT; i++)
+            if (number_of(*arches, &filter_rules[i]) >= 0)
+                printf("    {%uU, %d, %zu},\n", *arches, number_of(*arches, &filter_rules[i]), i);
+    printf("};\n");
+}
+
+/* The constants used here are the same on x86 and arm64, so either can build for the other. */
 int main(void)
 {
-    make_filter("usual_filter", false);
-    make_filter("namespace_filter", true);
+    print_target("#if defined(__x86_64__)", (const uint32_t[]){SCMP_ARCH_X86, SCMP_ARCH_X86_64, 0});
+    print_target("#elif defined(__aarch64__)", (const uint32_t[]){SCMP_ARCH_AARCH64, 0});
+    print_target("#else", (const uint32_t[]){seccomp_arch_native(), 0});
+    printf("#endif\n");
     return 0;
 }

@@ -42,6 +42,12 @@ static bool queue_exit(struct link *link, struct frame *frame, cordon_error **er
     exit->cpu_time = (int64_t)(frame_number(frame) & (INT64_MAX / 2));
     exit->peak_memory = frame_number(frame) & INT64_MAX;
     exit->left_processes = frame_number(frame) != 0;
+    exit->refusals = (struct refusals){0};
+    for (size_t i = 0; i < WALL_COUNT && !frame_is_whole(frame); i++) {
+        uint64_t refusal = frame_number(frame);
+        if (refusal >> 16 < WALL_COUNT)
+            exit->refusals.last[refusal >> 16] = (uint16_t)refusal;
+    }
     if (!check_whole(frame, error))
         return false;
     link->exit_count++;

@@ -5,6 +5,7 @@
 #include "base/caller.h"
 #include "plan/plan.h"
 #include "wire/frame.h"
+#include "wire/refusals.h"
 
 #define LINK_EXIT_QUEUE_LIMIT 64
 
@@ -15,6 +16,7 @@ struct command_exit {
     int64_t cpu_time;
     uint64_t peak_memory;
     bool left_processes; /* beneath its exec helper */
+    struct refusals refusals;
 };
 
 /* Counted over the life of the sandbox. 0 where the backend cannot tell. */

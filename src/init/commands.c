@@ -105,6 +105,9 @@ static void report_exit(struct init *init, const struct command *command, int st
     frame_add_number(&frame, (uint64_t)microseconds * 1000);
     frame_add_number(&frame, (uint64_t)usage->ru_maxrss * 1024);
     frame_add_number(&frame, left_processes);
+    for (size_t wall = 0; init->refusals && wall < WALL_COUNT; wall++)
+        if (init->refusals->last[wall])
+            frame_add_number(&frame, wall << 16 | init->refusals->last[wall]);
     reply(init, &frame);
 }
 
@@ -157,6 +160,8 @@ void command_spawn(struct init *init, struct frame *request)
 
     struct command command = {.id = request->id, .is_sole = flags & SPAWN_SOLE};
     command.deadline = timeout > 0 ? deadline_in(timeout) : NO_DEADLINE;
+    if (init->refusals && !commands_are_running(init))
+        *init->refusals = (struct refusals){0};
     confine_set_oom_score(init, "1000");
     struct launch launch = {.argv = &argv,
                             .env = &env,

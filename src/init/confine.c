@@ -3,13 +3,10 @@
 #include "base/landlock.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "filter.inc"
 #include "init/reply.h"
 #include "init/stream.h"
 
@@ -66,18 +63,6 @@ static bool apply_landlock(uint64_t flags, const struct strings *writable, cordo
     return (granted && landlock_enforce(ruleset) == 0) || fail_errno(error, "cannot apply Landlock");
 }
 
-static bool apply_filter(bool allows_namespaces, cordon_error **error)
-{
-    struct sock_fprog program = {COUNT_OF(usual_filter), (struct sock_filter *)usual_filter};
-    if (allows_namespaces)
-        program = (struct sock_fprog){COUNT_OF(namespace_filter), (struct sock_filter *)namespace_filter};
-    /* Without SPEC_ALLOW, older kernels slow every filtered process with a mitigation that guards only itself. */
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) != 0 &&
-        (errno != EINVAL || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) != 0))
-        return fail_errno(error, "cannot install the seccomp filter");
-    return true;
-}
-
 void confine_self(struct init *init, struct frame *request)
 {
     auto_arena struct arena arena = {0};
@@ -102,7 +87,7 @@ void confine_self(struct init *init, struct frame *request)
     }
     if (!give_up_privileges(&error) || !supervisor_start(supervisor, &error) ||
         ((flags & CONFINE_LANDLOCK) && !apply_landlock(flags, &writable, &error)) ||
-        !apply_filter(flags & CONFINE_ALLOW_NAMESPACES, &error)) {
+        !filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, &error)) {
         reply_refusal(init, request->id, error);
         return;
     }

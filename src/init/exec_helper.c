@@ -1,6 +1,7 @@
 #include "init/exec_helper.h"
 
 #include "init/confine.h"
+#include "init/notifications.h"
 #include "init/reply.h"
 #include "init/stream.h"
 
@@ -43,7 +44,7 @@ void exec_helper_discard_output(struct init *init)
     }
 }
 
-static void become_helper(struct init *init, int link)
+static void become_helper(struct init *init, int link, struct refusals *refusals)
 {
     sigset_t all;
     sigfillset(&all);
@@ -51,11 +52,14 @@ static void become_helper(struct init *init, int link)
     close_fd(&init->link);
     close_fd(&init->oom_score);
     close_fd(&init->signals);
+    close_fd(&init->filter.listener);
     memory_watch_close(&init->supervisor.watch);
     if (init->has_stream)
         stream_close_copies(link);
     *init = (struct init){.link = link,
                           .is_helper = true,
+                          .filter.listener = -1,
+                          .refusals = refusals,
                           .is_supervised = init->is_supervised,
                           .oom_score = -1,
                           .signals = -1,
@@ -77,11 +81,12 @@ void exec_helper_start(struct init *init, struct frame *request)
         reply_failure(init, request->id, errno, "the sandbox has no room for another command");
         return;
     }
+    struct refusals *refusals = notifications_share(init, (size_t)(slot - init->helpers));
     confine_set_oom_score(init, "1000");
     pid_t pid = fork();
     if (pid == 0) {
         close(pair[0]);
-        become_helper(init, pair[1]);
+        become_helper(init, pair[1], refusals);
         return;
     }
     int cause = errno;

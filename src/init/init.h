@@ -1,6 +1,7 @@
 /* The state of cordon-init. */
 #pragma once
 
+#include "init/filter.h"
 #include "init/supervisor.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
@@ -43,6 +44,9 @@ struct init {
     int oom_score;      /* its own oom_score_adj, opened while that was still possible; or -1 */
     struct supervisor supervisor;
     struct freezer freezer;
+    struct filter filter;
+    struct refusals *refusals;        /* of this process's commands, as PID 1 notes them; or NULL */
+    struct refusals *helper_refusals; /* one for each slot of helpers; or NULL */
     struct command commands[COMMAND_LIMIT];
     int signals;     /* a signalfd; -1 until this process has greeted the manager */
     bool has_stream; /* a thread bridges the link */

@@ -65,7 +65,8 @@ static bool enter(struct init *init, int argc, char **argv, cordon_error **error
 
 int main(int argc, char **argv)
 {
-    struct init init = {.link = -1, .oom_score = -1, .signals = -1};
+    struct refusals refusals = {0};
+    struct init init = {.link = -1, .filter.listener = -1, .refusals = &refusals, .oom_score = -1, .signals = -1};
     auto_error cordon_error *error = NULL;
     if (argc == 3 && text_equal(argv[1], INIT_MODE_TRY)) {
         (void)fputs(trial_run(argv[2], &error) ? TRIAL_PASSED : cordon_error_message(error), stderr);

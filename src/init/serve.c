@@ -6,6 +6,7 @@
 #include "init/confine.h"
 #include "init/exec_helper.h"
 #include "init/files.h"
+#include "init/notifications.h"
 #include "init/reply.h"
 #include "init/services.h"
 #include "init/tree.h"
@@ -90,12 +91,16 @@ void serve(struct init *init)
 {
     /* A new exec helper returns from handle_request into this loop, and greets on its own link. */
     while (init->signals >= 0 || greet(init)) {
-        struct pollfd watched[] = {{.fd = init->link, .events = POLLIN}, {.fd = init->signals, .events = POLLIN}};
+        struct pollfd watched[] = {{.fd = init->link, .events = POLLIN},
+                                   {.fd = init->signals, .events = POLLIN},
+                                   {.fd = init->filter.listener, .events = POLLIN}};
         /* The CPU limit would let frozen processes go on. */
         int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
         int64_t deadline = earlier(commands_expire(init), next_sample);
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
             break;
+        if (watched[2].revents & POLLIN)
+            notifications_answer(init);
         if (watched[1].revents && !handle_signal(init))
             break;
         if (watched[0].revents && !handle_request(init))

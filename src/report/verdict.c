@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "report/filter_notices.h"
 #include "report/hints.h"
 
 #include <inttypes.h>
@@ -115,5 +116,6 @@ void verdict_explain(struct report *report, const struct command_end *end)
     if (!end->program)
         return;
     name_exec_failure(report, end);
+    filter_notices_log(report, end);
     hint_from_output(report, end->errors);
 }

@@ -61,7 +61,8 @@ enum message {
     MESSAGE_FAILED,  /* errno or 0, what failed, the remedy, enum error_cause. With a remedy, the text is whole */
     MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr */
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
-                        whether it left processes beneath its exec helper */
+                        whether it left processes beneath its exec helper, and for each wall of struct refusals that
+                        it met, the wall << 16 | its entry */
 };
 
 enum spawn_flag {

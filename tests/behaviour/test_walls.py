@@ -46,7 +46,7 @@ for call in libc.socket, libc.socketpair:
     print([protocol for protocol in range(32) if reaches(call, 16, protocol)])
 """
     assert cordon.host("python3", "-c", probe).stdout == f"{list(range(-1, 64))}\n{list(range(32))}\n" * 2
-    assert cordon.run("--", "python3", "-c", probe).stdout == "[1, 2, 10, 16]\n[0]\n" * 2
+    assert cordon.run("--", "python3", "-c", probe).stdout == "[1, 2, 10, 16]\n[0, 4, 15]\n" * 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the other ABI that is tried is x86's")
@@ -55,6 +55,81 @@ def test_a_call_through_another_abi_kills_the_process(cordon):
     program = compile_into(cordon, "abi", source)
     assert cordon.host(program).returncode == 0
     assert cordon.report("--", program)["signal"] == 31
+    assert "another ABI" in cordon.run("-c", f"{program} || exit 1").stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has a 32-bit ABI that is allowed")
+def test_a_32_bit_program_runs_behind_the_same_walls(cordon):
+    flags = ["-m32", "-static", "-nostdlib", "-fno-pie", "-fno-stack-protector", "-Wl,-e,run"]
+    program = compile_into(cordon, "calls", REPOSITORY / "tests/programs/calls_32.c", *flags)
+    if cordon.host("sh", "-c", f"{program}; exit $?").returncode != 4:
+        unavailable("this kernel runs no 32-bit programs")
+    (cordon.workspace / "folder").rmdir()
+    (cordon.workspace / "file").unlink()
+    assert cordon.build("--", program).returncode == 0
+
+
+def test_the_filters_walls_are_named_once_and_only_after_a_failure(cordon):
+    program = """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+open("/tmp/file", "w").close()
+for _ in range(3):
+    libc.unshare(0x10000000), libc.umount(b"/none"), libc.socket(40, -1, 0), libc.chmod(b"/tmp/file", 0o4755)
+    libc.ptrace(16, 1, 0, 0), libc.ioctl(-1, 0x5412, 0), libc.klogctl(10, 0, 0), libc.syscall(425, 0, 0)
+os._exit(int(sys.argv[1]))
+"""
+    walls = ["syslog", "--allow-namespaces", "a mount", "setuid", "AF_VSOCK", "TIOCSTI", "PID 1"]
+    said = cordon.run("--", "sh", "-c", 'python3 -c "$0" 1 || exit 1', program).stderr
+    refusals = [line for line in said.splitlines() if "refused" in line]
+    assert len(refusals) == len(walls), said
+    assert all(wall in line for wall, line in zip(walls, refusals, strict=True)), said
+    assert "refused" not in cordon.run("--", "python3", "-c", program, "0").stderr
+    assert "refused" not in cordon.run("--", "false").stderr
+
+
+def test_a_refusal_is_named_only_to_the_exec_that_met_it(make_cordon, user):
+    cordon = make_cordon(user, "native")
+    cordon("start", "--backend", "native", "shared", check=True)
+    try:
+        waiting = cordon.argv("exec", "shared", "-c", "echo ready; read line; exit 1")
+        with cordon.spawn(*waiting, stdin=subprocess.PIPE) as other:
+            assert other.stdout.readline() == "ready\n"
+            assert "refused" in cordon("exec", "shared", "-c", "(unshare --user true); exit 1").stderr
+            assert "refused" not in other.communicate("\n", timeout=20)[1]
+        assert "refused" not in cordon("exec", "shared", "--", "false").stderr
+    finally:
+        cordon("stop", "shared")
+
+
+def test_harmless_calls_that_an_engine_would_refuse_work(cordon):
+    probes = {"personality": "setarch --addr-compat-layout -R true", "limits": "prlimit --pid 1 --nofile"}
+    probes["unshare"] = "python3 -c 'import ctypes; exit(ctypes.CDLL(None).unshare(0x400))'"
+    assert attempt(cordon.run, probes) == set(probes)
+
+
+@pytest.mark.parametrize("plain", [("native", None)], indirect=True)
+def test_the_filter_holds_where_another_listener_exists(plain):
+    source = plain.write(
+        "outer.c",
+        """#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (syscall(SYS_seccomp, 1, SECCOMP_FILTER_FLAG_NEW_LISTENER, &(struct sock_fprog){1, &allow}) < 0) return 9;
+    return fork() ? wait(0) < 0 : execvp(argv[1], argv + 1);
+}""",
+    )
+    outer = compile_into(plain, "outer", source)
+    probes = {"setuid": "touch x; chmod u+s x", "namespace": "unshare --user true", "owner": "chown 1234 x"}
+    expected = {"owner"} if plain.user.uid == 0 else set()
+    assert attempt(lambda *words: plain.host(outer, *plain.argv("build", *words)), probes) == expected
+    assert "second seccomp listener" in plain.run("--", outer, "true").stderr
 
 
 def test_namespaces_can_be_made_only_when_the_policy_allows_them(cordon):

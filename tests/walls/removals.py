@@ -20,6 +20,7 @@ def skipping(path, opening, result, likely):
 
 
 CONFINE, ROOT, NATIVE, MATCH = "src/init/confine.c", "src/init/root.c", "src/init/native.c", "src/policy/match.c"
+FILTER_CALL = "!filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, &error)"
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
 JOIN = "setns(monitor, MONITOR_NAMESPACES)"
 
@@ -55,9 +56,9 @@ REMOVALS = {
     "undumpable-pid-1": Removal(CONFINE, "prctl(PR_SET_DUMPABLE, 0)", "prctl(PR_SET_DUMPABLE, 1)", "pid_1_cannot_be"),
     "landlock": Removal(CONFINE, "landlock_enforce(ruleset) == 0", "true", "landlock_repeats"),
     "landlock-sockets": Removal(CONFINE, "flags & CONFINE_SOCKETS ?", "false ?", "the_hosts_sockets"),
-    "seccomp": Removal(CONFINE, "!apply_filter(flags & CONFINE_ALLOW_NAMESPACES, &error)", "false", "dangerous_system"),
-    "seccomp-setuid": Removal(FILTER, "refuse_mode_bit(filter, S_ISUID);", "", "a_setuid_or_setgid"),
-    "seccomp-namespaces": Removal(FILTER, "if (!allows_namespaces)", "if (false)", "namespaces_can_be_made"),
+    "seccomp": Removal(CONFINE, FILTER_CALL, "false", "dangerous_system"),
+    "seccomp-setuid": Removal(FILTER, "S_ISUID | S_ISGID", "S_ISGID", "a_setuid_or_setgid"),
+    "seccomp-namespaces": Removal(FILTER, "arches, false);", "arches, true);", "namespaces_can_be_made"),
     "time-out": Removal("src/sandbox/exec_poll.c", ".timeout = plan->limits.timeout,", "", "a_time_out_kills"),
     "docker-capabilities": Removal(SPEC, '{"ALL", NULL}', "{NULL}", "has_no_privileges"),
     "docker-ipc": Removal(SPEC, '"IpcMode", "private"', '"IpcMode", "host"', "namespaces_of_its_own"),

@@ -115,9 +115,12 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
     if (spec->traits->has_unified_cgroups)
         json_put_text(failed, host, "CgroupnsMode", "private");
     put_list(failed, host, "CapDrop", (const char *const[]){"ALL", NULL});
-    /* The engine's filter forbids namespaces. cordon-init's own still applies. */
-    const char *filter = spec->plan->confinement & CONFINE_ALLOW_NAMESPACES ? "seccomp=unconfined" : NULL;
-    put_list(failed, host, "SecurityOpt", (const char *const[]){"no-new-privileges", "label=disable", filter, NULL});
+    /*
+     * cordon-init installs its own filter before any command starts. An errno from the engine's would outrank that
+     * filter's notifications, so no wall could be named, and would refuse harmless calls that the engine does not know.
+     */
+    put_list(failed, host, "SecurityOpt",
+             (const char *const[]){"no-new-privileges", "label=disable", "seccomp=unconfined", NULL});
     json_put_text(failed, json_put_object(failed, host, "LogConfig"), "Type", "none");
     json_put_text(failed, json_put_object(failed, host, "Sysctls"), "net.ipv4.ip_unprivileged_port_start", "0");
     /*

@@ -1,0 +1,114 @@
+#include "init/attributes.h"
+
+#include "base/arena.h"
+#include "base/fd.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#define PROC_PATH_SIZE 48
+#define UNCHANGED UINT32_MAX
+
+static const char *path_of(char path[PROC_PATH_SIZE], int fd)
+{
+    text_format(path, PROC_PATH_SIZE, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static int answer_of(long status)
+{
+    return status == 0 ? 0 : errno;
+}
+
+/* On a folder, the setgid bit only chooses the group of new files, and the setuid bit does nothing. */
+int attributes_set_mode(const struct stopped_call *call)
+{
+    auto_close int fd = stopped_call_open_target(call);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return errno == EPERM ? ANSWER_REFUSED : errno;
+    if (!S_ISDIR(status.st_mode))
+        return S_ISLNK(status.st_mode) ? EOPNOTSUPP : ANSWER_REFUSED;
+    char path[PROC_PATH_SIZE];
+    long mode = (long)(call->request.data.args[call->rule->argument] & 07777);
+    return answer_of(syscall(SYS_fchmodat, (long)AT_FDCWD, path_of(path, fd), mode, 0L, 0L, call->filter->key));
+}
+
+/*
+ * A file from openat2 keeps its setgid bit through a write as long as its group cannot execute it. An access control
+ * list could then add that permission, and the kernel would leave the bit.
+ */
+int attributes_set_extended(const struct stopped_call *call)
+{
+    static char value[XATTR_SIZE_MAX];
+    const __u64 *arguments = call->request.data.args;
+    char name[XATTR_NAME_MAX + 1];
+    size_t size = arguments[call->rule->argument];
+    if (size > sizeof value)
+        return E2BIG;
+    if (!stopped_call_read_text(call, arguments[1], name, sizeof name) ||
+        !stopped_call_read(call, arguments[2], value, size))
+        return errno == EPERM ? EOPNOTSUPP : errno == ENAMETOOLONG ? ERANGE : errno;
+    auto_close int fd = stopped_call_open_target(call);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return errno;
+    if (!S_ISDIR(status.st_mode) && (status.st_mode & S_ISGID) && text_after(name, "system."))
+        return ANSWER_REFUSED;
+    char path[PROC_PATH_SIZE];
+    return answer_of(syscall(SYS_setxattr, path_of(path, fd), name, value, size, arguments[4], call->filter->key));
+}
+
+static bool shares_user_namespace(const struct stopped_call *call)
+{
+    char path[PROC_PATH_SIZE];
+    text_format(path, sizeof path, "/proc/%u/ns/user", call->request.pid);
+    struct stat own;
+    struct stat theirs;
+    return stat("/proc/self/ns/user", &own) != 0 || stat(path, &theirs) != 0 || own.st_ino == theirs.st_ino;
+}
+
+static bool is_member(gid_t group)
+{
+    static gid_t groups[NGROUPS_MAX];
+    for (int i = getgroups(NGROUPS_MAX, groups); i-- > 0;)
+        if (groups[i] == group)
+            return true;
+    return group == getegid();
+}
+
+/* Whether the change would succeed outside, where root has its capabilities and every id exists. */
+static bool is_allowed_outside(const struct stat *status, uid_t user, gid_t group)
+{
+    return geteuid() == 0 || (status->st_uid == geteuid() && (user == UNCHANGED || user == status->st_uid) &&
+                              (group == UNCHANGED || group == status->st_gid || is_member(group)));
+}
+
+static int set_owner(const struct stopped_call *call, int fd, uid_t user, gid_t group)
+{
+    return answer_of(syscall(SYS_fchownat, (long)fd, "", (long)user, (long)group, AT_EMPTY_PATH, call->filter->key));
+}
+
+/*
+ * What the kernel permits is done. What would succeed only outside is reported as done, and the file stays the
+ * caller's. No wall depends on this answer, so a call that PID 1 cannot follow may go on to the kernel.
+ */
+int attributes_set_owner(const struct stopped_call *call)
+{
+    if (!shares_user_namespace(call))
+        return ANSWER_CONTINUE;
+    auto_close int fd = stopped_call_open_target(call);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return geteuid() != 0 ? ANSWER_CONTINUE : errno == EPERM ? 0 : errno;
+    uid_t user = (uid_t)call->request.data.args[call->rule->argument];
+    gid_t group = (gid_t)call->request.data.args[call->rule->argument + 1];
+    int answer = set_owner(call, fd, user, group);
+    /* EINVAL and EOVERFLOW are for an id that the user namespace or the mount does not map. */
+    if (answer != EPERM && answer != EINVAL && answer != EOVERFLOW)
+        return answer;
+    return is_allowed_outside(&status, user, group) ? set_owner(call, fd, UNCHANGED, UNCHANGED) : EPERM;
+}

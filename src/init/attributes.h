@@ -1,0 +1,12 @@
+/*
+ * Changes modes, access control lists and owners for a command. PID 1 has the command's ids, mounts and lack of
+ * capabilities. It checks a descriptor and acts on that same descriptor, so the command cannot swap the file.
+ */
+#pragma once
+
+#include "init/stopped_call.h"
+
+/* Each returns the call's answer. */
+int attributes_set_mode(const struct stopped_call *call);
+int attributes_set_extended(const struct stopped_call *call);
+int attributes_set_owner(const struct stopped_call *call);

@@ -1,0 +1,86 @@
+#include "init/filter.h"
+
+#include "base/arena.h"
+
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* From Linux 5.19: once PID 1 has taken a call up, only a fatal signal interrupts it. */
+#define FLAG_WAIT_KILLABLE (1U << 5)
+
+struct filtered_call {
+    uint32_t arch;
+    int number;
+    int rule;
+};
+
+#include "filter.inc"
+
+int filter_rule_of(const struct seccomp_data *call)
+{
+    for (size_t i = 0; i < COUNT_OF(filtered_calls); i++)
+        if (filtered_calls[i].arch == call->arch && filtered_calls[i].number == call->nr)
+            return filtered_calls[i].rule;
+    return -1;
+}
+
+static void fill_placeholders(const struct sock_fprog *program, uint64_t key)
+{
+    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32)};
+    for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++)
+        if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_KEY_HIGH)
+            step->k = values[step->k - PLACEHOLDER_UID];
+}
+
+/* Each notification becomes its errno. chown has none: root's does nothing, and anyone else's goes to the kernel. */
+static void remove_notifications(const struct sock_fprog *program)
+{
+    for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++) {
+        uint32_t number = step->k & SECCOMP_RET_DATA;
+        if (step->code == (BPF_RET | BPF_K) && step->k - number == SECCOMP_RET_USER_NOTIF)
+            step->k = number || geteuid() == 0 ? SECCOMP_RET_ERRNO | number : SECCOMP_RET_ALLOW;
+    }
+}
+
+/* openat2 can make a setuid file. The first write removes the bit, unless the writer has this capability. */
+static bool may_keep_setuid(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
+    return syscall(SYS_capget, &header, held) != 0 || (held[0].permitted & CAP_TO_MASK(CAP_FSETID));
+}
+
+static int install(const struct sock_fprog *program, unsigned long flags)
+{
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program);
+}
+
+bool filter_install(struct filter *filter, bool allows_namespaces, cordon_error **error)
+{
+    if (may_keep_setuid())
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that drops capabilities",
+                              "the command would have CAP_FSETID, and could leave a setuid program");
+    if (getrandom(&filter->key, sizeof filter->key, 0) != sizeof filter->key)
+        return fail_errno(error, "cannot make the seccomp filter's key");
+    struct sock_filter steps[BPF_MAXINSNS];
+    struct sock_fprog program = {allows_namespaces ? COUNT_OF(namespace_filter) : COUNT_OF(usual_filter), steps};
+    memcpy(steps, allows_namespaces ? namespace_filter : usual_filter, program.len * sizeof *steps);
+    fill_placeholders(&program, filter->key);
+
+    /* Without SPEC_ALLOW, older kernels slow every filtered process with a mitigation that guards only itself. */
+    const unsigned long listening = SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    filter->listener = install(&program, listening | FLAG_WAIT_KILLABLE);
+    if (filter->listener < 0 && errno == EINVAL)
+        filter->listener = install(&program, listening);
+    if (filter->listener >= 0)
+        return true;
+
+    /* A process has one listener at most, which an outer container may hold. gVisor offers none. */
+    remove_notifications(&program);
+    return install(&program, SECCOMP_FILTER_FLAG_SPEC_ALLOW) == 0 || (errno == EINVAL && install(&program, 0) == 0) ||
+           fail_errno(error, "cannot install the seccomp filter");
+}

@@ -1,0 +1,62 @@
+#include "report/filter_notices.h"
+
+#include "wire/filter.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#define NO_FLAG "; no flag allows that"
+
+static const char *const refused_things[WALL_COUNT] = {
+    [WALL_SETUID] = "to make a file setuid or setgid, which would be live on the host; leave those bits out",
+    [WALL_ABI] = "to run a program built for another ABI, such as x32 or 32-bit Arm; use a 64-bit build",
+    [WALL_TERMINAL] = "to type into a terminal with TIOCSTI or TIOCLINUX" NO_FLAG,
+    [WALL_PID_1] = "to trace or change PID 1, which is cordon's own process" NO_FLAG,
+    [WALL_LISTENER] = "a second seccomp listener, since cordon holds the only one" NO_FLAG,
+    [WALL_IO_URING] = "io_uring; have the program use ordinary reads and writes",
+};
+
+static const char *family_name(struct arena *arena, unsigned family)
+{
+    static const char *const names[] = {
+        [AF_PACKET] = "AF_PACKET", [AF_ALG] = "AF_ALG", [AF_VSOCK] = "AF_VSOCK", [AF_BLUETOOTH] = "AF_BLUETOOTH",
+        [AF_CAN] = "AF_CAN",       [AF_RDS] = "AF_RDS", [AF_TIPC] = "AF_TIPC",   [AF_KEY] = "AF_KEY",
+    };
+    return family < COUNT_OF(names) && names[family] ? names[family] : arena_format(arena, "%u", family);
+}
+
+static bool mentions(const struct buffer *text, const char *word)
+{
+    return text->length && memmem(text->bytes, text->length, word, strlen(word));
+}
+
+static void name_wall(struct report *report, enum wall wall, unsigned detail)
+{
+    const struct log *log = report->log;
+    if (wall == WALL_NAMESPACE)
+        report_suggest(report, "the sandbox refused to make or enter a namespace; --allow-namespaces allows user "
+                               "namespaces and others inside them, but no mounts");
+    else if (wall == WALL_MOUNT)
+        log_notice(log, "the sandbox refused a mount" NO_FLAG ", so turn off the program's own sandbox if it has one");
+    else if (wall == WALL_SOCKET && detail == AF_NETLINK)
+        log_notice(log, "the sandbox refused a netlink socket that is not for routes, sockets or devices" NO_FLAG);
+    else if (wall == WALL_SOCKET)
+        log_notice(log, "the sandbox refused a socket of the family %s" NO_FLAG, family_name(&report->arena, detail));
+    else if (refused_things[wall])
+        log_notice(log, "the sandbox refused %s", refused_things[wall]);
+    else if (detail < COUNT_OF(filter_rules))
+        log_notice(log, "the sandbox refused the system call %s" NO_FLAG, filter_rules[detail].name);
+}
+
+void filter_notices_log(struct report *report, const struct command_end *end)
+{
+    if ((report->outcome != OUTCOME_EXITED && report->outcome != OUTCOME_SIGNALED) || report->exit_code == 0)
+        return;
+    struct refusals met = end->exit.refusals;
+    /* Node tries io_uring at every start and does without it, so that refusal alone explains no failure. */
+    if (!end->errors || !(mentions(&end->errors->head, "io_uring") || mentions(&end->errors->tail, "io_uring")))
+        met.last[WALL_IO_URING] = 0;
+    for (enum wall wall = 0; wall < WALL_COUNT; wall++)
+        if (met.last[wall])
+            name_wall(report, wall, met.last[wall] - 1U);
+}

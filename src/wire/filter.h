@@ -1,0 +1,164 @@
+/* The system calls that the seccomp filter looks at. It allows all others. docs/seccomp.md gives the reasons. */
+#pragma once
+
+#include "wire/refusals.h"
+
+#include <errno.h>
+
+/* Later calls fail with ENOSYS until somebody has read what they do: fchmodat2 was once such a call. */
+#define LAST_REVIEWED_CALL 471
+
+/* cordon-init replaces these constants in the compiled filter when it installs it. */
+enum placeholder {
+    PLACEHOLDER_UID = 0x7c0d0001,
+    PLACEHOLDER_GID,
+    PLACEHOLDER_KEY_LOW,
+    PLACEHOLDER_KEY_HIGH,
+};
+
+/* When a call is stopped. Each test reads the rule's argument. */
+enum filter_test {
+    TEST_ABSENT, /* always, with ENOSYS and no notification */
+    TEST_ALWAYS,
+    TEST_CHMOD,         /* the mode has the setuid or setgid bit */
+    TEST_CREATE,        /* likewise, for a new file */
+    TEST_OPEN,          /* likewise, if the flags before the mode make a file */
+    TEST_CHOWN,         /* the uid, or the gid after it, is not the command's own */
+    TEST_ACL,           /* the size is that of an access control list */
+    TEST_NEW_NAMESPACE, /* the flags make a namespace, and the policy allows none */
+    TEST_NAMESPACE,     /* the policy allows no namespaces */
+    TEST_SOCKET,        /* the family or netlink protocol is unusual */
+    TEST_SOCKETCALL,    /* it makes a socket */
+    TEST_INJECTION,     /* the request types into a terminal */
+    TEST_PID_1,         /* the pid is 1 */
+    TEST_LIMIT_PID_1,   /* the pid is 1, and a new limit is given */
+    TEST_LISTENER,      /* the flags ask for a seccomp listener */
+};
+
+/* How a call names its file. */
+enum filter_target {
+    TARGET_NONE,
+    TARGET_PATH,
+    TARGET_LINK, /* a path whose last link is not followed */
+    TARGET_FD,
+    TARGET_AT,       /* a folder and a path */
+    TARGET_AT_FLAGS, /* the same, with AT_ flags as the last argument */
+};
+
+struct filter_rule {
+    const char *name;
+    enum filter_test test;
+    enum wall wall;
+    int error;
+    unsigned argument;
+    enum filter_target target;
+};
+
+#define RULE_ABSENT(name)                                                                                              \
+    {                                                                                                                  \
+        name, TEST_ABSENT, WALL_CALL, ENOSYS, 0, TARGET_NONE                                                           \
+    }
+#define RULE_REFUSED(name, wall)                                                                                       \
+    {                                                                                                                  \
+        name, TEST_ALWAYS, wall, EPERM, 0, TARGET_NONE                                                                 \
+    }
+#define RULE_IF(name, test, argument, wall, error)                                                                     \
+    {                                                                                                                  \
+        name, test, wall, error, argument, TARGET_NONE                                                                 \
+    }
+#define RULE_CHMOD(name, argument, target)                                                                             \
+    {                                                                                                                  \
+        name, TEST_CHMOD, WALL_SETUID, EPERM, argument, target                                                         \
+    }
+#define RULE_CHOWN(name, argument, target)                                                                             \
+    {                                                                                                                  \
+        name, TEST_CHOWN, WALL_CALL, 0, argument, target                                                               \
+    }
+#define RULE_ACL(name, target)                                                                                         \
+    {                                                                                                                  \
+        name, TEST_ACL, WALL_SETUID, EOPNOTSUPP, 3, target                                                             \
+    }
+
+static const struct filter_rule filter_rules[] = {
+    RULE_REFUSED("acct", WALL_CALL),
+    RULE_REFUSED("add_key", WALL_CALL),
+    RULE_REFUSED("bpf", WALL_CALL),
+    RULE_REFUSED("delete_module", WALL_CALL),
+    RULE_REFUSED("finit_module", WALL_CALL),
+    RULE_REFUSED("init_module", WALL_CALL),
+    RULE_REFUSED("ioperm", WALL_CALL),
+    RULE_REFUSED("iopl", WALL_CALL),
+    RULE_REFUSED("kexec_file_load", WALL_CALL),
+    RULE_REFUSED("kexec_load", WALL_CALL),
+    RULE_REFUSED("keyctl", WALL_CALL),
+    RULE_REFUSED("open_by_handle_at", WALL_CALL),
+    RULE_REFUSED("perf_event_open", WALL_CALL),
+    RULE_REFUSED("quotactl", WALL_CALL),
+    RULE_REFUSED("quotactl_fd", WALL_CALL),
+    RULE_REFUSED("reboot", WALL_CALL),
+    RULE_REFUSED("request_key", WALL_CALL),
+    RULE_REFUSED("swapoff", WALL_CALL),
+    RULE_REFUSED("swapon", WALL_CALL),
+    RULE_REFUSED("syslog", WALL_CALL),
+    RULE_REFUSED("uselib", WALL_CALL),
+    RULE_REFUSED("userfaultfd", WALL_CALL),
+
+    RULE_REFUSED("fsconfig", WALL_MOUNT),
+    RULE_REFUSED("fsmount", WALL_MOUNT),
+    RULE_REFUSED("fsopen", WALL_MOUNT),
+    RULE_REFUSED("fspick", WALL_MOUNT),
+    RULE_REFUSED("mount", WALL_MOUNT),
+    RULE_REFUSED("mount_setattr", WALL_MOUNT),
+    RULE_REFUSED("move_mount", WALL_MOUNT),
+    RULE_REFUSED("open_tree", WALL_MOUNT),
+    RULE_REFUSED("open_tree_attr", WALL_MOUNT),
+    RULE_REFUSED("pivot_root", WALL_MOUNT),
+    RULE_REFUSED("umount", WALL_MOUNT),
+    RULE_REFUSED("umount2", WALL_MOUNT),
+
+    RULE_IF("clone", TEST_NEW_NAMESPACE, 0, WALL_NAMESPACE, EPERM),
+    RULE_IF("unshare", TEST_NEW_NAMESPACE, 0, WALL_NAMESPACE, EPERM),
+    RULE_IF("setns", TEST_NAMESPACE, 0, WALL_NAMESPACE, EPERM),
+
+    /* These keep their arguments where a filter cannot see them. Programs fall back on older calls after ENOSYS. */
+    RULE_ABSENT("clone3"),
+    RULE_ABSENT("setxattrat"),
+    RULE_ABSENT("io_uring_enter"),
+    RULE_ABSENT("io_uring_register"),
+    RULE_IF("io_uring_setup", TEST_ALWAYS, 0, WALL_IO_URING, ENOSYS),
+    /* Its pages show in no count of memory. */
+    RULE_IF("memfd_secret", TEST_ALWAYS, 0, WALL_CALL, ENOSYS),
+
+    /* nosuid covers only the sandbox's view of a folder: on the host, such a file would be live. */
+    RULE_CHMOD("chmod", 1, TARGET_PATH),
+    RULE_CHMOD("fchmod", 1, TARGET_FD),
+    RULE_CHMOD("fchmodat", 2, TARGET_AT),
+    RULE_CHMOD("fchmodat2", 2, TARGET_AT_FLAGS),
+    RULE_IF("creat", TEST_CREATE, 1, WALL_SETUID, EPERM),
+    RULE_IF("mknod", TEST_CREATE, 1, WALL_SETUID, EPERM),
+    RULE_IF("mknodat", TEST_CREATE, 2, WALL_SETUID, EPERM),
+    RULE_IF("open", TEST_OPEN, 2, WALL_SETUID, EPERM),
+    RULE_IF("openat", TEST_OPEN, 3, WALL_SETUID, EPERM),
+    RULE_ACL("setxattr", TARGET_PATH),
+    RULE_ACL("lsetxattr", TARGET_LINK),
+    RULE_ACL("fsetxattr", TARGET_FD),
+
+    RULE_CHOWN("chown", 1, TARGET_PATH),
+    RULE_CHOWN("lchown", 1, TARGET_LINK),
+    RULE_CHOWN("fchown", 1, TARGET_FD),
+    RULE_CHOWN("fchownat", 2, TARGET_AT_FLAGS),
+
+    RULE_IF("socket", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),
+    RULE_IF("socketpair", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),
+    RULE_IF("socketcall", TEST_SOCKETCALL, 0, WALL_SOCKET, EAFNOSUPPORT),
+    RULE_IF("ioctl", TEST_INJECTION, 1, WALL_TERMINAL, EPERM),
+    /* The newest listener would get the notifications, and could let the calls through. */
+    RULE_IF("seccomp", TEST_LISTENER, 1, WALL_LISTENER, EBUSY),
+
+    /* PID 1 has the command's uid, so these could blind or starve it. */
+    RULE_IF("prlimit64", TEST_LIMIT_PID_1, 0, WALL_PID_1, EPERM),
+    RULE_IF("sched_setscheduler", TEST_PID_1, 0, WALL_PID_1, EPERM),
+    RULE_IF("sched_setattr", TEST_PID_1, 0, WALL_PID_1, EPERM),
+    RULE_IF("setpriority", TEST_PID_1, 1, WALL_PID_1, EPERM),
+    RULE_IF("ptrace", TEST_PID_1, 1, WALL_PID_1, EPERM),
+};
