@@ -7,13 +7,13 @@
 
 #include "backend/backend.h"
 #include "base/loop.h"
-#include "guard/git_notices.h"
 #include "guard/guard.h"
 #include "network/network.h"
 #include "policy/config.h"
 #include "report/report.h"
 #include "sandbox/handle.h"
 #include "storage/cache.h"
+#include "storage/git_notices.h"
 #include "storage/stage.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "guard/git_notices.h"
+#include "storage/git_notices.h"
 
 #include "base/file.h"
 #include "base/path.h"
