@@ -107,8 +107,6 @@ struct config_review config_review(struct arena *arena, const struct guard_entry
             copied = setting->end;
         } else if (!holds(&seen, setting) && !git_setting_is_harmless(setting)) {
             add_name(arena, &review.others, setting);
-            if (git_setting_is(setting, "submodule", "url") && setting->subsection)
-                list_add(arena, &review.submodules, setting->subsection);
         }
     }
     list_each (setting, &seen)

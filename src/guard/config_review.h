@@ -9,8 +9,7 @@ struct config_review {
     const char *running; /* new settings that name a program or another config file */
     const char *others;  /* added or removed, and not known to be harmless */
     bool is_malformed;
-    struct strings submodules; /* those that were given a URL */
-    const char *disabled;      /* the content, with the running settings made into comments */
+    const char *disabled; /* the content, with the running settings made into comments */
 };
 
 /* A missing config is empty. False, with errno, if it is no regular file, or cannot be read. */

@@ -190,11 +190,12 @@ static bool replan(struct guard *guard, cordon_error **error)
 
 static bool fail_to_watch(const struct guard_entry *entry, cordon_error **error)
 {
-    bool is_full = errno == ENOSPC;
-    error_set_errno(error, "cannot watch the protected path %s", entry->watch.path);
-    if (is_full)
-        error_hint(error, "raise the sysctl fs.inotify.max_user_watches");
-    return false;
+    const char *path = entry->watch.path;
+    /* inotify gives ENOSPC for its own limit, which has nothing to do with the disk. */
+    if (errno == ENOSPC)
+        return fail_with_hint(error, ERROR_SYSTEM, "raise the sysctl fs.inotify.max_user_watches",
+                              "cannot watch the protected path %s: too many folders are being watched", path);
+    return fail_errno(error, "cannot watch the protected path %s", path);
 }
 
 static bool survey(struct guard *guard, struct guard_entry *entry, cordon_error **error)
@@ -205,6 +206,10 @@ static bool survey(struct guard *guard, struct guard_entry *entry, cordon_error 
         return fail_to_watch(entry, error);
     if (entry->state == ENTRY_RELEASED && !sighting.exists)
         entry->state = ENTRY_RESERVED;
+    if (entry->awaits_config && (entry->state != ENTRY_RELEASED || sighting_holds(&sighting, "config"))) {
+        entry->awaits_config = false;
+        guard->must_replan = true;
+    }
     if (entry->state == ENTRY_RESERVED)
         entry->is_due = !entry_is_intact(entry, &sighting);
     if (entry->state != ENTRY_FOLLOWED)
@@ -304,7 +309,7 @@ static bool look_until_quiet(struct guard *guard, cordon_error **error)
 static bool has_exposed_entry(const struct guard *guard)
 {
     list_each (entry, &guard->entries)
-        if (entry->is_exposed)
+        if (entry->is_exposed || entry->awaits_config)
             return true;
     return false;
 }

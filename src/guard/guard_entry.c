@@ -88,6 +88,13 @@ void sighting_free(struct sighting *sighting)
     close_fd(&sighting->folder);
 }
 
+bool sighting_holds(const struct sighting *sighting, const char *name)
+{
+    auto_close int folder = openat(sighting->folder, sighting->name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    return folder >= 0 && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 bool sighting_name_aside(const struct sighting *sighting, char name[NAME_MAX + 1])
 {
     char digits[9];

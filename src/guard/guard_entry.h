@@ -12,7 +12,7 @@
 enum entry_state {
     ENTRY_RESERVED, /* no mount is on it: it must stay absent, or stay the same link */
     ENTRY_FOLLOWED, /* whatever the host puts there is covered */
-    ENTRY_RELEASED, /* the place of a submodule that the host has cloned */
+    ENTRY_RELEASED, /* the place of a submodule that is being cloned, or has been */
 };
 
 struct guard_entry {
@@ -24,8 +24,10 @@ struct guard_entry {
     uint64_t digest;      /* of an exposed entry, when last seen */
     /* The command may be able to write it: it has no mount, or could be opened before the mount was back. */
     bool is_exposed;
-    bool is_due;    /* it differs from what was last seen */
-    bool was_moved; /* its name was unlinked, which drops the mount even if the same file returns */
+    bool is_due;        /* it differs from what was last seen */
+    bool was_moved;     /* its name was unlinked, which drops the mount even if the same file returns */
+    bool is_unproven;   /* it appeared while the command ran, and stays only as long as its content is harmless */
+    bool awaits_config; /* a submodule's git folder, in which there is nothing to protect yet */
     unsigned set_aside, warnings;
     int folder_watch, worktrees_watch; /* inotify's numbers for its folder, and for .git/worktrees above it; or -1 */
 
@@ -52,6 +54,8 @@ void sighting_free(struct sighting *sighting);
 
 #define auto_sighting __attribute__((cleanup(sighting_free)))
 
+/* Whether the sighted folder has an entry of this name. */
+bool sighting_holds(const struct sighting *sighting, const char *name);
 /* Whether the name now leads to another file than the one held, or to none. */
 bool entry_is_replaced(const struct guard_entry *entry, const struct sighting *sighting);
 /* Remembers the file that was sighted. */

@@ -17,7 +17,6 @@ struct guard {
     struct poller poller;
     struct LIST_OF(struct guard_root) roots;
     struct LIST_OF(struct guard_entry) entries;
-    struct strings submodules; /* those that got a URL while the sandbox was up, and so are about to be cloned */
     bool must_look;
     bool must_replan; /* git may now obey paths that the plan does not know */
     bool saw_new_worktree;

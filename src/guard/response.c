@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "guard/config_review.h"
-#include "guard/guard_state.h"
+#include "guard/new_paths.h"
 
 /* A command that plants a file again and again is stopped, since each copy exists for a moment. */
 #define SET_ASIDE_LIMIT 8
@@ -116,8 +116,6 @@ static bool follow_config(struct guard *guard, struct guard_entry *entry, const 
     struct config_review review = config_review(&arena, entry, &content);
     if (!arena_check(&arena, error))
         return false;
-    list_each (name, &review.submodules)
-        strings_add_once(&guard->arena, &guard->submodules, *name);
     keep_copy(&entry->seen, &content);
     if (!is_suspect)
         keep_copy(&entry->trusted, &content);
@@ -162,10 +160,21 @@ static bool cover_again(struct guard *guard, struct guard_entry *entry, struct s
     entry->is_exposed = true;
     correct_guarantee(guard, entry);
     return !entry->watch.hides ||
-           fail_with_hint(error, ERROR_DENIED, "start it again; or hide the folder that holds the file",
-                          "the sandbox was stopped because the host replaced %s, which cannot be hidden again here%s%s",
-                          entry->watch.path, cause == ENOTSUP ? "" : ": ",
-                          cause == ENOTSUP ? "" : text_of_errno(cause));
+           fail_with_cause(
+               error, cause, ERROR_DENIED, "start it again; or hide the folder that holds the file",
+               "the sandbox was stopped because the host replaced %s, which cannot be hidden again here%s%s",
+               entry->watch.path, cause == ENOTSUP ? "" : ": ", cause == ENOTSUP ? "" : text_of_errno(cause));
+}
+
+static bool correct(struct guard *guard, struct guard_entry *entry, const struct sighting *sighting,
+                    cordon_error **error)
+{
+    const struct watch *watch = &entry->watch;
+    if (!entry_correct(entry, sighting, guard->setup.log))
+        return fail_errno(error, "cannot move the protected path %s aside", watch->path);
+    return entry->set_aside < SET_ASIDE_LIMIT || guard->is_closing ||
+           fail_with_hint(error, ERROR_DENIED, "look at the files that were moved aside before you trust them",
+                          "the command was stopped because it kept creating the protected path %s", watch->path);
 }
 
 static bool follow(struct guard *guard, struct guard_entry *entry, struct sighting *sighting, cordon_error **error)
@@ -182,25 +191,19 @@ static bool follow(struct guard *guard, struct guard_entry *entry, struct sighti
 
     if (!guard_suspects_command(guard)) {
         guard->must_replan |= watch->is_git;
+        entry->is_unproven = false;
         return true;
     }
+    if (entry->is_unproven && sighting->exists && !new_path_may_stay(guard, entry, sighting)) {
+        entry->state = ENTRY_RESERVED;
+        entry->is_exposed = false;
+        return correct(guard, entry, sighting, error);
+    }
     /* Only the host can remove what has a mount on it. */
-    if (sighting->exists || was_exposed)
+    if ((sighting->exists || was_exposed) && !new_path_has_no_hooks(guard, entry, sighting))
         report_change(guard, entry);
     entry->is_exposed |= sighting->exists && !watch->hides;
     return true;
-}
-
-/* Such as the config.worktree of `git sparse-checkout`. git renames a whole file into place, so it is never empty. */
-static bool is_harmless_config(const struct guard_entry *entry, const struct sighting *sighting)
-{
-    auto_buffer struct buffer content = BUFFER_UP_TO(GIT_FILE_LIMIT);
-    if (entry->watch.kind != WATCH_ABSENT || !entry->watch.is_config || !config_read(sighting, &content) ||
-        !content.length)
-        return false;
-    auto_arena struct arena arena = {0};
-    struct config_review review = config_review(&arena, entry, &content);
-    return !arena.failed && !review.running && !review.others && !review.is_malformed;
 }
 
 static bool reserve(struct guard *guard, struct guard_entry *entry, struct sighting *sighting, cordon_error **error)
@@ -209,22 +212,20 @@ static bool reserve(struct guard *guard, struct guard_entry *entry, struct sight
     if (entry_is_intact(entry, sighting))
         return true;
     bool is_hosts = !guard_suspects_command(guard);
-    if (watch->submodule && (is_hosts || strings_contain(&guard->submodules, watch->submodule))) {
+    if (watch->submodule && (is_hosts || submodule_is_initialised(guard, watch->submodule))) {
         entry->state = ENTRY_RELEASED;
+        entry->awaits_config = S_ISDIR(sighting->status.st_mode);
         guard->must_replan = true;
         return true;
     }
-    if (is_hosts || is_harmless_config(entry, sighting)) {
+    if (is_hosts || new_path_may_stay(guard, entry, sighting)) {
+        entry->is_unproven = !is_hosts;
         entry->state = ENTRY_FOLLOWED;
         entry->was_moved = true;
         guard->must_look = true; /* to watch its content too */
         return follow(guard, entry, sighting, error);
     }
-    if (!entry_correct(entry, sighting, guard->setup.log))
-        return fail_errno(error, "cannot move the protected path %s aside", watch->path);
-    return entry->set_aside < SET_ASIDE_LIMIT || guard->is_closing ||
-           fail_with_hint(error, ERROR_DENIED, "look at the files that were moved aside before you trust them",
-                          "the command was stopped because it kept creating the protected path %s", watch->path);
+    return correct(guard, entry, sighting, error);
 }
 
 bool guard_respond(struct guard *guard, struct guard_entry *entry, cordon_error **error)

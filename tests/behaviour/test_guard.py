@@ -161,15 +161,56 @@ def test_what_the_host_adds_is_protected_too(local):
     assert not moved_aside(local)
 
 
-def test_a_submodule_can_be_cloned_beside_a_busy_sandbox(either):
+@pytest.mark.parametrize("before", ["true", "git submodule -q init"])
+def test_a_submodule_can_be_cloned_beside_a_busy_sandbox(either, before):
     repository(either)
     library = repository(either, either.root / "library")
     shell(either, f"{GIT} submodule -q add {library} lib; git commit -qm lib; git submodule -q deinit lib")
-    shell(either, "rm -rf .git/modules")
-    with started(either, *WRITABLE), running(either, SPIN) as busy:
-        shell(either, f"{GIT} submodule -q update --init; git worktree add -q tree")
-    assert busy.returncode == 0, busy.said
+    shell(either, f"rm -rf .git/modules; {before}")
+    with started(either, *WRITABLE) as run:
+        with running(either, SPIN) as busy:
+            shell(either, f"{GIT} submodule -q update --init; git worktree add -q tree")
+        assert busy.returncode == 0, busy.said
+        if either.backend == "native":
+            assert writable(run, ".git/modules/lib/config", ".git/modules/lib/hooks/x", "lib/.git", "lib/x") == {"lib/x"}
     assert not moved_aside(either)
+
+
+def test_a_setting_planted_in_the_place_of_an_initialised_submodule_does_not_pass(either):
+    repository(either)
+    library = repository(either, either.root / "library")
+    shell(either, f"{GIT} submodule -q add {library} lib; git commit -qm lib; git submodule -q deinit lib")
+    shell(either, "rm -rf .git/modules; git submodule -q init")
+    plant = "mkdir -p .git/modules/lib; sleep 0.3; echo '[core] fsmonitor = evil' > .git/modules/lib/config; sleep 15"
+    done = either.build("-c", plant)
+    assert done.returncode == 125 and "core.fsmonitor" in done.stderr
+    assert shell(either, "git config --file .git/modules/lib/config --list") == ""
+
+
+def test_hooks_and_alternates_that_appear_beside_a_busy_sandbox_stay_and_are_named(local):
+    repository(local)
+    shell(local, "rm -r .git/hooks")
+    with started(local, *WRITABLE) as run:
+        with running(local, SPIN) as busy:
+            shell(local, "git init -q")
+        assert (busy.returncode, ".git/hooks" in busy.said) == (0, False), busy.said
+        with running(local, SPIN) as busy:
+            shell(local, 'echo true > .git/hooks/pre-commit; echo "$PWD.git/objects" > .git/objects/info/alternates')
+        assert busy.returncode == 0 and ".git/hooks" in busy.said and "alternates" in busy.said, busy.said
+        assert ".git/hooks/pre-commit" in planted(busy.report)
+        if local.backend == "native":
+            assert writable(run, ".git/hooks/x", ".git/objects/info/alternates", "x") == {"x"}
+    assert not moved_aside(local)
+
+
+@pytest.mark.parametrize("store", ["$PWD/mine", "../../mine", "$PWD/link", "$PWD/mine/../../workspace.git/objects"])
+def test_alternates_that_the_command_could_steer_are_moved_aside(plain, store):
+    """The file is empty at first, and so harmless."""
+    repository(plain)
+    file = ".git/objects/info/alternates"
+    plant = f'mkdir mine; ln -s "$PWD.git/objects" link; exec 3> {file}; sleep 0.1; echo "{store}" >&3'
+    done = plain.build("--timeout", "20", "-c", f"{plant}; while [ -e {file} ]; do sleep 0.01; done")
+    assert done.returncode == 0 and "moved aside" in done.stderr
 
 
 def test_renaming_the_workspace_changes_nothing(either):
