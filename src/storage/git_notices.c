@@ -16,6 +16,8 @@ struct check {
     const struct plan *plan;
     const struct facts *facts;
     struct strings *warnings;
+    struct strings protected;
+    bool is_applied; /* the changes came from a stage, and no sandbox is up */
     bool has_committed;
     bool has_moved;       /* HEAD went to another commit, as in a checkout */
     const char *moved_to; /* the first such commit that a later commit was made on, or NULL */
@@ -217,24 +219,28 @@ static void check_entry(struct check *check, const struct git_entry *old, const 
         return;
     bool is_saved = !exists || (old && holds(file, old));
     const char *repair = !new ? "clean -fx" : new->is_unmerged ? "checkout --merge" : "restore";
-    list_add(check->arena, check->warnings,
-             arena_format(check->arena,
-                          "%s is stale: git could not update it, and committing it would undo the change. Outside the "
-                          "sandbox%s, %srun `%s`. To avoid this, %s",
-                          entry->path, check->facts->stage.source ? " and once the changes are applied" : "",
-                          is_saved ? "" : "save your own edits to it, and then ",
-                          command_on(check, repair, entry->path), way_to_avoid(check, entry)));
+    const char *place = check->is_applied            ? "To repair it"
+                        : check->facts->stage.source ? "Outside the sandbox and once the changes are applied"
+                                                     : "Outside the sandbox";
+    const char *advice =
+        check->is_applied ? "" : arena_format(check->arena, ". To avoid this, %s", way_to_avoid(check, entry));
+    list_add(
+        check->arena, check->warnings,
+        arena_format(check->arena,
+                     "%s is stale: git could not update it, and committing it would undo the change. %s, %srun `%s`%s",
+                     entry->path, place, is_saved ? "" : "save your own edits to it, and then ",
+                     command_on(check, repair, entry->path), advice));
 }
 
 static void check_index(struct check *check, int old_index, int new_index)
 {
     struct arena *arena = check->arena;
-    struct strings protected = {0};
     struct strings roots = {0};
-    plan_find_protected(arena, check->plan, &protected);
-    list_each (path, &protected)
+    if (!check->is_applied)
+        plan_find_protected(arena, check->plan, &check->protected);
+    list_each (path, &check->protected)
         if ((*path)[0] && !path_within(*path, ".git"))
-            list_add(arena, &roots, *path);
+            strings_add_once(arena, &roots, *path);
     struct git_entries old = git_index_entries(arena, old_index, check->facts->git.common, &roots);
     struct git_entries new = git_index_entries(arena, new_index, check->facts->git.common, &roots);
 
@@ -273,9 +279,9 @@ static void compare(struct check *check, const struct git_baseline *old, const s
         read_new_reflog(check, old->reflog.st_size);
     else if (!new->reflog.st_mode) /* reflogs are off, or kept in a reftable */
         check->has_committed = !is_same(&old->message, &new->message);
-    if (check->has_committed)
+    if (check->has_committed && !check->is_applied)
         check_commit(check);
-    if (check->facts->git.signs_tags && !is_same(&old->tags, &new->tags))
+    if (check->facts->git.signs_tags && !check->is_applied && !is_same(&old->tags, &new->tags))
         list_add(check->arena, check->warnings,
                  "tags made in the sandbox are not signed, although you set tag.gpgSign; make them again outside it");
 
@@ -286,16 +292,17 @@ static void compare(struct check *check, const struct git_baseline *old, const s
         check_index(check, old->index, new->index);
 }
 
-void git_notices_log(struct git_baseline *baseline, const struct plan *plan, const struct facts *facts,
-                     const struct log *log)
+static void log_changes(struct git_baseline *baseline, struct check check, const struct log *log)
 {
     auto_arena struct arena arena = {0};
     struct strings warnings = {0};
     pthread_mutex_lock(&baseline->lock);
     if (baseline->is_taken) {
         struct git_baseline old = {.index = baseline->index, baseline->reflog, baseline->message, baseline->tags};
-        look(baseline, plan, facts);
-        compare(&(struct check){&arena, plan, facts, .warnings = &warnings}, &old, baseline);
+        look(baseline, check.plan, check.facts);
+        check.arena = &arena;
+        check.warnings = &warnings;
+        compare(&check, &old, baseline);
         close_fd(&old.index);
     }
     pthread_mutex_unlock(&baseline->lock);
@@ -303,4 +310,17 @@ void git_notices_log(struct git_baseline *baseline, const struct plan *plan, con
         log_warning(log, "%s", *warning);
     if (arena.failed)
         log_warning(log, "there was no memory to check whether git left protected files stale; see `git status`");
+}
+
+void git_notices_log(struct git_baseline *baseline, const struct plan *plan, const struct facts *facts,
+                     const struct log *log)
+{
+    log_changes(baseline, (struct check){.plan = plan, .facts = facts}, log);
+}
+
+void git_notices_log_applied(struct git_baseline *baseline, const struct plan *plan, const struct facts *facts,
+                             struct strings protected, const struct log *log)
+{
+    log_changes(baseline, (struct check){.plan = plan, .facts = facts, .protected = protected, .is_applied = true},
+                log);
 }

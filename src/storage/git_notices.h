@@ -25,4 +25,7 @@ void git_baseline_take(struct git_baseline *baseline, const struct plan *plan, c
 /* Logs what happened since the baseline, and takes a new one. */
 void git_notices_log(struct git_baseline *baseline, const struct plan *plan, const struct facts *facts,
                      const struct log *log);
+/* After an apply: names those of the protected paths, which are relative, that now lag behind git's index. */
+void git_notices_log_applied(struct git_baseline *baseline, const struct plan *plan, const struct facts *facts,
+                             struct strings protected, const struct log *log);
 void git_baseline_release(struct git_baseline *baseline);

@@ -5,6 +5,7 @@
 #include "policy/config.h"
 #include "storage/apply_lock.h"
 #include "storage/diff.h"
+#include "storage/git_notices.h"
 #include "storage/inventory.h"
 
 #include <fcntl.h>
@@ -97,20 +98,16 @@ bool review_apply(const struct store *store, const struct review *review, const 
     return application.changes.count == all.count ? store_remove(store, error) : scan_settle(store, error);
 }
 
-/* What a run would protect today, which may be more than the stage's runs did. */
-static bool find_protections(struct arena *arena, struct policy policy, struct strings *protected, cordon_error **error)
+/* Plans a run, to learn what it would protect today. That may be more than the stage's runs did. */
+static const struct facts *plan_run(struct arena *arena, struct policy *policy, struct plan *plan, cordon_error **error)
 {
     struct features features = {.is_isolated = true, .has_stand_in_for_root = true};
-    policy.access = WORKSPACE_READ_WRITE;
-    policy.limits = (struct limits){0};
-    policy.network = (struct network_policy){.secrets = policy.network.secrets};
-    policy.strict = policy.full_access = false;
-    struct plan plan;
-    const struct facts *facts = facts_gather(arena, &policy, &features, error);
-    if (!facts || !plan_make(arena, &policy, facts, &plan, error))
-        return false;
-    plan_find_protected(arena, &plan, protected);
-    return true;
+    policy->access = WORKSPACE_READ_WRITE;
+    policy->limits = (struct limits){0};
+    policy->network = (struct network_policy){.secrets = policy->network.secrets};
+    policy->strict = policy->full_access = false;
+    const struct facts *facts = facts_gather(arena, policy, &features, error);
+    return facts && plan_make(arena, policy, facts, plan, error) ? facts : NULL;
 }
 
 static bool open_named(const cordon_config *config, const char *name, enum store_mode mode, struct arena *arena,
@@ -129,18 +126,29 @@ bool cordon_stage_apply(const cordon_config *config, const char *name, const cha
     struct policy policy;
     struct strings protected = {0};
     struct strings chosen = {0};
-    if (!open_named(config, name, STORE_HOLD, &arena, &policy, &store, error) ||
-        !find_protections(&arena, policy, &protected, error))
+    struct plan plan;
+    if (!open_named(config, name, STORE_HOLD, &arena, &policy, &store, error))
         return false;
+    const struct facts *facts = plan_run(&arena, &policy, &plan, error);
+    if (!facts || !add_recorded_protections(&store, &protected, error))
+        return false;
+    plan_find_protected(&arena, &plan, &protected);
     for (const char *const *path = paths; path && *path; path++) {
         const char *rest = path_below(path_join(&arena, policy.directory, *path), policy.workspace);
         if (!rest || !**path)
             return fail(error, ERROR_INVALID, "'%s' is not a path in the workspace %s", *path, policy.workspace);
         list_add(&arena, &chosen, rest);
     }
-    return arena_check(&arena, error) &&
-           review_apply(&store, &(struct review){paths ? &chosen : NULL, .protected = protected}, config_log(config),
-                        error);
+    struct git_baseline baseline = NO_GIT_BASELINE;
+    git_baseline_take(&baseline, &plan, facts);
+    const struct log *log = config_log(config);
+    bool is_applied =
+        arena_check(&arena, error) &&
+        review_apply(&store, &(struct review){paths ? &chosen : NULL, .protected = protected}, log, error);
+    if (is_applied)
+        git_notices_log_applied(&baseline, &plan, facts, protected, log);
+    git_baseline_release(&baseline);
+    return is_applied;
 }
 
 bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_error **error)

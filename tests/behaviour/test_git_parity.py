@@ -178,6 +178,18 @@ def test_an_atomic_checkout_names_its_stale_files_too(plain):
     assert shell(plain, "git branch --show-current; git status --porcelain") == "next\n"
 
 
+def test_the_apply_of_a_stage_names_the_stale_files_again(plain):
+    repository(plain, script=BRANCHES)
+    plain.run("--stage", "s", "--", "git", "switch", "next", check=True)
+    said = plain("apply", "s", check=True).stderr
+    assert said.count("is stale") == 4, said
+    repair(plain, said)
+    assert shell(plain, "git branch --show-current; git status --porcelain") == "next\n"
+
+    plain.run("--stage", "s", "--write", ".vscode", "--write", ".envrc", "--", "git", "switch", "main", check=True)
+    assert "is stale" not in plain("apply", "s", "--write", ".vscode", "--write", ".envrc", check=True).stderr
+
+
 def test_a_hidden_file_that_a_checkout_could_not_update_is_named(plain):
     repository(plain, script=BRANCHES)
     said = plain.build("--hide", "secret", "--", "git", "switch", "-f", "secrets").stderr
