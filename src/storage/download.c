@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "storage/apply.h"
 #include "storage/apply_lock.h"
+#include "storage/git_index.h"
 #include "storage/inventory.h"
 #include "storage/libarchive.h"
 #include "storage/store.h"
@@ -196,11 +197,17 @@ static bool take_entry(struct download *download, struct archive_entry *header)
               : S_ISREG(change.mode) ? unpack_file(download, header, path, same, &digest)
               : S_ISLNK(change.mode) ? unpack_link(download, tar->entry_symlink(header), path, same, &digest)
                                      : true;
-    if (ok && (original || !same || same->digest != digest)) {
+    uint64_t index_digest = ok && text_equal(path_name(path), path_name(GIT_INDEX))
+                                ? git_index_digest(download->application.files, path, NULL)
+                                : 0;
+    /* An index that was only refreshed holds the sandbox's file times, which are of no use here. */
+    bool is_refreshed = index_digest && sent && sent->index_digest == index_digest;
+    if (ok && !is_refreshed && (original || !same || same->digest != digest)) {
         change.path = arena_copy(download->arena, path);
         list_add(download->arena, &download->application.changes, change);
         /* A hard link's content was not read, so it gets a digest that matches nothing. */
-        list_add(download->arena, &download->next, (struct sent_file){change.path, .digest = original ? 0 : digest});
+        list_add(download->arena, &download->next,
+                 (struct sent_file){change.path, .digest = original ? 0 : digest, .index_digest = index_digest});
     }
     return ok && arena_check(&scratch, download->error) && arena_check(download->arena, download->error);
 }
@@ -288,6 +295,20 @@ static bool find_changes(struct download *download, int fd)
     return arena_check(download->arena, download->error);
 }
 
+/* `git status` rewrites the index, and editors run it all the time. That is no edit by the user. */
+static bool apply_over_refreshed_indexes(struct download *download, cordon_error **error)
+{
+    int workspace = download->application.workspace;
+    list_each (change, &download->application.changes) {
+        const struct sent_file *sent = manifest_find(&download->part->manifest, change->path);
+        struct entry now;
+        if (sent && sent->index_digest && entry_read(workspace, change->path, &now) &&
+            git_index_digest(workspace, change->path, &now) == sent->index_digest)
+            change->before = now;
+    }
+    return apply_changes(&download->application, error);
+}
+
 /* Records the applied changes, so that the next download does not take them for edits by the user. */
 static void update_manifest(struct download *download)
 {
@@ -307,7 +328,8 @@ static void update_manifest(struct download *download)
     list_each (file, &download->next)
         if (file->entry.mode)
             list_add(&arena, &part->manifest,
-                     (struct sent_file){arena_copy(&arena, file->path), file->entry, .digest = file->digest});
+                     (struct sent_file){arena_copy(&arena, file->path), file->entry, file->digest,
+                                        .index_digest = file->index_digest});
     /* An empty manifest is safe: it can only cause conflicts, and never a deletion. */
     if (arena.failed)
         part->manifest.count = 0;
@@ -363,7 +385,7 @@ static bool apply_archive(const struct upload *upload, struct upload_part *part,
     auto_apply_lock struct apply_lock lock = {&upload->plan->policy->caller, upload->log, part->folder, kept,
                                               .recovery = RECOVERY_REPEAT};
     if (has_changes &&
-        (refusal || !apply_lock_take(&lock, &refusal) || !apply_changes(&download.application, &refusal))) {
+        (refusal || !apply_lock_take(&lock, &refusal) || !apply_over_refreshed_indexes(&download, &refusal))) {
         error_set(error, refusal->code, "%s", refusal->message);
         if (apply_is_unfinished(journal))
             error_hint(error, "nothing is lost: mend that, and the next run or `cordon gc` finishes the apply");

@@ -1,7 +1,8 @@
-/* The layout is that of gitformat-index(5), versions 2 to 4. Both files are untrusted. */
+/* The layout is that of gitformat-index(5), versions 2 to 4. The files are untrusted. */
 #include "storage/git_index.h"
 
-#include "storage/entry.h"
+#include "base/file.h"
+#include "base/hash.h"
 
 #include <string.h>
 
@@ -46,27 +47,39 @@ static bool ends_whole(const struct buffer *index, size_t at, size_t hash_size)
     return at + hash_size == index->length;
 }
 
-static bool entries_equal(const struct buffer *one, const struct buffer *other, size_t hash_size)
+static uint64_t digest_entries(const struct buffer *index, size_t hash_size)
 {
+    uint64_t digest = hash_add(HASH_START, index->bytes, HEADER_SIZE);
     size_t at = HEADER_SIZE;
-    for (size_t left = number_at(one->bytes + 8); left > 0; left--) {
-        size_t end = entry_end(one, at, hash_size);
-        if (!end || end > other->length ||
-            memcmp(one->bytes + at + MODE_OFFSET, other->bytes + at + MODE_OFFSET, 4) != 0 ||
-            memcmp(one->bytes + at + STAT_SIZE, other->bytes + at + STAT_SIZE, end - at - STAT_SIZE) != 0)
-            return false;
+    for (size_t left = number_at(index->bytes + 8); left > 0; left--) {
+        size_t end = entry_end(index, at, hash_size);
+        if (!end)
+            return 0;
+        digest = hash_add(digest, index->bytes + at + MODE_OFFSET, 4);
+        digest = hash_add(digest, index->bytes + at + STAT_SIZE, end - at - STAT_SIZE);
         at = end;
     }
-    return ends_whole(one, at, hash_size) && ends_whole(other, at, hash_size);
+    return ends_whole(index, at, hash_size) ? digest : 0;
+}
+
+uint64_t git_index_digest(int root, const char *path, const struct entry *expected)
+{
+    auto_close int fd = entry_open(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    auto_buffer struct buffer index = BUFFER_UP_TO(INDEX_LIMIT);
+    struct stat status;
+    char signature[4];
+    if (fd < 0 || pread(fd, signature, 4, 0) != 4 || memcmp(signature, "DIRC", 4) != 0 || fstat(fd, &status) != 0)
+        return 0;
+    struct entry found = entry_of(&status);
+    if ((expected && !entry_equal(&found, expected)) || !file_read_fd(fd, &index) || index.length < HEADER_SIZE)
+        return 0;
+    /* The file does not name its hash function, but only the right size parses to its very end. */
+    uint64_t digest = digest_entries(&index, SHA1_SIZE);
+    return digest ? digest : digest_entries(&index, SHA256_SIZE);
 }
 
 bool git_index_equal(int root, const char *path, int other_root, const char *other_path)
 {
-    auto_buffer struct buffer one = BUFFER_UP_TO(INDEX_LIMIT);
-    auto_buffer struct buffer other = BUFFER_UP_TO(INDEX_LIMIT);
-    /* The file does not name its hash function, but only the right size parses to its very end. */
-    return entry_content(root, path, S_IFREG, &one) && entry_content(other_root, other_path, S_IFREG, &other) &&
-           one.length >= HEADER_SIZE && other.length >= HEADER_SIZE && memcmp(one.bytes, "DIRC", 4) == 0 &&
-           memcmp(one.bytes, other.bytes, HEADER_SIZE) == 0 &&
-           (entries_equal(&one, &other, SHA1_SIZE) || entries_equal(&one, &other, SHA256_SIZE));
+    uint64_t digest = git_index_digest(root, path, NULL);
+    return digest && digest == git_index_digest(other_root, other_path, NULL);
 }

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "storage/git_index.h"
 #include "storage/libarchive.h"
 
 #include <fcntl.h>
@@ -145,7 +146,9 @@ static bool put_entry(struct packer *packer, const char *path, struct strings *p
     }
     list_each (name, &names)
         list_add(arena, pending, entry_path(arena, path, *name));
-    struct sent_file sent = {path, entry_of(&status), hash_add(HASH_START, link.bytes, link.length), false};
+    struct sent_file sent = {path, entry_of(&status), .digest = hash_add(HASH_START, link.bytes, link.length)};
+    if (text_equal(path_name(path), path_name(GIT_INDEX)))
+        sent.index_digest = git_index_digest(packer->root, path, &sent.entry);
     if (!put_header(packer, path, &status, buffer_text(&link)) || (fd >= 0 && !put_content(packer, fd, &sent)))
         return false;
     if (path[0])

@@ -12,8 +12,9 @@
 struct sent_file {
     const char *path;
     struct entry entry;
-    uint64_t digest;    /* a command that forges a collision hides only its own change */
-    bool is_in_archive; /* of the download that is under way */
+    uint64_t digest;       /* a command that forges a collision hides only its own change */
+    uint64_t index_digest; /* of a git index, else 0 */
+    bool is_in_archive;    /* of the download that is under way */
 };
 
 struct upload_part {

@@ -12,6 +12,7 @@ from support.engine import relay_for
 from support.leftovers import eventually
 from support.named import started
 from support.podman import NO_LIMITS, podman_service
+from support.probes import paused
 from support.relay import CREATE, rewrite
 from support.runner import User, unavailable
 
@@ -138,6 +139,23 @@ def test_a_refreshed_index_is_no_conflict_but_a_changed_one_is(local, init, on_h
     else:
         assert done.returncode == 0, done.stderr
         assert local.host("sh", "-c", "git status --short; git log --format=%s").stdout == "second\nfirst\n"
+
+
+@pytest.mark.parametrize(
+    ("inside", "on_host", "staged"),
+    [("add file", "status", "file\n"), ("status", "add other", "other\n"), ("add file", "add other", None)],
+)
+def test_a_refreshed_index_is_no_conflict_for_a_remote_run(remote, inside, on_host, staged):
+    history = f"git init -q; touch kept; git add .; {GIT} commit -qm first; touch file other"
+    remote.host("sh", "-ec", history, check=True)
+    with paused(remote, then=f"git {inside}; touch made") as run:
+        remote.host("sh", "-ec", f"touch -d yesterday kept; git {on_host}", check=True)
+    if staged:
+        assert run.returncode == 0, run.stderr
+        assert remote.host("git", "diff", "--cached", "--name-only").stdout == staged
+    else:
+        assert (run.returncode, ".git/index has changed" in run.stderr) == (125, True)
+    assert (remote.workspace / "made").exists() == bool(staged)
 
 
 def test_a_stage_names_what_may_run_unasked_at_the_run_the_diff_and_the_apply(cordon):
