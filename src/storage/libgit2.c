@@ -2,10 +2,13 @@
 #include "storage/libgit2.h"
 
 #include "base/library.h"
+#include "base/scope.h"
 #include "base/text.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
+#include <sys/eventfd.h>
 
 #define NEWEST_MINOR 20
 #define OBJECT_BLOB 3
@@ -35,20 +38,29 @@ struct output {
     each(odb_hash, int, unsigned char *, const void *, size_t, int)
 /* clang-format on */
 
-/* Written once, under pthread_once. Constant after that. */
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static bool is_loaded;
+/* Constant once loaded; a failed load is tried again. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_loaded;
 static struct {
     LIBGIT2_FUNCTIONS(LIBRARY_MEMBER)
 } git;
 
-static void load(void)
+static bool load(cordon_error **error)
 {
+    pthread_mutex_lock(&lock);
     for (int minor = NEWEST_MINOR; !is_loaded && minor >= 0; minor--) {
         char name[32];
         text_format(name, sizeof name, "libgit2.so.1.%d", minor);
         is_loaded = library_load(name, "git_", LIBGIT2_FUNCTIONS(LIBRARY_NAME), &git) && git.libgit2_init() > 0;
     }
+    pthread_mutex_unlock(&lock);
+    if (is_loaded)
+        return true;
+    /* dlopen sets no errno, so this asks whether descriptors have run out. */
+    auto_close int spare = eventfd(0, EFD_CLOEXEC);
+    int cause = spare < 0 ? errno : 0;
+    return fail_with_cause(error, cause, ERROR_UNAVAILABLE, "install libgit2 1.x (libgit2-dev on Debian and Ubuntu)",
+                           "cannot load libgit2, which compares files");
 }
 
 static bool identify(const struct buffer *content, char id[OBJECT_ID_SIZE])
@@ -73,10 +85,8 @@ static void take_body(const struct output *output, struct comparison *comparison
 bool libgit2_compare(const struct buffer *old, const struct buffer *new, struct comparison *comparison,
                      struct buffer *body, cordon_error **error)
 {
-    pthread_once(&once, load);
-    if (!is_loaded)
-        return fail_with_hint(error, ERROR_UNAVAILABLE, "install libgit2 1.x (libgit2-dev on Debian and Ubuntu)",
-                              "cannot load libgit2, which compares files");
+    if (!is_loaded && !load(error))
+        return false;
     *comparison = (struct comparison){0};
     struct options options = {0};
     struct output output = {0};
