@@ -1,10 +1,12 @@
 #include "guard/config_review.h"
 
+#include "base/clock.h"
 #include "base/compat.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "facts/git_risk.h"
 
+#include <poll.h>
 #include <stdio.h>
 
 #define NAME_LIST_LIMIT 400
@@ -118,8 +120,25 @@ struct config_review config_review(struct arena *arena, const struct guard_entry
     return review;
 }
 
+/*
+ * Taking git's lock would make the host's git fail, so this only waits for it to be free. A git that starts later
+ * cannot finish before the caller's next step.
+ */
+static bool is_unchanged(const struct sighting *sighting, const struct buffer *reviewed, int64_t deadline)
+{
+    char lock[NAME_MAX + 1];
+    struct stat status;
+    bool has_name = text_format(lock, sizeof lock, "%s.lock", sighting->name);
+    while (has_name && fstatat(sighting->folder, lock, &status, AT_SYMLINK_NOFOLLOW) == 0 && clock_now() < deadline)
+        poll(NULL, 0, 1);
+    auto_buffer struct buffer now = BUFFER_UP_TO(GIT_FILE_LIMIT);
+    return config_read(sighting, &now) && now.length == reviewed->length &&
+           !memcmp(buffer_text(&now), buffer_text(reviewed), now.length);
+}
+
 /* The two files change places, so that even a write that the host makes just now is kept. */
-bool config_replace(const struct sighting *sighting, const char *text, char copy[NAME_MAX + 1])
+bool config_replace(const struct sighting *sighting, const struct buffer *reviewed, const char *text, int64_t deadline,
+                    char copy[NAME_MAX + 1])
 {
     int folder = sighting->folder;
     const struct stat *old = &sighting->status;
@@ -130,6 +149,11 @@ bool config_replace(const struct sighting *sighting, const char *text, char copy
         return false;
     if (geteuid() == 0 && fchownat(folder, copy, old->st_uid, old->st_gid, AT_SYMLINK_NOFOLLOW) != 0)
         return false;
+    if (clock_now() < deadline && !is_unchanged(sighting, reviewed, deadline)) {
+        unlinkat(folder, copy, 0);
+        errno = EAGAIN;
+        return false;
+    }
     if (renameat2(folder, copy, folder, sighting->name, RENAME_EXCHANGE) == 0)
         return true;
     /* NFS cannot exchange. */

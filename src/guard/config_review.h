@@ -16,5 +16,9 @@ struct config_review {
 bool config_read(const struct sighting *sighting, struct buffer *content);
 /* Compares the content with the entry's trusted and seen ones. Pure. */
 struct config_review config_review(struct arena *arena, const struct guard_entry *entry, const struct buffer *content);
-/* Puts the text in the config's place, and keeps the file that was there under the name in copy. Sets errno. */
-bool config_replace(const struct sighting *sighting, const char *text, char copy[NAME_MAX + 1]);
+/*
+ * Puts the text in the config's place, and keeps the file that was there under the name in copy. Sets errno.
+ * Until the deadline, it gives EAGAIN and does nothing if the config is no longer the one that was reviewed.
+ */
+bool config_replace(const struct sighting *sighting, const struct buffer *reviewed, const char *text, int64_t deadline,
+                    char copy[NAME_MAX + 1]);

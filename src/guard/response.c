@@ -2,6 +2,7 @@
  * What the guard does about one changed path. It reads a file first, and only then asks whether the sandbox has run.
  * If it has not, what was read is the host's work, whatever it says.
  */
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "guard/config_review.h"
@@ -11,6 +12,8 @@
 #define SET_ASIDE_LIMIT 8
 /* For each config, during one command. */
 #define CONFIG_WARNING_LIMIT 32
+/* How long the host's git may take to finish with a config that must be corrected. */
+#define CONFIG_TIMEOUT SECOND
 
 /* Later reports must not promise a mount that is gone. */
 static void correct_guarantee(struct guard *guard, const struct guard_entry *entry)
@@ -47,8 +50,7 @@ static bool cover(struct guard *guard, const struct guard_entry *entry, const st
     return !(setup->plan->confinement & CONFINE_ALLOW_NAMESPACES) || guard->is_dormant;
 }
 
-static bool judge_config(struct guard *guard, struct guard_entry *entry, const struct sighting *sighting,
-                         const struct config_review *review, cordon_error **error)
+static void report_settings(struct guard *guard, struct guard_entry *entry, const struct config_review *review)
 {
     const struct log *log = guard->setup.log;
     const char *path = entry->watch.path;
@@ -63,15 +65,13 @@ static bool judge_config(struct guard *guard, struct guard_entry *entry, const s
     if (review->is_malformed && entry->warnings < CONFIG_WARNING_LIMIT)
         log_warning(log, "%s got a line that git rejects while the command could write it; read what follows that line",
                     path);
-    if (!review->running)
-        return true;
+}
 
-    guard_freeze(guard);
-    char copy[NAME_MAX + 1];
-    if (!config_replace(sighting, review->disabled, copy)) {
-        list_as_planted(guard, entry, review->running);
-        return fail_errno(error, "cannot disable %s in %s", review->running, path);
-    }
+static bool stop_for_setting(struct guard *guard, struct guard_entry *entry, const struct config_review *review,
+                             const char *copy, cordon_error **error)
+{
+    const struct log *log = guard->setup.log;
+    const char *path = entry->watch.path;
     buffer_clear(&entry->seen);
     buffer_append_text(&entry->seen, review->disabled);
     log_warning(log, "%s in %s can make git run a program, so cordon disabled that, and kept a copy of the file as %s",
@@ -100,6 +100,34 @@ static bool reject_config(struct guard *guard, struct guard_entry *entry, const 
                           "the command was stopped because it may have replaced %s", entry->watch.path);
 }
 
+/* The host may write the config while it is being corrected, and the correction then starts again from that. */
+static bool judge_config(struct guard *guard, struct guard_entry *entry, const struct sighting *sighting,
+                         cordon_error **error)
+{
+    for (int64_t deadline = deadline_in(CONFIG_TIMEOUT);;) {
+        auto_buffer struct buffer content = BUFFER_UP_TO(GIT_FILE_LIMIT);
+        if (!config_read(sighting, &content))
+            return reject_config(guard, entry, sighting, error);
+        auto_arena struct arena arena = {0};
+        struct config_review review = config_review(&arena, entry, &content);
+        if (!arena_check(&arena, error))
+            return false;
+        keep_copy(&entry->seen, &content);
+        report_settings(guard, entry, &review);
+        if (!review.running)
+            return true;
+
+        guard_freeze(guard);
+        char copy[NAME_MAX + 1];
+        if (config_replace(sighting, &content, review.disabled, deadline, copy))
+            return stop_for_setting(guard, entry, &review, copy, error);
+        if (errno != EAGAIN || clock_now() > deadline + CONFIG_TIMEOUT) {
+            list_as_planted(guard, entry, review.running);
+            return fail_errno(error, "cannot disable %s in %s", review.running, entry->watch.path);
+        }
+    }
+}
+
 static bool follow_config(struct guard *guard, struct guard_entry *entry, const struct sighting *sighting,
                           cordon_error **error)
 {
@@ -109,17 +137,13 @@ static bool follow_config(struct guard *guard, struct guard_entry *entry, const 
     entry->is_exposed |= is_suspect;
     entry->has_suspect_draft &= entry->is_locked;
     guard->must_replan |= !is_suspect;
-    if (!is_read)
-        return !is_suspect || reject_config(guard, entry, sighting, error);
-
-    auto_arena struct arena arena = {0};
-    struct config_review review = config_review(&arena, entry, &content);
-    if (!arena_check(&arena, error))
-        return false;
-    keep_copy(&entry->seen, &content);
-    if (!is_suspect)
+    if (is_suspect)
+        return judge_config(guard, entry, sighting, error);
+    if (is_read) {
+        keep_copy(&entry->seen, &content);
         keep_copy(&entry->trusted, &content);
-    return !is_suspect || judge_config(guard, entry, sighting, &review, error);
+    }
+    return true;
 }
 
 static void report_change(struct guard *guard, struct guard_entry *entry)

@@ -132,6 +132,15 @@ def test_a_setting_that_runs_a_program_is_disabled_alone(local):
     assert ["hooksPath = evil" in path.read_text() for path in moved_aside(local)] == [True]
 
 
+def test_no_write_of_the_hosts_is_lost_while_a_setting_is_disabled(either):
+    repository(either)
+    writes = "for n in $(seq 150); do git config user.key$n x; done"
+    with started(either, *WRITABLE), running(either, SPIN) as busy:
+        shell(either, f"git config core.pager suspect; {writes}")
+    assert busy.returncode == 125 and "core.pager" in busy.said
+    assert shell(either, "git config --local --list").count("user.key") == 150
+
+
 def test_a_hidden_file_that_the_host_saves_is_covered_again_or_ends_the_sandbox(local):
     hidden = local.write(".env", "old")
     with started(local, *WRITABLE, "--hide", ".env") as run:
