@@ -181,7 +181,8 @@ def test_a_submodule_can_be_cloned_beside_a_busy_sandbox(either, before):
             shell(either, f"{GIT} submodule -q update --init; git worktree add -q tree")
         assert busy.returncode == 0, busy.said
         if either.backend == "native":
-            assert writable(run, ".git/modules/lib/config", ".git/modules/lib/hooks/x", "lib/.git", "lib/x") == {"lib/x"}
+            protected = [".git/modules/lib/config", ".git/modules/lib/hooks/x", "lib/.git"]
+            assert writable(run, *protected, "lib/x") == {"lib/x"}
     assert not moved_aside(either)
 
 
