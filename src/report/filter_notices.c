@@ -48,13 +48,12 @@ static void name_wall(struct report *report, enum wall wall, unsigned detail)
         log_notice(log, "the sandbox refused the system call %s" NO_FLAG, filter_rules[detail].name);
 }
 
-void filter_notices_log(struct report *report, const struct command_end *end)
+void filter_notices_log(struct report *report, struct refusals met, const struct capture *errors)
 {
     if ((report->outcome != OUTCOME_EXITED && report->outcome != OUTCOME_SIGNALED) || report->exit_code == 0)
         return;
-    struct refusals met = end->exit.refusals;
     /* Node tries io_uring at every start and does without it, so that refusal alone explains no failure. */
-    if (!end->errors || !(mentions(&end->errors->head, "io_uring") || mentions(&end->errors->tail, "io_uring")))
+    if (!errors || !(mentions(&errors->head, "io_uring") || mentions(&errors->tail, "io_uring")))
         met.last[WALL_IO_URING] = 0;
     for (enum wall wall = 0; wall < WALL_COUNT; wall++)
         if (met.last[wall])

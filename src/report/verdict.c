@@ -116,6 +116,6 @@ void verdict_explain(struct report *report, const struct command_end *end)
     if (!end->program)
         return;
     name_exec_failure(report, end);
-    filter_notices_log(report, end);
+    filter_notices_log(report, end->exit.refusals, end->errors);
     hint_from_output(report, end->errors);
 }

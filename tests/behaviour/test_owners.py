@@ -1,4 +1,4 @@
-"""Tools that restore owners and modes work as they do outside, and leave neither a setuid program nor a foreign file."""
+"""Tools that restore owners and modes work as they do outside, and leave no setuid program or foreign file."""
 
 import io
 import stat

@@ -40,7 +40,7 @@ REMOVALS = {
         NATIVE, "join_cgroups(&walls, &arena, error) &&", "unshare(CLONE_NEWCGROUP) == 0 &&", "a_memory_hog"
     ),
     "socket-families": Removal(
-        FILTER, "unsupported = SCMP_ACT_ERRNO(EAFNOSUPPORT);", "unsupported = SCMP_ACT_LOG;", "usual_socket_families"
+        FILTER, "return if_unusual_socket(stop);", "return allow;", "usual_socket_families"
     ),
     "supervision": Removal(
         CONFINE,
