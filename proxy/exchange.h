@@ -6,6 +6,7 @@
 
 #include "proxy/approval.h"
 #include "proxy/decoder.h"
+#include "proxy/inside.h"
 #include "proxy/message.h"
 #include "proxy/route.h"
 #include "proxy/scrub.h"
@@ -26,6 +27,7 @@ struct exchange {
     struct arena arena;
     struct request request;
     struct route route;
+    struct inside_wait inside;
     struct approval_wait approval;
     struct reply reply;
     struct patterns patterns; /* empty unless the destination has a secret */
@@ -50,6 +52,8 @@ struct exchange {
     LIST_ENTRY(exchange) others;
 
     /* The server's side. */
+    bool is_inside;    /* the server is in the sandbox, so nothing is metered */
+    int inside_socket; /* the connection to it until libcurl takes it, or -1 */
     CURL *transfer;
     void (*connected)(struct exchange *exchange); /* takes over the connection of a WebSocket request */
     struct websocket *websocket;                  /* NULL until then */

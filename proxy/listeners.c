@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "proxy/inside.h"
 #include "proxy/loop.h"
 #include "proxy/meter.h"
 #include "proxy/published.h"
@@ -65,7 +66,7 @@ bool listeners_handle_frame(struct frame *frame, const struct network_policy *po
     case PROXY_PUBLISHED:
         return add_listener(frame);
     case PROXY_CONNECTED:
-        return published_join(frame);
+        return inside_join(frame);
     default:
         return false;
     }

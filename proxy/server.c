@@ -50,6 +50,7 @@ static void *new_exchange(void *unused, const char *target, struct MHD_Connectio
     *exchange = (struct exchange){
         .connection = connection,
         .connected = websocket_begin,
+        .inside_socket = -1,
         .route = {.found = route_found, .context = exchange},
         .upload = BUFFER_UP_TO(2 * BODY_WINDOW + CONNECTION_MEMORY),
         .download = BUFFER_UP_TO(DOWNLOAD_LIMIT),
@@ -65,6 +66,8 @@ static void free_exchange(struct exchange *exchange)
 {
     approval_cancel(&exchange->approval);
     route_cancel(&exchange->route);
+    inside_cancel(&exchange->inside);
+    close_fd(&exchange->inside_socket);
     upstream_end(exchange);
     websocket_free(exchange);
     scrubber_free(&exchange->scrubber);
@@ -144,6 +147,33 @@ static void authorize(void *context)
         route_found(exchange);
 }
 
+static void send_outward(struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    exchange->approval = (struct approval_wait){.decided = authorize, .context = exchange};
+    if (!request->names_other_host && approval_await(&exchange->approval, &request->destination))
+        exchange->deadline = deadline_in(IDLE_TIMEOUT);
+    else
+        authorize(exchange);
+}
+
+/* If no server inside listens there, the client may have meant the host's, and the rules decide. */
+static void entered(void *context, int server)
+{
+    struct exchange *exchange = context;
+    exchange->inside_socket = server;
+    if (exchange->is_over)
+        return;
+    if (server < 0) {
+        send_outward(exchange);
+        return;
+    }
+    exchange->is_inside = true;
+    exchange->route.destination = exchange->request.destination;
+    exchange->route.addresses[exchange->route.count++] = INSIDE_LOOPBACK;
+    route_found(exchange);
+}
+
 /* False if the request is malformed, so that nothing after its headers can be trusted. */
 static bool begin(struct exchange *exchange, const char *method)
 {
@@ -158,11 +188,11 @@ static bool begin(struct exchange *exchange, const char *method)
         return false;
     }
 
-    exchange->approval = (struct approval_wait){.decided = authorize, .context = exchange};
-    if (!request->names_other_host && approval_await(&exchange->approval, &request->destination))
-        exchange->deadline = deadline_in(IDLE_TIMEOUT);
+    exchange->inside = (struct inside_wait){.connected = entered, .context = exchange};
+    if (!request->is_secure && !request->names_other_host && inside_is_meant(&settings->policy, &request->destination))
+        inside_connect(&exchange->inside, &request->destination);
     else
-        authorize(exchange);
+        send_outward(exchange);
     return true;
 }
 

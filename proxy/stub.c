@@ -6,6 +6,7 @@
 #include "proxy/bounds.h"
 #include "proxy/dns.h"
 #include "proxy/events.h"
+#include "proxy/inside.h"
 #include "proxy/loop.h"
 #include "wire/proxy_messages.h"
 
@@ -66,7 +67,10 @@ static void resolve(struct lookup *lookup)
     struct name_ports ports;
     struct denial denial;
     memcpy(destination.host, name, sizeof destination.host);
-    if (!match_name(policy, name, &ports, &denial)) {
+    bool is_allowed = match_name(policy, name, &ports, &denial);
+    if (!is_allowed && inside_has_name(name)) {
+        answer(lookup, ns_r_noerror, &INSIDE_LOOPBACK);
+    } else if (!is_allowed) {
         if (approval_await(&lookup->approval, &destination))
             return;
         events_denied(&destination, &denial);

@@ -3,6 +3,7 @@
  *                           TLS server name has been checked. The server may speak meanwhile.
  * An inspected destination: sniffing; then plain HTTP goes straight to the HTTP server, and TLS is terminated and
  *                           relayed to it over a socket pair.
+ * The sandbox's loopback:   entering; then relaying unchecked, or a denial if no server inside listens there.
  */
 #include "proxy/tunnel.h"
 
@@ -10,6 +11,7 @@
 #include "proxy/approval.h"
 #include "proxy/bounds.h"
 #include "proxy/connect.h"
+#include "proxy/inside.h"
 #include "proxy/loop.h"
 #include "proxy/relay.h"
 #include "proxy/route.h"
@@ -27,6 +29,7 @@
 #define ADDRESS_TIMEOUT (2 * SECOND)
 
 enum stage {
+    ENTERING, /* waiting for a connection to a server inside */
     RESOLVING,
     DIALLING,
     ASKING, /* waiting for the upstream proxy's reply to CONNECT */
@@ -40,6 +43,7 @@ struct tunnel {
     bool is_direct; /* no CONNECT came, so none is answered */
     struct side client, server;
     struct route route;
+    struct inside_wait inside;
     size_t addresses_tried;
     struct hello hello;
     struct buffer first_bytes, proxy_answer;
@@ -53,10 +57,12 @@ static LIST_HEAD(, tunnel) tunnels;
 static size_t count;
 
 static void tunnel_ready(void *context, int fd, uint32_t events);
+static void open_outward(int client, const struct destination *destination);
 
 static void end_tunnel(struct tunnel *tunnel)
 {
     route_cancel(&tunnel->route);
+    inside_cancel(&tunnel->inside);
     if (tunnel->decrypted_fd > 0)
         server_forget_client(tunnel->decrypted_fd, tunnel->client.fd);
     side_close(&tunnel->client);
@@ -324,26 +330,16 @@ static void route_found(void *context)
         refuse(tunnel, tunnel->route.status, tunnel->route.explanation);
 }
 
-static void open_tunnel(int client, const struct destination *destination, bool is_direct)
+/* Closes the client if it fails. */
+static struct tunnel *new_tunnel(int client, const struct destination *destination, enum stage stage, bool is_direct)
 {
-    struct denial denial;
-    enum access access = match_destination(policy, destination, &denial);
-    if (access == ACCESS_DENIED && approval_hold(client, destination, is_direct ? tunnel_open_direct : tunnel_open))
-        return;
-    if (access == ACCESS_DENIED) {
-        char explanation[EXPLANATION_SIZE];
-        events_denied(destination, &denial);
-        denial_explain(destination, &denial, explanation, sizeof explanation);
-        reject(client, !is_direct || destination->port == 80, 403, explanation);
-        return;
-    }
     struct tunnel *tunnel = malloc(sizeof *tunnel);
     if (!tunnel) {
         close(client);
-        return;
+        return NULL;
     }
     *tunnel = (struct tunnel){
-        .stage = access == ACCESS_OPEN ? RESOLVING : SNIFFING,
+        .stage = stage,
         .is_direct = is_direct,
         .client = {.fd = client, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
         .server = {.fd = -1, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
@@ -355,7 +351,25 @@ static void open_tunnel(int client, const struct destination *destination, bool 
     };
     LIST_INSERT_HEAD(&tunnels, tunnel, others);
     count++;
+    return tunnel;
+}
 
+static void open_tunnel(int client, const struct destination *destination, bool is_direct)
+{
+    struct denial denial;
+    enum access access = match_destination(policy, destination, &denial);
+    if (access == ACCESS_DENIED && approval_hold(client, destination, is_direct ? tunnel_open_direct : open_outward))
+        return;
+    if (access == ACCESS_DENIED) {
+        char explanation[EXPLANATION_SIZE];
+        events_denied(destination, &denial);
+        denial_explain(destination, &denial, explanation, sizeof explanation);
+        reject(client, !is_direct || destination->port == 80, 403, explanation);
+        return;
+    }
+    struct tunnel *tunnel = new_tunnel(client, destination, access == ACCESS_OPEN ? RESOLVING : SNIFFING, is_direct);
+    if (!tunnel)
+        return;
     if (access == ACCESS_OPEN) {
         tunnel->client.flow = FLOW_SENT;
         tunnel->server.flow = FLOW_RECEIVED;
@@ -368,9 +382,35 @@ static void open_tunnel(int client, const struct destination *destination, bool 
     }
 }
 
-void tunnel_open(int client, const struct destination *destination)
+static void open_outward(int client, const struct destination *destination)
 {
     open_tunnel(client, destination, false);
+}
+
+static void entered(void *context, int server)
+{
+    struct tunnel *tunnel = context;
+    tunnel->server.fd = server;
+    if (server >= 0 && confirm_connect(tunnel)) {
+        keep_relaying(tunnel);
+        return;
+    }
+    if (server < 0)
+        open_outward(take_fd(&tunnel->client.fd), &tunnel->route.destination);
+    end_tunnel(tunnel);
+}
+
+void tunnel_open(int client, const struct destination *destination)
+{
+    if (!inside_is_meant(policy, destination)) {
+        open_outward(client, destination);
+        return;
+    }
+    struct tunnel *tunnel = new_tunnel(client, destination, ENTERING, false);
+    if (!tunnel)
+        return;
+    tunnel->inside = (struct inside_wait){.connected = entered, .context = tunnel};
+    inside_connect(&tunnel->inside, destination);
 }
 
 void tunnel_open_direct(int client, const struct destination *destination)

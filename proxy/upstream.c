@@ -59,7 +59,7 @@ static int set_timer(CURLM *unused, long milliseconds, void *unused_too)
 
 static bool may_pass(struct exchange *exchange, enum flow flow, size_t length)
 {
-    if (meter_take(flow, length))
+    if (exchange->is_inside || meter_take(flow, length))
         return true;
     exchange_fail(exchange, 403, "%s", meter_denial()->reason);
     return false;
@@ -217,6 +217,8 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     if (!may_send(exchange) || !address_from_socket(&wanted->addr, &address))
         return CURL_SOCKET_BAD;
     exchange->has_new_connection = true;
+    if (exchange->is_inside)
+        return take_fd(&exchange->inside_socket);
     for (size_t i = 0; i < route->count; i++) {
         if (!address_in_range(&address, &route->addresses[i], 128))
             continue;
@@ -304,6 +306,19 @@ static bool set_proxy(struct exchange *exchange)
                       SET(PROXYPASSWORD, colon + 1));
 }
 
+static int say_connected(void *unused, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)unused, (void)fd, (void)purpose;
+    return CURL_SOCKOPT_ALREADY_CONNECTED;
+}
+
+/* A connection to a server inside is never shared with a request for the host's server at the same address. */
+static bool set_inside(struct exchange *exchange)
+{
+    return !exchange->is_inside || (SET(SOCKOPTFUNCTION, say_connected) && SET(FRESH_CONNECT, 1L) &&
+                                    (exchange->request.wants_websocket || SET(FORBID_REUSE, 1L)));
+}
+
 /* A proxy that is to read the request needs the whole URL. */
 static const char *request_target(struct exchange *exchange)
 {
@@ -358,8 +373,8 @@ void upstream_begin(struct exchange *exchange)
     if (!may_pass(exchange, FLOW_SENT, head_size(&exchange->request)))
         return;
     exchange->transfer = spare_count > 0 ? spares[--spare_count] : curl_easy_init();
-    if (!exchange->transfer || !set_connection(exchange) || !set_request(exchange) || !set_reply(exchange) ||
-        exchange->arena.failed || curl_multi_add_handle(multi, exchange->transfer) != CURLM_OK)
+    if (!exchange->transfer || !set_connection(exchange) || !set_inside(exchange) || !set_request(exchange) ||
+        !set_reply(exchange) || exchange->arena.failed || curl_multi_add_handle(multi, exchange->transfer) != CURLM_OK)
         exchange_fail(exchange, 502, "libcurl cannot start the request; it must be built with OpenSSL");
 }
 

@@ -32,7 +32,7 @@ static bool give_up(struct exchange *exchange, const char *why)
 
 static bool may_pass(struct exchange *exchange, enum flow flow, size_t length)
 {
-    return meter_take(flow, length) || give_up(exchange, meter_denial()->reason);
+    return exchange->is_inside || meter_take(flow, length) || give_up(exchange, meter_denial()->reason);
 }
 
 static bool has_switched(const struct exchange *exchange)

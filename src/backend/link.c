@@ -201,9 +201,10 @@ int link_listen(struct link *link, const char *address, uint16_t port, int type,
     return id ? link_await_socket(link, id, error) : -1;
 }
 
-int link_connect(struct link *link, uint16_t port, cordon_error **error)
+int link_connect(struct link *link, const char *address, uint16_t port, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_CONNECT, ++link->last_id);
+    frame_add_text(&frame, address);
     frame_add_number(&frame, port);
     bool asked = frame_send(link->fd, &frame, deadline_in(REPLY_TIMEOUT)) || fail_link(error);
     return asked ? link_await_socket(link, frame.id, error) : -1;

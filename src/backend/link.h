@@ -81,7 +81,7 @@ int link_listen(struct link *link, const char *address, uint16_t port, int type,
 uint32_t link_ask_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error);
 int link_await_socket(struct link *link, uint32_t id, cordon_error **error);
 /* A socket connected to that port on the sandbox's loopback; or -1. */
-int link_connect(struct link *link, uint16_t port, cordon_error **error);
+int link_connect(struct link *link, const char *address, uint16_t port, cordon_error **error);
 /* Appends a file of at most 64 KiB, as the sandbox sees it. */
 bool link_read_file(struct link *link, const char *path, struct buffer *content, cordon_error **error);
 bool link_write_file(struct link *link, const char *path, const void *bytes, size_t length, cordon_error **error);

@@ -19,28 +19,38 @@ union socket_address {
     struct sockaddr_in6 v6;
 };
 
+/* The address's size, or 0 if the text is no address. */
+static socklen_t parse_address(const char *text, uint16_t port, union socket_address *address)
+{
+    *address = (union socket_address){.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
+    if (inet_pton(AF_INET, text, &address->v4.sin_addr) == 1)
+        return sizeof address->v4;
+    address->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    errno = EINVAL;
+    return inet_pton(AF_INET6, text, &address->v6.sin6_addr) == 1 ? sizeof address->v6 : 0;
+}
+
 static int bind_socket(const char *text, uint16_t port, int type)
 {
-    union socket_address address = {.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
-    socklen_t size = sizeof address.v4;
-    if (inet_pton(AF_INET, text, &address.v4.sin_addr) != 1) {
-        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
-        size = sizeof address.v6;
-        errno = EINVAL;
-        if (inet_pton(AF_INET6, text, &address.v6.sin6_addr) != 1)
-            return -1;
-    }
+    union socket_address address;
+    socklen_t size = parse_address(text, port, &address);
+    if (!size)
+        return -1;
     auto_close int fd = socket(address.any.sa_family, type | SOCK_CLOEXEC, 0);
     if (fd < 0 || bind(fd, &address.any, size) != 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
         return -1;
     return take_fd(&fd);
 }
 
-static int connect_socket(const union socket_address *address, socklen_t size)
+static int connect_socket(const char *text, uint16_t port)
 {
-    auto_close int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    union socket_address address;
+    socklen_t size = parse_address(text, port, &address);
+    if (!size)
+        return -1;
+    auto_close int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int problem = 0;
-    if (fd < 0 || (connect(fd, &address->any, size) != 0 && errno != EINPROGRESS) ||
+    if (fd < 0 || (connect(fd, &address.any, size) != 0 && errno != EINPROGRESS) ||
         !fd_wait(fd, POLLOUT, -1, deadline_in(CONNECT_TIMEOUT)) ||
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &problem, &(socklen_t){sizeof problem}) != 0)
         return -1;
@@ -51,13 +61,12 @@ static int connect_socket(const union socket_address *address, socklen_t size)
 /* A server that binds "localhost" may have either address. */
 void service_connect(struct init *init, struct frame *request)
 {
-    uint16_t port = htons((uint16_t)frame_number(request));
-    union socket_address v4 = {.v4 = {.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    union socket_address v6 = {.v6 = {.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
+    const char *address = frame_text(request);
+    uint16_t port = (uint16_t)frame_number(request);
     errno = EPROTO;
-    auto_close int fd = frame_is_whole(request) ? connect_socket(&v4, sizeof v4.v4) : -1;
-    if (fd < 0 && errno == ECONNREFUSED)
-        fd = connect_socket(&v6, sizeof v6.v6);
+    auto_close int fd = frame_is_whole(request) ? connect_socket(address[0] ? address : "127.0.0.1", port) : -1;
+    if (fd < 0 && errno == ECONNREFUSED && !address[0])
+        fd = connect_socket("::1", port);
     if (fd < 0) {
         reply_failure(init, request->id, errno, "cannot connect inside the sandbox");
         return;

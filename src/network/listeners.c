@@ -209,13 +209,12 @@ static bool serve_name(struct listeners *listeners, struct frame *request, int c
 
 static bool serve_connection(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
 {
-    uint64_t port = frame_number(request);
+    const char *address = frame_text(request);
+    uint16_t port = (uint16_t)frame_number(request);
     if (!listeners->link || !frame_is_whole(request))
         return true;
-    auto_close int fd = -1;
-    list_each (published, &listeners->policy->publish)
-        if (fd < 0 && published->inside == port)
-            fd = link_connect(listeners->link, published->inside, NULL);
+    /* The proxy would be its own client. */
+    auto_close int fd = port == listeners->policy->proxy_port ? -1 : link_connect(listeners->link, address, port, NULL);
     auto_frame struct frame connected = frame_new(PROXY_CONNECTED, request->id);
     if (fd >= 0)
         frame_add_fd(&connected, fd);

@@ -36,7 +36,7 @@ enum message {
     MESSAGE_CONFINE,   /* flags, writable paths, scratch paths, supervised memory, pids and millicpus -> DONE.
                           A sandbox spawns nothing before it */
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
-    MESSAGE_CONNECT,   /* port on the sandbox's loopback -> DONE, with the socket */
+    MESSAGE_CONNECT,   /* address inside or "" for localhost, port -> DONE, with the socket */
 
     MESSAGE_ACTIVITY = 24, /* -> DONE: the two fields of struct activity */
     MESSAGE_FREEZE,        /* 1 to stop every process, 0 to let them go on -> DONE */

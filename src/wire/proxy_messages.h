@@ -57,7 +57,7 @@ enum proxy_message {
 
     /* From cordon-proxy, likewise. */
     PROXY_WANTS_NAME = 48,  /* an allowed name that was looked up inside, a count of ports, each port */
-    PROXY_WANTS_CONNECTION, /* a published port inside */
+    PROXY_WANTS_CONNECTION, /* an address inside or "" for localhost, a port */
 
     /* From cordon-proxy. Counts say how many there were since the last frame about the same thing. */
     PROXY_READY = 64, /* the CA certificate as PEM, or "" if nothing is intercepted */
