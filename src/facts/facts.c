@@ -76,6 +76,15 @@ static void locate_all(struct arena *arena, const struct policy *policy, const s
         list_add(arena, found, locate(arena, policy->workspace, *name));
 }
 
+static void add_alias(struct arena *arena, const struct policy *policy, const char *name, struct facts *facts)
+{
+    if (!name || name[0] != '/' || text_equal(name, policy->directory))
+        return;
+    struct location found = locate(arena, policy->workspace, name);
+    if (found.kind == LOCATION_FOLDER && found.links.count)
+        list_add(arena, &facts->aliases, found);
+}
+
 static bool may_be_visible(const struct policy *policy, const struct facts *facts, const char *path)
 {
     const struct locations *lists[] = {&facts->system, &facts->read, &facts->write};
@@ -156,6 +165,9 @@ static bool gather_for_sandbox(struct arena *arena, const struct policy *policy,
     locate_all(arena, policy, &policy->hide, &facts->hide);
     locate_all(arena, policy, &policy->protect, &facts->protect);
     locate_all(arena, policy, &policy->files, &facts->policy_files);
+    list_each (name, &policy->named_folders)
+        add_alias(arena, policy, *name, facts);
+    add_alias(arena, policy, variables_get(&facts->environment, "PWD"), facts);
     if (policy->audit)
         list_add(arena, &facts->audit, locate(arena, "/", policy->audit));
     if (policy->mount_at)

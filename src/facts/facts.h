@@ -22,6 +22,7 @@ enum etc_file {
     ETC_GROUP,
     ETC_HOSTS,
     ETC_RESOLV,
+    ETC_HOSTNAME,
     ETC_FILE_COUNT,
 };
 
@@ -101,6 +102,8 @@ struct facts {
     struct copies certificates; /* of the mirrors */
     struct location etc_files[ETC_FILE_COUNT];
     struct location mount_at; /* on the host */
+
+    struct locations aliases; /* paths with a link in them, by which the caller knows the workspace or a folder of it */
 
     struct locations read, write, hide, protect;
     struct locations own; /* cordon's config and state */

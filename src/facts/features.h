@@ -21,6 +21,7 @@ struct features {
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
     bool has_stand_in_for_root; /* uid 0 inside is an unused uid on the host, so root's private files need no mask */
     bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */
+    bool makes_links_anywhere;  /* also in the root folder and in scratch space */
     bool needs_overlay_work;    /* an overlay needs a work folder outside the stage */
     bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

@@ -74,7 +74,7 @@ static bool make_node(const struct builder *builder, const struct wall_step *ste
         return mkdirat(builder->root, path, 0755 & mask) == 0 || (errno == EEXIST && !is_content);
     if (is_content && step->step == STEP_FILE)
         return file_create(builder->root, path, step->text, strlen(step->text), 0644) &&
-               (!builder->walls->by_root ||
+               (!builder->walls->by_root || !(step->flags & STEP_AS_OWNER) ||
                 fchownat(builder->root, path, walls_outside_id(builder->walls, builder->walls->uid), (gid_t)-1, 0) ==
                     0);
     return mknodat(builder->root, path, S_IFREG | (0644 & mask), 0) == 0 || (errno == EEXIST && !is_content);

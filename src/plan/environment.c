@@ -6,7 +6,7 @@
 #include "policy/chain.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
-#define LOOPBACK_NAMES "localhost,127.0.0.1,::1," INSIDE_HOSTNAME
+#define LOOPBACK_NAMES "localhost,127.0.0.1,::1," INSIDE_HOSTNAME ",0.0.0.0"
 /* A shorter secret could turn up in another value by chance. */
 #define DISTINCT_SECRET_LENGTH 8
 
@@ -215,6 +215,8 @@ void plan_environment(struct planner *planner)
 {
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         pass(planner, usual[i]);
+    plan_sizing_variables(planner);
+    set(planner, "XDG_RUNTIME_DIR", INSIDE_HOME); /* private, of mode 0700, and gone with the sandbox */
     plan_toolchain_variables(planner);
     list_each (variable, &planner->policy->mirrors.env)
         variables_assign(planner->arena, &planner->plan->env, *variable);

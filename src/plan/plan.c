@@ -72,7 +72,9 @@ static bool plan_sandbox(struct planner *planner)
                               "choose a folder in it with -C, or show this one with --read",
                               "the working directory %s lies outside the workspace", policy->directory);
     plan_files(planner);
+    plan_cpu_list(planner);
     plan_mirror_files(planner);
+    plan_aliases(planner);
     if (!plan_restrictions(planner))
         return false;
     plan_cache_mount(planner);

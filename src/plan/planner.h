@@ -23,9 +23,12 @@ bool plan_views(struct planner *planner);
 bool plan_shows_workspace(const struct planner *planner);
 void plan_withhold_workspace(struct planner *planner);
 void plan_place_directory(struct planner *planner);
+/* After everything else that is shown. */
+void plan_aliases(struct planner *planner);
 void plan_devices(struct planner *planner);
 /* The files that cordon writes itself. */
 void plan_files(struct planner *planner);
+void plan_cpu_list(struct planner *planner);
 void plan_mirror_files(struct planner *planner);
 /* Hides and protects paths among those that are shown. */
 bool plan_restrictions(struct planner *planner);
@@ -37,6 +40,7 @@ void plan_finish_mounts(struct planner *planner);
 void plan_environment(struct planner *planner);
 /* Sets the toolchains' variables, once the mounts are known. */
 void plan_toolchain_variables(struct planner *planner);
+void plan_sizing_variables(struct planner *planner);
 void plan_host_environment(struct planner *planner);
 bool plan_guarantees(struct planner *planner);
 bool plan_host_guarantees(struct planner *planner);
@@ -45,6 +49,8 @@ bool plan_stage(struct planner *planner);
 /* The mounts of cordon-wasm, and the folders that the module can open. */
 bool plan_wasm(struct planner *planner);
 
+/* Whether the backend fills this path itself. */
+bool mount_is_reserved(const char *target);
 /* The mount that decides what is at a path inside, or NULL. It is valid until a mount is added. */
 struct mount *mount_covering(const struct mounts *mounts, const char *target);
 /* The same, but it ignores a mount whose target is the path itself. */

@@ -5,8 +5,7 @@
 
 static const char *const scratch_folders[] = {INSIDE_HOME, "/tmp", "/var/tmp", "/dev/shm"};
 
-/* The backend fills these itself. */
-static bool is_reserved(const char *target)
+bool mount_is_reserved(const char *target)
 {
     return path_within(INSIDE_FOLDER, target) || path_within(target, INSIDE_FOLDER) || path_within(target, "/proc") ||
            path_within(target, "/sys") || (path_within(target, "/dev") && !path_within(target, "/dev/shm"));
@@ -36,7 +35,7 @@ static void show_at(struct planner *planner, const char *target, const struct lo
 static void show(struct planner *planner, const struct location *source, bool writable, const char *reason)
 {
     show_at(planner, inside_path(planner, source->path), source, writable, reason);
-    if (source->links.count && !is_reserved(source->name))
+    if (source->links.count && !mount_is_reserved(source->name))
         show_at(planner, inside_path(planner, source->name), source, writable, reason);
 }
 
@@ -53,7 +52,7 @@ static void show_system(struct planner *planner)
         mount_add(planner,
                   (struct mount){MOUNT_EMPTY, facts->home_in_system, .is_folder = true, .reason = "the home folder"});
     list_each (linked, &facts->linked)
-        if (!is_reserved(linked->path))
+        if (!mount_is_reserved(linked->path))
             show_at(planner, linked->path, linked, false, "linked from /etc");
     list_each (mount, &planner->plan->mounts)
         mount->is_system = true;
@@ -69,7 +68,7 @@ static bool show_workspace(struct planner *planner)
 {
     const struct policy *policy = planner->policy;
     const char *target = planner->plan->workspace;
-    if (policy->view != WORKSPACE_ABSENT && is_reserved(target))
+    if (policy->view != WORKSPACE_ABSENT && mount_is_reserved(target))
         return fail_with_hint(planner->error, ERROR_INVALID, "show it elsewhere, as with --mount-at /workspace",
                               "the workspace cannot appear at %s, which the sandbox needs for itself", target);
     if (!plan_shows_workspace(planner)) {
@@ -80,10 +79,10 @@ static bool show_workspace(struct planner *planner)
     bind(planner, target, &(struct location){LOCATION_FOLDER, .path = policy->workspace}, writable, "the workspace");
 
     const struct git_facts *git = &planner->facts->git;
-    if (git->common && !is_reserved(git->common))
+    if (git->common && !mount_is_reserved(git->common))
         show(planner, &(struct location){LOCATION_FOLDER, .path = git->common}, writable, "the git folder");
     list_each (store, &git->alternates)
-        if (!is_reserved(*store))
+        if (!mount_is_reserved(*store))
             show(planner, &(struct location){LOCATION_FOLDER, .path = *store}, false, "borrowed git objects");
     return true;
 }
@@ -134,7 +133,7 @@ static bool check_grant(struct planner *planner, const struct location *grant, b
     if (grant->kind == LOCATION_SPECIAL)
         return fail_with_hint(error, ERROR_DENIED, "name a file or a folder",
                               "%s %s is a socket, pipe or device, which would be a way out", flag, grant->name);
-    if (is_reserved(inside_path(planner, grant->path)))
+    if (mount_is_reserved(inside_path(planner, grant->path)))
         return fail_with_hint(error, ERROR_INVALID, "name only the folders that the command needs",
                               "%s %s would replace a part of the sandbox itself", flag, grant->name);
     return true;
@@ -159,7 +158,7 @@ static bool show_grants(struct planner *planner, const struct locations *grants,
 static void show_toolchains(struct planner *planner)
 {
     list_each (part, &planner->facts->toolchains.shown)
-        if (!is_reserved(part->path))
+        if (!mount_is_reserved(part->path))
             show(planner, part, false, TOOLCHAIN_REASON);
 }
 

@@ -143,9 +143,10 @@ struct policy {
     int64_t reaper_interval;
     int64_t orphan_threshold;
 
-    const char *workspace; /* exists, with links followed */
-    const char *directory; /* the working directory, likewise */
-    const char *mount_at;  /* NULL: the workspace's own path */
+    const char *workspace;        /* exists, with links followed */
+    const char *directory;        /* the working directory, likewise */
+    const char *mount_at;         /* NULL: the workspace's own path */
+    struct strings named_folders; /* --workspace and -C, before links were followed */
     enum workspace_view view;
     enum workspace_access access;
     struct strings read, write, hide, protect; /* normal paths, with links not yet followed */

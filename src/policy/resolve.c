@@ -25,6 +25,7 @@ static const char *find_folder(const struct draft *draft, const char *start, con
     const char *path = draft_path(draft, start, text, error);
     if (!path)
         return NULL;
+    list_add(draft->arena, &draft->policy->named_folders, path);
     return is_workspace ? workspace_resolve_folder(draft->arena, path, "workspace", "--workspace", error)
                         : workspace_resolve_folder(draft->arena, path, "working directory", "-C", error);
 }

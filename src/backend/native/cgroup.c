@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
-#define CPU_PERIOD UINT64_C(100000)
 #define DEFAULT_CPU_SHARES 1024
 #define DEFAULT_CPU_WEIGHT 100
 #define MOST_CPU_WEIGHT 10000
@@ -99,14 +98,14 @@ static void write_pids(int folder, bool is_unified, uint64_t pids)
 
 static void write_cpus(int folder, bool is_unified, uint64_t millicpus)
 {
-    uint64_t quota = millicpus * CPU_PERIOD / 1000;
+    uint64_t quota = millicpus * CGROUP_CPU_PERIOD / 1000;
     if (is_unified) {
         char text[48];
-        text_format(text, sizeof text, "%" PRIu64 " %" PRIu64, quota, CPU_PERIOD);
+        text_format(text, sizeof text, "%" PRIu64 " %" PRIu64, quota, CGROUP_CPU_PERIOD);
         file_write_text(folder, "cpu.max", text);
         return;
     }
-    write_number(folder, "cpu.cfs_period_us", CPU_PERIOD);
+    write_number(folder, "cpu.cfs_period_us", CGROUP_CPU_PERIOD);
     write_number(folder, "cpu.cfs_quota_us", quota);
 }
 
@@ -191,7 +190,7 @@ void cgroup_make(struct cgroup *cgroup, struct instance *instance, pid_t monitor
     if (wanted.cpu_shares == DEFAULT_CPU_SHARES)
         wanted.cpu_shares = 0;
 
-    *cgroup = (struct cgroup){.folder_of = {-1, -1, -1, -1}};
+    *cgroup = (struct cgroup){.folder_of = {-1, -1, -1, -1}, .wanted = wanted};
     if (wanted.memory || wanted.pids || wanted.millicpus || wanted.cpu_shares || wanted.cpu_time)
         cgroup->place = cgroup_place_find(instance->arena);
     auto_error cordon_error *cause = NULL;

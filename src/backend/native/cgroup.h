@@ -7,12 +7,14 @@
 #include "backend/native/cgroup_place.h"
 
 #define CGROUP_PREFIX "cordon-"
+#define CGROUP_CPU_PERIOD UINT64_C(100000) /* in microseconds */
 
 struct cgroup {
     struct cgroup_place place;
     struct strings folders;          /* those that were made: one in version 2, one a hierarchy in version 1 */
     int locks[CONTROLLER_COUNT];     /* one for each of folders */
     int folder_of[CONTROLLER_COUNT]; /* one of locks, or -1 */
+    struct limits wanted;            /* the policy's, with no more CPUs than the caller has */
     struct limits applied;           /* written and read back */
 };
 

@@ -15,7 +15,6 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
-#define TOP "/sys/fs/cgroup"
 #define FILE_LIMIT ((size_t)64 << 10)
 #define SCOPE_TIMEOUT (5 * SECOND)
 
@@ -53,7 +52,7 @@ static const char *folder_of(struct arena *arena, const char *memberships, const
         struct strings controllers = {0};
         strings_split(arena, &controllers, hierarchy, ",");
         if (controller[0] ? strings_contain(&controllers, controller) : !hierarchy[0])
-            return path_join(arena, TOP, arena_format(arena, "./%s%s", hierarchy, path + 1));
+            return path_join(arena, CGROUP_TOP, arena_format(arena, "./%s%s", hierarchy, path + 1));
     }
     return NULL;
 }
@@ -74,7 +73,7 @@ static bool caps_memory_or_cpu(struct arena *arena, const char *folder)
 static bool scope_would_escape(struct arena *arena, const char *own)
 {
     const char *shared = arena_format(arena, "user-%u.slice", geteuid());
-    for (const char *folder = own; path_within(folder, TOP); folder = path_parent(arena, folder)) {
+    for (const char *folder = own; path_within(folder, CGROUP_TOP); folder = path_parent(arena, folder)) {
         if (geteuid() != 0 && text_equal(path_name(folder), shared))
             break;
         if (caps_memory_or_cpu(arena, folder))
@@ -87,7 +86,7 @@ static bool scope_would_escape(struct arena *arena, const char *own)
 static bool belongs_to_systemd(const char *folder)
 {
     const char *name = path_name(folder);
-    if (text_equal(folder, TOP) || text_ends_with(name, ".slice") || text_after(name, "user@"))
+    if (text_equal(folder, CGROUP_TOP) || text_ends_with(name, ".slice") || text_after(name, "user@"))
         return true;
     bool is_unit = text_ends_with(name, ".service") || text_ends_with(name, ".scope");
     return is_unit && geteuid() == 0 && getxattr(folder, "trusted.delegate", NULL, 0) < 0;
@@ -101,8 +100,8 @@ static bool can_fill(struct arena *arena, const char *folder)
 static const char *unified_parent(struct arena *arena, const char *own, bool has_systemd)
 {
     /* Only the real root, unlike that of a cgroup namespace, has no type. */
-    if (text_equal(own, TOP))
-        return !allows(TOP "/cgroup.type", F_OK) && can_fill(arena, TOP) ? TOP : NULL;
+    if (text_equal(own, CGROUP_TOP))
+        return !allows(CGROUP_TOP "/cgroup.type", F_OK) && can_fill(arena, CGROUP_TOP) ? CGROUP_TOP : NULL;
     const char *parent = path_parent(arena, own);
     if ((has_systemd && belongs_to_systemd(parent)) || !can_fill(arena, parent) ||
         !text_equal(read_text(arena, own, "cgroup.type"), "domain\n"))
@@ -119,19 +118,25 @@ struct cgroup_place cgroup_place_find(struct arena *arena)
 {
     const char *memberships = read_text(arena, "/proc/self", "cgroup");
     struct statfs top;
-    if (statfs(TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC) {
+    if (statfs(CGROUP_TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC) {
         const char *own = folder_of(arena, memberships, "");
         bool has_systemd = systemd_is_running();
         struct cgroup_place place = unified_place(own ? unified_parent(arena, own, has_systemd) : NULL);
+        place.memberships = memberships;
         place.may_ask_systemd = own && has_systemd && !place.parents[0] && !scope_would_escape(arena, own);
         return place;
     }
-    struct cgroup_place place = {.version = 1};
+    struct cgroup_place place = {.version = 1, .memberships = memberships};
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         const char *own = folder_of(arena, memberships, controller_name(each));
         place.parents[each] = own && allows(own, W_OK) ? own : NULL;
     }
     return place;
+}
+
+const char *cgroup_place_of_caller(struct arena *arena, const struct cgroup_place *place, const char *controller)
+{
+    return place->memberships ? folder_of(arena, place->memberships, controller) : NULL;
 }
 
 bool cgroup_place_from_systemd(struct cgroup_place *place, struct instance *instance, pid_t monitor,

@@ -2,7 +2,7 @@
 #include "backend/init_process.h"
 #include "backend/native/cgroup.h"
 #include "backend/native/cgroup_collect.h"
-#include "backend/native/steps.h"
+#include "backend/native/cgroup_view.h"
 #include "base/clock.h"
 #include "base/landlock.h"
 
@@ -59,6 +59,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
     *features = (struct features){.is_isolated = true,
                                   .has_user_namespace = true,
                                   .is_proven_by_opening = true,
+                                  .makes_links_anywhere = true,
                                   .cpu_count = count_cpus(),
                                   .cpu_time = LEVEL_SUPERVISED,
                                   .landlock = landlock_version(),
@@ -74,7 +75,9 @@ static bool native_probe(struct instance *instance, struct features *features, c
     frame_add_fd(&walls, far);
     frame_add_number(&walls, native->cgroup.place.version);
     frame_add_strings(&walls, &native->cgroup.folders);
-    steps_add_kernel(&walls);
+    struct kernel_steps steps = steps_of_kernel(instance->arena);
+    cgroup_view_add(instance->arena, &native->cgroup, &steps);
+    steps_add_kernel(&walls, &steps);
     return arena_check(instance->arena, error) && send_walls(instance, &walls, error);
 }
 

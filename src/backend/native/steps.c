@@ -6,16 +6,22 @@
 
 #include <limits.h>
 
+#define MEMORY_SETTINGS "/sys/kernel/mm"
+#define LOOPBACK "/sys/class/net/lo/"
 #define IN_ROOT (STEP_IN_MADE_UP | STEP_IN_FROZEN)
 
 /* These come first, so that the plan's own mounts, such as /dev/shm, go on top. */
-static const struct {
-    enum step step;
-    unsigned flags;
-    const char *target, *text;
-} kernel_steps[] = {
+static const struct kernel_step usual_steps[] = {
     {STEP_PROC, STEP_IS_FOLDER, "/proc", ""},
     {STEP_BIND, STEP_IS_FOLDER, "/sys/devices/system", "/sys/devices/system"},
+    /* The host's own entry for the loopback would show its traffic. */
+    {STEP_FILE, 0, LOOPBACK "address", "00:00:00:00:00:00\n"},
+    {STEP_FILE, 0, LOOPBACK "flags", "0x9\n"},
+    {STEP_FILE, 0, LOOPBACK "ifindex", "1\n"},
+    {STEP_FILE, 0, LOOPBACK "mtu", "65536\n"},
+    {STEP_FILE, 0, LOOPBACK "operstate", "unknown\n"},
+    {STEP_FILE, 0, LOOPBACK "type", "772\n"},
+    {STEP_FILE, STEP_IS_FOLDER, "/dev/mqueue", ""}, /* PID 1 mounts it once it is in the IPC namespace */
     {STEP_TERMINALS, STEP_IS_FOLDER, "/dev/pts", ""},
     {STEP_DEVICE, 0, "/dev/null", "/dev/null"},
     {STEP_DEVICE, 0, "/dev/zero", "/dev/zero"},
@@ -49,6 +55,8 @@ static unsigned flags_of(const struct plan *plan, const struct mount *mount)
 {
     unsigned flags = (mount->is_folder ? STEP_IS_FOLDER : 0U) | (mount->writable ? STEP_IS_WRITABLE : 0U) |
                      (mount->is_system ? 0U : STEP_AS_OWNER);
+    if (text_equal(mount->target, INSIDE_CPU_LIST))
+        return flags;
     for (const struct mount *above = mount; above-- > plan->mounts.items;) {
         if (!path_within(mount->target, above->target))
             continue;
@@ -59,12 +67,21 @@ static unsigned flags_of(const struct plan *plan, const struct mount *mount)
     return flags | IN_ROOT;
 }
 
-void steps_add_kernel(struct frame *frame)
+struct kernel_steps steps_of_kernel(struct arena *arena)
 {
-    frame_add_number(frame, COUNT_OF(kernel_steps));
-    for (size_t i = 0; i < COUNT_OF(kernel_steps); i++)
-        add_step(frame, kernel_steps[i].step, kernel_steps[i].flags | IN_ROOT, kernel_steps[i].target,
-                 kernel_steps[i].text, 0);
+    struct kernel_steps steps = {0};
+    for (size_t i = 0; i < COUNT_OF(usual_steps); i++)
+        list_add(arena, &steps, usual_steps[i]);
+    if (access(MEMORY_SETTINGS, X_OK) == 0)
+        list_add(arena, &steps, {STEP_BIND, STEP_IS_FOLDER, MEMORY_SETTINGS, MEMORY_SETTINGS});
+    return steps;
+}
+
+void steps_add_kernel(struct frame *frame, const struct kernel_steps *steps)
+{
+    frame_add_number(frame, steps->count);
+    list_each (step, steps)
+        add_step(frame, step->step, step->flags | IN_ROOT, step->target, step->text, 0);
 }
 
 void steps_add(struct frame *frame, const struct plan *plan)

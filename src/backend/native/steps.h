@@ -4,6 +4,16 @@
 #include "plan/plan.h"
 #include "wire/frame.h"
 
+/* A part of /proc, /sys or /dev. */
+struct kernel_step {
+    enum step step;
+    unsigned flags;
+    const char *target, *text;
+};
+
+struct kernel_steps LIST_OF(struct kernel_step);
+
 /* These add the count and the mounts of MESSAGE_WALLS: those that every sandbox has, and the plan's. */
-void steps_add_kernel(struct frame *frame);
+struct kernel_steps steps_of_kernel(struct arena *arena);
+void steps_add_kernel(struct frame *frame, const struct kernel_steps *steps);
 void steps_add(struct frame *frame, const struct plan *plan);
