@@ -40,7 +40,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 threading.Thread(target=Server(("::", 8123), Handler).serve_forever, daemon=True).start()
 proxy = urllib.parse.urlsplit(os.environ["http_proxy"]).netloc
-for host in ["0.0.0.0", "127.0.0.1", "127.0.0.2", "127.1.2.3", "[::1]", "localhost", "app.localhost", socket.gethostname()]:
+for host in ["0.0.0.0", "127.0.0.1", "127.0.0.2", "127.1.2.3", "[::1]", "localhost", "app.localhost", "cordon"]:
     tunnel = http.client.HTTPConnection(proxy)
     tunnel.connect()
     tunnel.sock.sendall(f"CONNECT {host}:8123 HTTP/1.1\\r\\n\\r\\n".encode())
@@ -149,3 +149,18 @@ def test_the_link_leads_to_the_stage_in_a_staged_run(local):
     link.symlink_to(local.workspace)
     done = local.build("--stage", "try", "-c", f"echo new > {link}/made; cat made", cwd=link, env={"PWD": link})
     assert done.stdout == "new\n" and not (local.workspace / "made").exists()
+
+
+def test_an_upgraded_connection_through_the_proxy_reaches_a_server_inside(plain):
+    script = r"""import os, socket
+server = socket.create_server(("127.0.0.3", 8123))
+client = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rsplit(":")[-1])), 20)
+upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+client.sendall(b"GET http://127.0.0.3:8123/ HTTP/1.1\r\nHost: 127.0.0.3:8123\r\n" + upgrade + b"\r\n")
+served = server.accept()[0]
+assert served.recv(4096).startswith(b"GET / ")
+served.sendall(b"HTTP/1.1 101 Switching Protocols\r\n" + upgrade + b"\r\n")
+assert b" 101 " in client.recv(4096)
+client.sendall(b"ping")
+print(served.recv(4).decode())"""
+    assert plain.run("--", "python3", "-c", script, check=True).stdout == "ping\n"

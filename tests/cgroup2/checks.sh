@@ -71,6 +71,8 @@ levels_are() {
     run $LIMITS -- true
     check "memory, pids and cpus are $*" says '"exit_code":0' "\"memory\",\"level\":\"$1\"" \
         "\"pids\",\"level\":\"$2\"" "\"cpus\",\"level\":\"$3\""
+    run $LIMITS -c "cd $TOP && cat memory.max cpu.max | xargs | tr ' ' _"
+    check 'the command sees its limits' says 33554432_50000_100000
 }
 
 check_limits() {
