@@ -8,7 +8,12 @@
 
 json_object *json_parse(const char *bytes, size_t length)
 {
-    json_tokener *tokener = length < INT_MAX ? json_tokener_new_ex(JSON_DEPTH_LIMIT + 1) : NULL;
+    return json_parse_to_depth(bytes, length, JSON_DEPTH_LIMIT);
+}
+
+json_object *json_parse_to_depth(const char *bytes, size_t length, int depth_limit)
+{
+    json_tokener *tokener = length < INT_MAX ? json_tokener_new_ex(depth_limit + 1) : NULL;
     if (!tokener)
         return NULL;
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);

@@ -16,6 +16,7 @@ static inline void json_release(json_object **value)
 
 /* One whole value, or NULL. */
 json_object *json_parse(const char *bytes, size_t length);
+json_object *json_parse_to_depth(const char *bytes, size_t length, int depth_limit);
 json_object *json_get(json_object *object, const char *key);
 /* NULL unless the member is a string. */
 const char *json_get_text(json_object *object, const char *key);

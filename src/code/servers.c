@@ -35,8 +35,8 @@ static void forward(struct server *server, cordon_call *call, bool is_resource)
     struct mcp_exchange exchange = {.is_abandoned = is_abandoned, .context = call};
     if (!is_resource) {
         const char *text = cordon_call_arguments(call);
-        auto_json json_object *arguments = json_parse(text, strlen(text));
-        if (arguments && !json_object_is_type(arguments, json_type_object)) {
+        auto_json json_object *arguments = mcp_parse(text, strlen(text));
+        if (!json_object_is_type(arguments, json_type_object) && text[0] && !text_equal(text, "null")) {
             cordon_call_fail(call, "TOOL_ERROR", "the arguments of an MCP tool must be an object");
             return;
         }

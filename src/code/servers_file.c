@@ -78,6 +78,11 @@ static const char *find_program(struct arena *arena, const struct mcp_endpoint *
 static bool resolve_command(struct arena *arena, const struct policy *policy, struct mcp_endpoint *endpoint,
                             cordon_error **error)
 {
+    /* A variable such as NODE_OPTIONS makes a program load any code. */
+    if (endpoint->env_file && commands_can_change(arena, policy, endpoint->env_file))
+        return fail_with_hint(error, ERROR_DENIED, "move it elsewhere, or --protect it",
+                              "its variables come from %s, which the sandbox's commands can change",
+                              endpoint->env_file);
     const char *program = find_program(arena, endpoint);
     if (!program)
         return fail_with_hint(error, ERROR_NOT_FOUND,
@@ -102,8 +107,10 @@ static bool resolve_command(struct arena *arena, const struct policy *policy, st
 static bool read_text(struct arena *arena, const struct caller *caller, const char *path, const char *text,
                       const struct policy *policy, struct mcp_endpoints *endpoints, cordon_error **error)
 {
+    const char *current = caller->directory ? caller->directory : path_parent(arena, path);
+    const struct mcp_config_place place = {path, policy ? policy->workspace : current};
     if (!check_trust(arena, path, text, policy, error) ||
-        !mcp_endpoints_parse(arena, caller, text, path_parent(arena, path), endpoints, error))
+        !mcp_endpoints_parse(arena, caller, text, &place, endpoints, error))
         return false;
     list_each (endpoint, endpoints) {
         if (!endpoint->url && !resolve_command(arena, policy, endpoint, error)) {

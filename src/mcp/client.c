@@ -247,31 +247,50 @@ void mcp_client_request(struct mcp_client *client, const char *method, json_obje
     record(client, is_trial, exchange->outcome);
 }
 
+/* Keeps the page's allowed tools, and returns whether it named any tool that is not in seen. */
+static bool keep_tools(bool *failed, struct mcp_client *client, json_object *tools, json_object *seen)
+{
+    bool has_news = false;
+    for (size_t i = 0; i < json_length(tools); i++) {
+        json_object *tool = json_object_array_get_idx(tools, i);
+        const char *name = mcp_get_name(tool, "name");
+        if (!name || !name[0])
+            continue;
+        has_news |= !json_get(seen, name);
+        json_put_bool(failed, seen, name, true);
+        auto_arena struct arena arena = {0};
+        if (mcp_tool_is_allowed(&arena, client->endpoint, name))
+            json_put(failed, client->tools, name, json_object_get(tool));
+    }
+    return has_news;
+}
+
+/*
+ * In MCP an empty cursor is a cursor like any other, but some servers end their list with one. So it is followed, and
+ * the list ends if that fails or brings nothing new.
+ */
 static bool list_tools(struct mcp_client *client, struct mcp_exchange *exchange)
 {
     bool failed = false;
     size_t size = 0;
     auto_json json_object *params = json_object_new_object();
+    auto_json json_object *seen = json_object_new_object();
+    bool is_cursor_empty = false;
     for (size_t page = 0; page < MCP_PAGE_LIMIT && !failed; page++) {
         send_message(client, client->connection, "tools/list", params, exchange);
         json_object *result = result_of(client, "tools/list", exchange);
         if (!result)
-            return false;
-        json_object *tools = json_get(result, "tools");
-        for (size_t i = 0; i < json_length(tools); i++) {
-            json_object *tool = json_object_array_get_idx(tools, i);
-            const char *name = mcp_get_name(tool, "name");
-            auto_arena struct arena arena = {0};
-            if (name && name[0] && mcp_tool_is_allowed(&arena, client->endpoint, name))
-                json_put(&failed, client->tools, name, json_object_get(tool));
-        }
+            return is_cursor_empty;
+        if (!keep_tools(&failed, client, json_get(result, "tools"), seen) && is_cursor_empty && !failed)
+            return true;
         const char *text = json_text(result);
         size += text ? strlen(text) : 0;
         if (size > MCP_LIST_LIMIT || json_object_object_length(client->tools) > MCP_TOOL_LIMIT)
             break;
         const char *cursor = json_get_text(result, "nextCursor");
-        if (!failed && (!cursor || !cursor[0]))
+        if (!failed && !cursor)
             return true;
+        is_cursor_empty = cursor && !cursor[0];
         json_put_text(&failed, params, "cursor", cursor);
     }
     mcp_exchange_fail(exchange, MCP_BROKEN, "lists more than %d tools, %d pages or %zu MiB", MCP_TOOL_LIMIT,

@@ -3,29 +3,47 @@
 
 #include "base/clock.h"
 #include "base/path.h"
+#include "base/places.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "mcp/restrictions.h"
+#include "mcp/substitution.h"
 #include "policy/document.h"
+#include "policy/variables.h"
 
 #include <strings.h>
 
 #define TOKEN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 #define SHORTEST_SECRET 6
+#define LONGEST_TIME (86400 * SECOND)
 
 static const char *const top_keys[] = {"mcpServers", "groups", NULL};
-static const char *const server_keys[] = {"command",         "args",     "env",   "cwd",     "url",
-                                          "headers",         "type",     "group", "timeout", "start_timeout",
-                                          "circuit_breaker", "disabled", NULL};
+static const char *const server_keys[] = {"command", "args",    "env",           "envFile",         "cwd",
+                                          "url",     "httpUrl", "serverUrl",     "headers",         "type",
+                                          "group",   "timeout", "start_timeout", "circuit_breaker", "disabled",
+                                          NULL};
+/* Keys that mean nothing to cordon, and are no slips although they resemble one of its own. */
+static const char *const remarks[] = {"comment", "serverId", "serverKey", NULL};
+static const char *const url_keys[] = {"httpUrl", "url", "serverUrl", NULL};
+static const char *const transport_keys[] = {"type", "transport", "transportType", NULL};
+/* Where clients keep their settings, at the top of a project or of the home folder. */
+static const char *const client_folders[] = {".vscode", ".cursor", ".gemini", ".qwen", ".roo", ".claude", NULL};
 static const char *const inherited[] = {"HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"};
 
 struct reading {
     struct arena *arena;
-    const struct caller *caller;
+    const struct mcp_scope *scope;
     struct mcp_endpoint *endpoint;
     json_object *entry;
     cordon_error **error;
 };
+
+static bool is_among(const char *const *words, const char *word)
+{
+    while (*words && !text_equal(*words, word))
+        words++;
+    return *words != NULL;
+}
 
 static bool check_slips(json_object *object, const char *const *known, cordon_error **error)
 {
@@ -33,13 +51,11 @@ static bool check_slips(json_object *object, const char *const *known, cordon_er
     json_object_object_foreachC(object, member)
     {
         const char *meant = NULL;
-        bool is_known = false;
         for (const char *const *key = known; *key; key++) {
-            is_known |= text_equal(*key, member.key);
             if (strcasecmp(*key, member.key) == 0 || text_distance(*key, member.key) <= (strlen(*key) > 4 ? 2U : 1U))
                 meant = *key;
         }
-        if (meant && !is_known) {
+        if (meant && !is_among(known, member.key) && !is_among(remarks, member.key)) {
             error_set(error, ERROR_INVALID, "unknown key '%s'", member.key);
             error_hint(error, "did you mean '%s'?", meant);
             return false;
@@ -54,34 +70,39 @@ static void note_secret(const struct reading *reading, const char *text)
         strings_add_once(reading->arena, &reading->endpoint->secrets, text);
 }
 
-/* Fills in ${NAME}, ${env:NAME} and ${NAME:-default}. A number or a boolean is taken as text. */
+/* Fills in the ${...} forms. A number or a boolean is taken as text. */
 static const char *expand(const struct reading *reading, json_object *value, const char *path)
 {
     if (!value || json_object_is_type(value, json_type_object) || json_object_is_type(value, json_type_array)) {
         document_wrong_type(path, "a string", value, reading->error);
         return NULL;
     }
-    auto_buffer struct buffer out = DOCUMENT_TEXT;
-    const char *rest = json_object_get_string(value);
-    for (const char *start, *end; (start = strstr(rest, "${")) && (end = strchr(start, '}')); rest = end + 1) {
-        buffer_append(&out, rest, (size_t)(start - rest));
-        const char *name = arena_copy_bytes(reading->arena, start + 2, (size_t)(end - start - 2));
-        const char *fallback = strstr(name, ":-");
-        name = fallback ? arena_copy_bytes(reading->arena, name, (size_t)(fallback - name)) : name;
-        name = text_after(name, "env:") ? text_after(name, "env:") : name;
-        const char *found = caller_variable(reading->caller, name);
-        if (!found && !fallback) {
-            error_set(reading->error, ERROR_INVALID, "'%s' needs the variable %s, which is not set", path, name);
-            error_hint(reading->error, "set it, or write ${%s:-default}", name);
-            return NULL;
-        }
-        note_secret(reading, found ? found : "");
-        buffer_append_text(&out, fallback && (!found || !found[0]) ? fallback + 2 : found);
-    }
-    if (buffer_append_text(&out, rest))
-        return arena_copy(reading->arena, buffer_text(&out));
-    error_set(reading->error, ERROR_INVALID, "'%s' is longer than 2 MiB", path);
-    return NULL;
+    struct strings filled = {0};
+    const char *text =
+        mcp_substitute(reading->arena, reading->scope, path, json_object_get_string(value), &filled, reading->error);
+    list_each (each, &filled)
+        note_secret(reading, *each);
+    return text;
+}
+
+static const char *expand_path(const struct reading *reading, const char *key)
+{
+    const char *path = expand(reading, json_get(reading->entry, key), key);
+    const char *home = place_home(reading->arena, reading->scope->caller);
+    bool is_at_home = path && home && path[0] == '~' && (!path[1] || path[1] == '/');
+    return is_at_home ? arena_format(reading->arena, "%s%s", home, path + 1) : path;
+}
+
+/* Gemini CLI's "$NAME". Other clients take a '$' as text, so it counts only as a whole value or a whole token. */
+static const char *expand_pair(const struct reading *reading, json_object *value, const char *path)
+{
+    const char *text = json_object_is_type(value, json_type_string) ? json_object_get_string(value) : "";
+    const char *token = text_after(text, "Bearer ") ? text_after(text, "Bearer ") : text;
+    const char *found = token[0] == '$' ? caller_variable(reading->scope->caller, token + 1) : NULL;
+    if (!found)
+        return expand(reading, value, path);
+    note_secret(reading, found);
+    return arena_format(reading->arena, "%.*s%s", (int)(token - text), text, found);
 }
 
 static bool add_pair(const struct reading *reading, bool is_header, const char *name, const char *value)
@@ -109,9 +130,44 @@ static bool read_pairs(const struct reading *reading, const char *key)
     json_object_iter pair;
     json_object_object_foreachC(pairs, pair)
     {
-        const char *value = expand(reading, pair.val, arena_format(reading->arena, "%s.%s", key, pair.key));
+        if (!pair.val)
+            continue;
+        const char *value = expand_pair(reading, pair.val, arena_format(reading->arena, "%s.%s", key, pair.key));
         if (!value || !add_pair(reading, text_equal(key, "headers"), pair.key, value))
             return false;
+    }
+    return true;
+}
+
+/* A null in "env" leaves the variable out, as in VS Code. */
+static bool is_set_by_entry(const struct reading *reading, const char *name)
+{
+    return json_object_object_get_ex(json_get(reading->entry, "env"), name, NULL);
+}
+
+static bool read_env_file(const struct reading *reading)
+{
+    if (!json_get(reading->entry, "envFile"))
+        return true;
+    const char *named = expand_path(reading, "envFile");
+    if (!named)
+        return false;
+    const char *path = reading->endpoint->env_file = path_join(reading->arena, reading->endpoint->folder, named);
+    auto_buffer struct buffer text = DOCUMENT_TEXT;
+    struct policy holder = {0};
+    if (!document_read(path, "env file", &text, reading->error))
+        return false;
+    if (!variables_parse_file(&(struct draft){.arena = reading->arena, .policy = &holder}, buffer_text(&text),
+                              reading->error)) {
+        error_prefix(reading->error, "%s", path);
+        return false;
+    }
+    list_each (assignment, &holder.env) {
+        size_t length = strcspn(*assignment, "=");
+        if (!(*assignment)[length] || is_set_by_entry(reading, arena_copy_bytes(reading->arena, *assignment, length)))
+            continue;
+        note_secret(reading, *assignment + length + 1);
+        variables_assign(reading->arena, &reading->endpoint->env, *assignment);
     }
     return true;
 }
@@ -123,8 +179,8 @@ static bool read_command(const struct reading *reading)
     if (arguments && !json_object_is_type(arguments, json_type_array))
         return document_wrong_type("args", "a list of strings", arguments, reading->error);
     for (size_t i = 0; i <= json_length(arguments); i++) {
-        const char *word = i ? expand(reading, json_object_array_get_idx(arguments, i - 1), "args")
-                             : expand(reading, json_get(reading->entry, "command"), "command");
+        const char *word =
+            i ? expand(reading, json_object_array_get_idx(arguments, i - 1), "args") : expand_path(reading, "command");
         if (!word)
             return false;
         const char *option = i && word[0] == '-' ? word : i > 1 ? endpoint->argv.items[i - 1] : "";
@@ -135,30 +191,41 @@ static bool read_command(const struct reading *reading)
         if (!arena_check(reading->arena, reading->error))
             return false;
     }
-    json_object *folder = json_get(reading->entry, "cwd");
-    const char *named = folder ? expand(reading, folder, "cwd") : ".";
-    if (!named)
+    for (size_t i = 0; i < COUNT_OF(inherited); i++) {
+        const char *value = caller_variable(reading->scope->caller, inherited[i]);
+        if (value && !is_set_by_entry(reading, inherited[i]))
+            variables_set(reading->arena, &endpoint->env, inherited[i], value);
+    }
+    if (!read_env_file(reading) || !read_pairs(reading, "env"))
         return false;
-    endpoint->folder = path_join(reading->arena, endpoint->folder, named);
-    endpoint->names_folder = folder != NULL;
-    for (size_t i = 0; i < COUNT_OF(inherited); i++)
-        if (caller_variable(reading->caller, inherited[i]))
-            variables_set(reading->arena, &endpoint->env, inherited[i], caller_variable(reading->caller, inherited[i]));
-    return read_pairs(reading, "env");
+    endpoint->names_folder = json_get(reading->entry, "cwd") != NULL;
+    const char *named = endpoint->names_folder ? expand_path(reading, "cwd") : ".";
+    if (named)
+        endpoint->folder = path_join(reading->arena, endpoint->folder, named);
+    return named != NULL;
 }
 
-static bool read_url(const struct reading *reading)
+/* The first of the keys that the entry has, or NULL. */
+static const char *first_key(json_object *entry, const char *const *keys)
 {
-    const char *url = reading->endpoint->url = expand(reading, json_get(reading->entry, "url"), "url");
+    while (*keys && !json_get(entry, *keys))
+        keys++;
+    return *keys;
+}
+
+static bool read_url(const struct reading *reading, const char *key)
+{
+    const char *url = reading->endpoint->url = expand(reading, json_get(reading->entry, key), key);
     if (!url)
         return false;
     if (strncasecmp(url, "http://", 7) != 0 && strncasecmp(url, "https://", 8) != 0)
-        return fail(reading->error, ERROR_INVALID, "'url' must start with http:// or https://");
+        return fail(reading->error, ERROR_INVALID, "'%s' must start with http:// or https://", key);
     struct strings parts = {0};
     strings_split(reading->arena, &parts, strchrnul(url, '?'), "?&");
     list_each (part, &parts)
         note_secret(reading, strchr(*part, '=') ? strchr(*part, '=') + 1 : *part);
-    const char *type = json_get_text(reading->entry, "type");
+    const char *type_key = first_key(reading->entry, transport_keys);
+    const char *type = type_key ? json_get_text(reading->entry, type_key) : NULL;
     if (type && strcasecmp(type, "sse") == 0)
         return fail_with_hint(reading->error, ERROR_UNSUPPORTED,
                               "use its streamable HTTP address, often /mcp, with \"type\": \"http\"",
@@ -170,12 +237,34 @@ static bool read_time(json_object *object, const char *key, int64_t *time, cordo
 {
     json_object *value = json_get(object, key);
     if (!value || (units_parse_time(json_object_get_string(value), time, error) &&
-                   ((*time > 0 && *time <= 86400 * SECOND) ||
+                   ((*time > 0 && *time <= LONGEST_TIME) ||
                     fail_with_hint(error, ERROR_INVALID, "a bare number is seconds; write 500ms, 30s or 5m",
                                    "it must be above 0 and at most a day"))))
         return true;
     error_prefix(error, "%s", key);
     return false;
+}
+
+/* Whether the entry or its place shows a client that counts milliseconds: Gemini CLI, its forks, or Copilot CLI. */
+static bool counts_milliseconds(const struct reading *reading)
+{
+    const char *folder = path_name(reading->endpoint->folder);
+    const char *type = json_get_text(reading->entry, "type");
+    return text_equal(folder, ".gemini") || text_equal(folder, ".qwen") || text_equal(folder, ".copilot") ||
+           json_get(reading->entry, "httpUrl") || json_get(reading->entry, "trust") ||
+           (type && text_equal(type, "local"));
+}
+
+/* cordon, Cline and Roo count seconds. A number is milliseconds where it cannot be meant as seconds. */
+static bool read_timeout(const struct reading *reading)
+{
+    const char *text = json_object_get_string(json_get(reading->entry, "timeout"));
+    uint64_t number = 0;
+    if (!text || !units_parse_number(text, 1, &number) ||
+        number < (counts_milliseconds(reading) ? 1000 : LONGEST_TIME / SECOND + 1))
+        return read_time(reading->entry, "timeout", &reading->endpoint->timeout, reading->error);
+    reading->endpoint->timeout = number < LONGEST_TIME / MILLISECOND ? (int64_t)number * MILLISECOND : LONGEST_TIME;
+    return true;
 }
 
 static bool read_switch(json_object *object, const char *key, bool *is_on, cordon_error **error)
@@ -213,18 +302,18 @@ static bool read_server(const struct reading *reading, json_object *document, bo
         return false;
     if (*is_disabled)
         return true;
-    if (!json_get(entry, "command") == !json_get(entry, "url"))
+    const char *url_key = first_key(entry, url_keys);
+    if (!json_get(entry, "command") == !url_key)
         return fail(error, ERROR_INVALID, "it needs either 'command' or 'url'");
     json_object *group = json_get(entry, "group");
     if (group && (!json_object_is_type(group, json_type_string) || !json_object_get_string_len(group)))
         return fail(error, ERROR_INVALID, "'group' must be a name");
     endpoint->group = group ? arena_copy(reading->arena, json_object_get_string(group)) : NULL;
     return read_time(entry, "tool_timeout_sec", &endpoint->timeout, error) &&
-           read_time(entry, "startup_timeout_sec", &endpoint->start_timeout, error) &&
-           read_time(entry, "timeout", &endpoint->timeout, error) &&
+           read_time(entry, "startup_timeout_sec", &endpoint->start_timeout, error) && read_timeout(reading) &&
            read_time(entry, "start_timeout", &endpoint->start_timeout, error) &&
            read_breaker(json_get(entry, "circuit_breaker"), endpoint, error) &&
-           (json_get(entry, "url") ? read_url(reading) : read_command(reading));
+           (url_key ? read_url(reading, url_key) : read_command(reading));
 }
 
 static bool read_group(struct arena *arena, const char *name, json_object *group, json_object *servers,
@@ -254,16 +343,32 @@ static bool read_group(struct arena *arena, const char *name, json_object *group
     return true;
 }
 
-bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const char *text, const char *folder,
-                         struct mcp_endpoints *endpoints, cordon_error **error)
+/* The project that the file belongs to. A file that serves any project belongs to the workspace. */
+static const char *find_project(struct arena *arena, const struct caller *caller, const struct mcp_config_place *place)
+{
+    const char *folder = path_parent(arena, place->path);
+    const char *top = is_among(client_folders, path_name(folder))       ? path_parent(arena, folder)
+                      : text_equal(path_name(place->path), ".mcp.json") ? folder
+                                                                        : NULL;
+    const char *home = place_home(arena, caller);
+    return top && !(home && text_equal(top, home)) ? top : place->workspace;
+}
+
+bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const char *text,
+                         const struct mcp_config_place *place, struct mcp_endpoints *endpoints, cordon_error **error)
 {
     auto_json json_object *document = document_parse(text, error);
     if (!document || !check_slips(document, top_keys, error))
         return false;
-    json_object *servers = json_get(document, "mcpServers");
+    /* VS Code's settings.json holds under "mcp" what its mcp.json holds at the top. */
+    json_object *section = json_get(json_get(document, "mcp"), "servers") ? json_get(document, "mcp") : document;
+    const struct mcp_scope scope = {caller, find_project(arena, caller, place), json_get(section, "inputs")};
+    bool is_vs_code = !json_get(document, "mcpServers");
+    json_object *servers = is_vs_code ? json_get(section, "servers") : json_get(document, "mcpServers");
+    const char *folder = is_vs_code ? scope.project : path_parent(arena, place->path);
     if (!json_object_is_type(servers, json_type_object))
         return fail_with_hint(error, ERROR_INVALID, "write {\"mcpServers\": {\"NAME\": {\"command\": \"PROGRAM\"}}}",
-                              "there is no object 'mcpServers'");
+                              "there is no object 'mcpServers' or 'servers'");
     if (json_object_object_length(servers) > MCP_ENDPOINT_LIMIT)
         return fail(error, ERROR_INVALID, "there are more than %d servers", MCP_ENDPOINT_LIMIT);
     json_object_iter member;
@@ -277,7 +382,7 @@ bool mcp_endpoints_parse(struct arena *arena, const struct caller *caller, const
                                         .recovery_time = 30 * SECOND,
                                         .is_strict = true};
         bool is_disabled = false;
-        if (!read_server(&(struct reading){arena, caller, &endpoint, member.val, error}, document, &is_disabled)) {
+        if (!read_server(&(struct reading){arena, &scope, &endpoint, member.val, error}, document, &is_disabled)) {
             error_prefix(error, "server '%s'", member.key);
             return false;
         }

@@ -19,6 +19,7 @@ struct mcp_endpoint {
     struct strings env;  /* "NAME=VALUE": the whole environment */
     const char *folder;  /* where it starts; a normal path */
     bool names_folder;
+    const char *env_file; /* where part of env came from, or NULL */
 
     const char *url;
     struct strings headers; /* "Name: value" */

@@ -62,7 +62,7 @@ json_object *mcp_parse(const char *line, size_t length)
         if (step == 0 || line[at] == '\0')
             return NULL;
     }
-    return json_parse(line, length);
+    return json_parse_to_depth(line, length, MCP_DEPTH_LIMIT);
 }
 
 bool mcp_is_identifier(json_object *value)

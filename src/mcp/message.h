@@ -5,6 +5,7 @@
 #include "base/json.h"
 
 #define MCP_LINE_LIMIT ((size_t)16 << 20)
+#define MCP_DEPTH_LIMIT 200
 #define MCP_META(name) "io.modelcontextprotocol/" name
 
 enum mcp_code {

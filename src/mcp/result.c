@@ -65,6 +65,23 @@ static size_t join_texts(json_object *blocks, struct buffer *joined)
     return count;
 }
 
+/* Text blocks repeat the structured content. Any other block would be lost, so it is added under "_content". */
+static struct mcp_result structured_with_blocks(json_object *structured, json_object *blocks)
+{
+    if (!json_object_is_type(structured, json_type_object) || json_get(structured, "_content"))
+        return value_of(structured);
+    bool failed = false;
+    json_object *others = NULL;
+    for (size_t i = 0; i < json_length(blocks); i++) {
+        json_object *block = json_object_array_get_idx(blocks, i);
+        if (json_get_text(block, "text"))
+            continue;
+        others = others ? others : json_put_array(&failed, structured, "_content");
+        json_put(&failed, others, NULL, json_object_get(block));
+    }
+    return failed ? (struct mcp_result){"INTERNAL", "out of memory"} : value_of(structured);
+}
+
 struct mcp_result mcp_result_of(struct arena *arena, const struct mcp_endpoint *endpoint,
                                 const struct mcp_exchange *exchange, bool is_resource)
 {
@@ -91,8 +108,8 @@ struct mcp_result mcp_result_of(struct arena *arena, const struct mcp_endpoint *
         return (struct mcp_result){"TOOL_ERROR",
                                    count ? mcp_redact(arena, endpoint, buffer_text(&text)) : "the tool failed"};
     if (json_get(result, "structuredContent"))
-        return value_of(json_get(result, "structuredContent"));
-    if (count == 0 || (is_resource && json_length(blocks) > 1))
+        return structured_with_blocks(json_get(result, "structuredContent"), blocks);
+    if (count == 0 || count < json_length(blocks) || (is_resource && json_length(blocks) > 1))
         return value_of(json_length(blocks) ? blocks : NULL);
     return parsed_or_plain(arena, &text);
 }

@@ -325,7 +325,7 @@ static void handle_line(void *context, const char *line, size_t length)
     if (!line)
         refuse(&unknown, MCP_INVALID_REQUEST, "the line is longer than 16 MiB");
     else if (!value)
-        refuse(&unknown, MCP_PARSE_ERROR, "the line is not JSON in UTF-8, at most 32 levels deep");
+        refuse(&unknown, MCP_PARSE_ERROR, "the line is not JSON in UTF-8, at most 200 levels deep");
     else if (json_length(value) == 0 || !server->agreed->has_batches)
         handle_message(server, NULL, value);
     else if (json_length(value) > MCP_CALL_LIMIT)

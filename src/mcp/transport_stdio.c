@@ -96,7 +96,7 @@ static void on_line(void *context, const char *line, size_t length)
     if (!line)
         fail_waiters(child, "sent a message of more than 96 MiB");
     else if (!value && line[0] == '{' && strstr(line, "\"jsonrpc\""))
-        fail_waiters(child, "sent a message that is not JSON in UTF-8, at most 32 levels deep");
+        fail_waiters(child, "sent a message that is not JSON in UTF-8, at most 200 levels deep");
     if (message.kind == MCP_REQUEST) {
         auto_json json_object *reply = mcp_reply_to(&message);
         post(child, reply ? json_text(reply) : NULL);

@@ -215,7 +215,8 @@ bool load_check_file(struct arena *arena, const struct caller *caller, const cha
     *text = arena_copy(arena, buffer_text(&content));
     /* A servers file is checked when it is used, since that needs the variables that it names. */
     auto_json json_object *document = document_parse(*text, NULL);
-    if (json_get(document, "mcpServers"))
+    if (json_get(document, "mcpServers") || json_get(document, "servers") ||
+        json_get(json_get(document, "mcp"), "servers"))
         return arena_check(arena, error);
     struct policy policy = {*caller, .name = path, .workspace = path_parent(arena, path)};
     auto_draft struct draft draft = {.arena = arena, .policy = &policy, .only_checks = true};

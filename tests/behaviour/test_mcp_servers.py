@@ -98,6 +98,65 @@ def test_a_result_is_structured_content_else_json_else_text(own):
     assert replies(own, mock(own), [answer for answer, _ in cases]) == [wanted for _, wanted in cases]
 
 
+def test_every_block_of_a_result_arrives(own):
+    status = {"type": "text", "text": "done"}
+    blocks = [
+        {"type": "resource", "resource": {"uri": "file:///a", "text": "content"}},
+        {"type": "resource_link", "uri": "file:///b", "name": "b"},
+        {"type": "image", "data": "AA==", "mimeType": "image/png"},
+        {"type": "audio", "data": "AA==", "mimeType": "audio/wav"},
+    ]
+    answers = [{"result": {"content": [status, each]}} for each in blocks]
+    answers.append({"result": {"content": [status, *blocks], "structuredContent": {"a": 1}}})
+    assert replies(own, mock(own), answers) == [*([status, each] for each in blocks), {"a": 1, "_content": blocks}]
+
+
+def test_deep_arguments_and_results_arrive(own):
+    deep = "leaf"
+    for _ in range(150):
+        deep = {"a": deep}
+    assert replies(own, mock(own), [text(structuredContent=deep), text(json.dumps(deep))]) == [deep, deep]
+
+
+@pytest.mark.parametrize("quirks", ["empty-second", "empty-last", "empty-last empty-fails"])
+def test_an_empty_cursor_is_followed_and_may_end_the_list(own, quirks):
+    assert run(own, mock(own, *quirks.split()), "return cordon.manifest.servers[0].tools.map(t => t.name)") == TOOLS
+
+
+@pytest.mark.parametrize("layout", ["mcp.json", "settings.json"])
+def test_vs_code_s_file_is_read_as_vs_code_reads_it(own, layout):
+    project = own.folder(own.root / "project")
+    own.write(project / ".env", "# remark\nFILED='from file'\nBOTH=file\n")
+    env = {"BOTH": "entry", "TOP": "${workspaceFolder}${/}${workspaceFolderBasename}", "OWN": "${userHome}"}
+    env |= {"KEY": "${input:api-key}", "MODE": "${input:mode}", "TZ": None, "BARE": "$GIVEN", "TEXT": "a$GIVEN"}
+    server = mock(own, type="stdio", env=env, envFile="${workspaceFolder}/.env", comment="x", timeout=600000)
+    document = {"servers": {"s": server}, "inputs": [{"id": "api-key"}, {"id": "mode", "default": "fast"}]}
+    text = json.dumps(document if layout == "mcp.json" else {"mcp": document})
+    path = own.write(project / ".vscode" / layout, f"// remark\n{text[:-1]},}}")
+    own.write("program.js", f"async () => {{ {PRELUDE} return call('facts') }}")
+    command = ["code", "--backend", "native", "--servers", path, "program.js"]
+
+    assert "MCP_INPUT_API_KEY, which is not set" in own(*command).stderr
+    facts = json.loads(own(*command, env={"MCP_INPUT_API_KEY": "k", "GIVEN": "g", "TZ": "UTC"}, check=True).stdout)
+    wanted = {"FILED": "from file", "BOTH": "entry", "TOP": f"{project}/project", "OWN": str(own.home)}
+    wanted |= {"KEY": "k", "MODE": "fast", "TZ": None, "BARE": "g", "TEXT": "a$GIVEN"}
+    assert ({name: facts["env"].get(name) for name in wanted}, facts["cwd"]) == (wanted, str(project))
+    own("trust", path, check=True)
+
+
+@pytest.mark.parametrize("key", ["httpUrl", "serverUrl"])
+def test_other_clients_keys_for_a_url_work(own, key):
+    with official("http") as server:
+        assert run(own, {key: server["url"], "type": "streamable-http"}, "return call('add', {a: 2, b: 3})") == 5
+
+
+def test_a_time_out_is_milliseconds_only_for_a_client_that_counts_them(own):
+    servers = {"s": mock(own, timeout=1000), "gemini": mock(own, timeout=1000, trust=True)}
+    body = """let waits = true; call('hang').then(() => waits = false);
+        const first = await call('hang', {}, 'gemini'); await call('hang', {}, 'gemini'); return [first.message, waits]"""
+    assert json.loads(attempt(own, servers, body).stdout) == ["the server 'gemini' did not answer within 1s", True]
+
+
 def test_errors_come_with_codes_and_without_secrets_or_paths(own):
     leak = "no hunter2-key or flag-value in '/srv/my data/x', /etc/app.conf at https://u:p@example.com/?k=1 and/or"
     server = mock(own, "--token", "flag-value", env={"KEY": "hunter2-key"})
@@ -351,6 +410,16 @@ def test_a_servers_file_in_the_workspace_needs_trust_and_its_server_starts_elsew
         assert use(process, "execute", FACTS)["cwd"] == "/"
     path.write_text(path.read_text() + " ")
     assert "changed since it was trusted" in own("mcp", "--backend", "native", "--servers", "mcp.json").stderr
+
+
+def test_no_server_takes_variables_from_where_commands_can_write(own):
+    own.write(".env", "A=b\n")
+    server = mock(own, envFile="${workspaceFolder}/.env")
+    path = own.write(own.home / "servers.json", json.dumps({"mcpServers": {"s": server}}))
+    command = ["mcp", "--backend", "native", "--servers", path, "--policy", "workspace-write"]
+    refused = own(*command)
+    assert (refused.returncode, ".env, which the sandbox's commands can change" in refused.stderr) == (125, True)
+    assert own(*command, "--protect", ".env").returncode == 0
 
 
 def test_no_server_runs_from_where_commands_can_write(own):

@@ -27,8 +27,13 @@ class Mock:
                 sys.exit(1)
             return None if "silent" in self.quirks else {"error": {"code": -32601, "message": "unknown"}}
         if method == "tools/list":
-            page = int(params.get("cursor", 0))
+            cursor = params.get("cursor")
+            if cursor == "" and "empty-fails" in self.quirks:
+                return {"error": {"code": -32602, "message": "bad cursor"}}
+            page = 1 if cursor == "" and "empty-second" in self.quirks else int(cursor or 0)
             more = {"nextCursor": str(page + 1)} if page + 1 < len(TOOLS) or "endless" in self.quirks else {}
+            if ("empty-second" in self.quirks and page == 0) or ("empty-last" in self.quirks and not more):
+                more = {"nextCursor": ""}
             return {"result": {"tools": [{"name": TOOLS[page % len(TOOLS)], "inputSchema": {"type": "object"}}]} | more}
         if params["name"] == "crash":
             os._exit(3)
