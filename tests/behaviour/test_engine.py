@@ -134,9 +134,16 @@ def test_the_container_is_locked_down_and_holds_nothing_of_the_command(docker):
     assert name == "cordon-" + container["Config"]["Labels"]["cordon.id"]
     assert (host["AutoRemove"], host["ReadonlyRootfs"], host["Privileged"]) == (True, True, False)
     assert (host["NetworkMode"], host["CapDrop"], host["LogConfig"]["Type"]) == ("none", ["ALL"], "none")
-    assert "no-new-privileges" in host["SecurityOpt"]
     assert "private-" not in json.dumps(container)
     assert sockets == []
+
+
+def test_privileges_are_given_up_without_the_engine_s_option_which_docker_from_snap_refuses(once, relay):
+    options = []
+    relay.on(CREATE, rewrite(lambda spec: options.extend(spec["HostConfig"]["SecurityOpt"])))
+    done = once.run("-c", "grep -h NoNewPrivs /proc/self/status /proc/1/task/*/status | sort -u")
+    assert done.stdout == "NoNewPrivs:\t1\n"
+    assert options and not any("no-new-privileges" in each for each in options)
 
 
 def uncap_tmp(host):

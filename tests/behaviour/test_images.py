@@ -140,6 +140,18 @@ def test_a_missing_image_is_pulled_with_stored_credentials_and_only_its_one_tag(
     assert (absent["error"]["code"], absent["attempts"]) == ("not_found", 1)
 
 
+def test_docker_auth_config_outranks_the_file_for_the_registries_that_it_names(once, remote):
+    def pull(given):
+        arguments = ["--pull=always", "--image", remote.repository, "-c", "echo $TAG"]
+        return once.run(*arguments, env={"DOCKER_AUTH_CONFIG": given})
+
+    configure(once, stored_login(remote.host, "wrong") | {"credsStore": "absent"})
+    assert pull(json.dumps(stored_login(remote.host))).stdout == "latest\n"
+    configure(once, stored_login(remote.host))
+    assert pull(json.dumps(stored_login("other.test", "wrong"))).stdout == "latest\n"
+    assert "DOCKER_AUTH_CONFIG is not a JSON object" in pull("{").stderr
+
+
 def test_credential_helpers_are_asked_but_never_one_in_the_workspace(once, remote):
     reply = once.write(once.root / "reply", json.dumps({"Username": USERNAME, "Secret": PASSWORD}))
     script = f'#!/bin/sh\necho "$1 $(cat) $(pwd)" > {once.root}/asked\ncat {reply}\n'

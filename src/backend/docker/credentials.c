@@ -15,6 +15,7 @@
 
 /* The key under which the default registry's credentials are stored. */
 #define DEFAULT_SERVER "https://index." DEFAULT_REGISTRY "/v1/"
+#define AUTH_VARIABLE "DOCKER_AUTH_CONFIG"
 #define ANSWER_LIMIT ((size_t)64 << 10)
 #define HELPER_TIMEOUT (60 * SECOND) /* it may ask the user to unlock a key ring */
 
@@ -166,9 +167,10 @@ static json_object *entry_for(struct arena *arena, json_object *entries, const c
     return NULL;
 }
 
-static bool read_stored(struct arena *arena, json_object *entry, const char *server, struct credentials *found,
-                        cordon_error **error)
+static bool read_stored(struct arena *arena, json_object *config, const char *origin, const char *server,
+                        struct credentials *found, cordon_error **error)
 {
+    json_object *entry = entry_for(arena, json_get(config, "auths"), server);
     *found = (struct credentials){json_get_text(entry, "username"), json_get_text(entry, "password"),
                                   json_get_text(entry, "identitytoken")};
     const char *encoded = json_get_text(entry, "auth");
@@ -178,7 +180,7 @@ static bool read_stored(struct arena *arena, json_object *entry, const char *ser
     const char *colon = pair ? strchr(pair, ':') : NULL;
     if (!colon)
         return fail_with_hint(error, ERROR_INVALID, "log in to the registry again",
-                              "the credentials for %s in Docker's config.json are malformed", server);
+                              "the credentials for %s in %s are malformed", server, origin);
     found->username = arena_copy_bytes(arena, pair, (size_t)(colon - pair));
     found->password = colon + 1;
     return true;
@@ -200,22 +202,37 @@ static bool encode_header(struct arena *arena, const struct credentials *found, 
     return arena_check(arena, error);
 }
 
+static bool read_config(struct arena *arena, const struct policy *policy, json_object *config, const char *server,
+                        int cancel_fd, struct credentials *found, cordon_error **error)
+{
+    const char *helper = json_get_text(json_get(config, "credHelpers"), server);
+    helper = helper ? helper : json_get_text(config, "credsStore");
+
+    if (helper && helper[0] && !ask_helper(arena, policy, helper, server, cancel_fd, found, error))
+        return false;
+    return found->username || found->token || read_stored(arena, config, "Docker's config.json", server, found, error);
+}
+
 bool credentials_header(struct arena *arena, const struct policy *policy, const char *registry, int cancel_fd,
                         const char **header, cordon_error **error)
 {
     *header = NULL;
-    auto_json json_object *config = NULL;
-    if (!docker_config_read(arena, &policy->caller, &config, error))
-        return false;
     const char *server = text_equal(registry, DEFAULT_REGISTRY) ? DEFAULT_SERVER : registry;
-    const char *helper = json_get_text(json_get(config, "credHelpers"), server);
-    helper = helper ? helper : json_get_text(config, "credsStore");
-
     struct credentials found = {0};
-    if (helper && helper[0] && !ask_helper(arena, policy, helper, server, cancel_fd, &found, error))
+
+    /* As in the docker program, the variable outranks the file and its helpers, one registry at a time. */
+    const char *text = caller_variable(&policy->caller, AUTH_VARIABLE);
+    auto_json json_object *given = text ? json_parse(text, strlen(text)) : NULL;
+    if (text && text[0] && !json_object_is_type(given, json_type_object))
+        return fail_with_hint(error, ERROR_INVALID, "write it as Docker's config.json is written, or unset it",
+                              AUTH_VARIABLE " is not a JSON object");
+    if (!read_stored(arena, given, AUTH_VARIABLE, server, &found, error))
         return false;
+
+    auto_json json_object *config = NULL;
     if (!found.username && !found.token &&
-        !read_stored(arena, entry_for(arena, json_get(config, "auths"), server), server, &found, error))
+        (!docker_config_read(arena, &policy->caller, &config, error) ||
+         !read_config(arena, policy, config, server, cancel_fd, &found, error)))
         return false;
     return (!found.username && !found.token) || encode_header(arena, &found, server, header, error);
 }

@@ -15,6 +15,7 @@
 
 struct endpoint {
     const char *user, *host, *port; /* an IPv6 host has no brackets */
+    const char *socket;             /* its path on that host, or NULL */
 };
 
 static bool is_plain(const char *text, const char *characters)
@@ -22,7 +23,7 @@ static bool is_plain(const char *text, const char *characters)
     return text[0] && text[0] != '-' && !text[strspn(text, characters)];
 }
 
-/* [USER@]HOST[:PORT][/]. The parts become arguments of ssh, so none may look like an option. */
+/* [USER@]HOST[:PORT][/SOCKET]. The parts go to ssh and the remote shell, so none may look like an option or code. */
 static bool split(struct arena *arena, const char *text, struct endpoint *endpoint)
 {
     const char *at = strrchr(text, '@');
@@ -45,7 +46,9 @@ static bool split(struct arena *arena, const char *text, struct endpoint *endpoi
         if (port == 0 || port > UINT16_MAX)
             return false;
     }
-    return (!text[0] || text_equal(text, "/")) && (!at || is_plain(endpoint->user, HOST_CHARACTERS "@")) &&
+    endpoint->socket = text[0] && text[1] ? text : NULL;
+    return (!text[0] || (text[0] == '/' && is_plain(text, HOST_CHARACTERS "/@+:,"))) &&
+           (!at || is_plain(endpoint->user, HOST_CHARACTERS "@")) &&
            is_plain(endpoint->host, is_bracketed ? "0123456789abcdefABCDEF:." : HOST_CHARACTERS);
 }
 
@@ -101,7 +104,10 @@ static bool choose_ssh(struct arena *arena, const struct caller *caller, const s
         strings_add(arena, &route->ssh, arena_format(arena, "-l%s", endpoint->user));
     if (endpoint->port)
         strings_add(arena, &route->ssh, arena_format(arena, "-p%s", endpoint->port));
-    strings_split(arena, &route->ssh, arena_format(arena, "-- %s docker system dial-stdio", endpoint->host), " ");
+    strings_split(arena, &route->ssh, arena_format(arena, "-- %s docker", endpoint->host), " ");
+    if (endpoint->socket)
+        strings_split(arena, &route->ssh, arena_format(arena, "--host unix://%s", endpoint->socket), " ");
+    strings_split(arena, &route->ssh, "system dial-stdio", " ");
     route->ssh_environment = caller->environment.items;
     route->base = "http://localhost";
     return arena_check(arena, error);
@@ -116,7 +122,7 @@ bool route_choose(struct arena *arena, const struct engine_address *address, str
     const char *tcp = text_after(address->url, "tcp://");
     const char *ssh = text_after(address->url, "ssh://");
     struct endpoint endpoint = {0};
-    if (tcp && split(arena, tcp, &endpoint) && !endpoint.user)
+    if (tcp && split(arena, tcp, &endpoint) && !endpoint.user && !endpoint.socket)
         return choose_tcp(arena, address, &endpoint, route, error);
     if (ssh && split(arena, ssh, &endpoint))
         return choose_ssh(arena, address->caller, &endpoint, route, error);

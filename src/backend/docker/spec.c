@@ -118,9 +118,9 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
     /*
      * cordon-init installs its own filter before any command starts. An errno from the engine's would outrank that
      * filter's notifications, so no wall could be named, and would refuse harmless calls that the engine does not know.
+     * It also sets no-new-privileges itself: Docker from snap cannot start a container that asks for it.
      */
-    put_list(failed, host, "SecurityOpt",
-             (const char *const[]){"no-new-privileges", "label=disable", "seccomp=unconfined", NULL});
+    put_list(failed, host, "SecurityOpt", (const char *const[]){"label=disable", "seccomp=unconfined", NULL});
     json_put_text(failed, json_put_object(failed, host, "LogConfig"), "Type", "none");
     json_put_text(failed, json_put_object(failed, host, "Sysctls"), "net.ipv4.ip_unprivileged_port_start", "0");
     /*

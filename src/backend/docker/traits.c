@@ -46,6 +46,9 @@ static struct traits traits_of(const struct engine *engine, json_object *info)
         .has_unified_cgroups = cgroups && text_equal(cgroups, "2"),
         .cpu_count = cpu_count > 0 && cpu_count < INT_MAX ? (unsigned)cpu_count : 1,
     };
+    /* Podman looks for the CPU controller's files of cgroup v1, and so denies limits that it can apply. */
+    if (traits.is_podman && traits.has_unified_cgroups)
+        traits.limits_cpus = traits.shares_cpus = true;
     json_object *options = json_get(info, "SecurityOptions");
     for (size_t i = 0; i < json_length(options); i++) {
         const char *option = json_object_get_string(json_object_array_get_idx(options, i));
