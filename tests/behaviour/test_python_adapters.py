@@ -95,6 +95,22 @@ def test_deepagents_file_tools_and_commands_work_inside_the_walls(plain):
             model = Model(messages=iter([AIMessage("", tool_calls=[call]), AIMessage("done")]))
             messages = create_deep_agent(model=model, backend=backend).invoke({"messages": "go"})["messages"]
             assert "inside" in messages[-2].content
+
+            calls = [
+                {"name": "execute", "args": {"command": "seq 100000"}, "id": "big"},
+                {"name": "read_file", "args": {"file_path": "/large_tool_results/big", "offset": 50000}, "id": "2"},
+                {"name": "grep", "args": {"pattern": "77777", "path": "/large_tool_results/"}, "id": "3"},
+            ]
+            for is_async in [False, True]:
+                model = Model(messages=iter([*(AIMessage("", tool_calls=[each]) for each in calls), AIMessage("done")]))
+                agent, start = create_deep_agent(model=model, backend=backend), {"messages": "go"}
+                state = asyncio.run(agent.ainvoke(start)) if is_async else agent.invoke(start)
+                preview, page, found = [each.text for each in state["messages"] if each.type == "tool"]
+                stored = "/tmp/deepagents/large_tool_results/big"
+                assert len(preview) < 5000 and stored in preview and "50002" in page and stored in found
+                assert box.run(["rm", stored]).ok
+            assert not backend.write("/conversation_history/a.md", "old").error
+            assert backend.download_files(["/conversation_history/a.md"])[0].content == b"old"
     """,
         with_extras=True,
         timeout=110,
@@ -139,6 +155,40 @@ def test_the_adapters_lift_neither_the_policy_s_time_out_nor_the_user_s_policy(p
         assert asyncio.run(sample("touch made")).success
         os.environ["SANDBOX_POLICY"] = "readonly"
         assert not asyncio.run(sample("touch made")).success
+    """,
+        with_extras=True,
+        timeout=110,
+    )
+
+
+def test_inspect_s_text_editor_works_under_a_policy_file_that_only_sets_limits(plain):
+    script(
+        plain,
+        """
+        import cordon.inspect_ai
+        from inspect_ai import Task, eval
+        from inspect_ai.dataset import Sample
+        from inspect_ai.model import ModelOutput, ModelUsage, get_model
+        from inspect_ai.solver import generate, use_tools
+        from inspect_ai.tool import bash, text_editor
+
+        def evaluate(policy, *calls):
+            pathlib.Path("policy.json").write_text(policy)
+            outputs = [ModelOutput.for_tool_call("mockllm/model", *call) for call in calls]
+            outputs.append(ModelOutput.from_content("mockllm/model", "done"))
+            for output in outputs:
+                output.usage = ModelUsage()
+            solver = [use_tools(bash(), text_editor()), generate()]
+            task = Task([Sample("?")], solver=solver, sandbox=("cordon", os.path.abspath("policy.json")))
+            [log] = eval(task, model=get_model("mockllm/model", custom_outputs=outputs), display="none")
+            assert log.status == "success", log.error.message
+            return log.samples[0].messages[-2].text
+
+        create = "text_editor", {"command": "create", "path": "/tmp/note", "file_text": "written"}
+        copy = "bash", {"command": "echo >made && cat /tmp/note > made && cat made"}
+        assert evaluate('{"limits": {"timeout": "5m"}}', create, copy) == "written"
+        assert "Read-only" in evaluate('{"extends": "readonly"}', copy)
+        assert "Read-only" in evaluate('{"filesystem": {"workspace": "read-only"}}', copy)
     """,
         with_extras=True,
         timeout=110,

@@ -3,6 +3,7 @@
 import errno
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 from typing import Any
@@ -45,13 +46,26 @@ def _remove(folder: str) -> None:
     shutil.rmtree(folder)
 
 
-def _chooses_max_output(options: dict[str, Any]) -> bool:
-    """Whether the user set the cap on output, in the configuration or in a policy file."""
-    if options.get("max_output") is not None:
+def _chooses_access(policy: str) -> bool:
+    """Whether the policy says if the workspace is writable. A mere mention counts, which errs towards read-only."""
+    if not os.path.isabs(policy):
         return True
-    if options["policy"] == "workspace-write":
-        return False
-    return bool(explain(**options)["limits"]["max_output_bytes"] != BUILT_IN_MAX_OUTPUT)
+    with open(policy, "rb") as file:
+        # The NULs are those of UTF-16.
+        return bool(re.search(rb'"(extends|workspace)"', file.read().replace(b"\0", b"")))
+
+
+def _with_defaults(options: dict[str, Any], scratch: str | None) -> dict[str, Any]:
+    """Adds what Inspect expects, where neither the configuration nor a policy file chose otherwise."""
+    plan = None if options["policy"] == "workspace-write" else explain(**options)
+    added: dict[str, Any] = {}
+    if options.get("max_output") is None and (not plan or plan["limits"]["max_output_bytes"] == BUILT_IN_MAX_OUTPUT):
+        # max_output is for both streams together.
+        added["max_output"] = 2 * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+    if scratch and plan and not _chooses_access(plan["policy"]):
+        given = options.get("write") or []
+        added["write"] = [scratch, *([given] if isinstance(given, str | os.PathLike) else given)]
+    return options | added
 
 
 @sandboxenv(name="cordon")
@@ -83,10 +97,7 @@ class CordonEnvironment(SandboxEnvironment):
             options = {"no_cache": True} | options | {"workspace": scratch}
         environment = cls(AsyncSandbox(**options), scratch)
         try:
-            if not await acall(lambda: _chooses_max_output(options)):
-                # max_output is for both streams together.
-                options["max_output"] = 2 * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-                environment.sandbox = AsyncSandbox(**options)
+            environment.sandbox = AsyncSandbox(**await acall(lambda: _with_defaults(options, scratch)))
             await environment.sandbox.open()
         except BaseException:
             await environment._close()
