@@ -284,6 +284,10 @@ static bool finish(struct builder *builder)
         return fail_errno(builder->error, "cannot part from the host's mounts");
     if (!apply_steps(builder))
         return false;
+    /* The host's root shows as nobody, and some programs distrust such a root folder. No wall depends on this. */
+    if (builder->walls->by_root && builder->walls->uid == 0 &&
+        fchownat(builder->root, ".", STAND_IN_FOR_ROOT, (gid_t)-1, 0) != 0)
+        errno = 0;
     list_each (tree, &builder->to_freeze)
         if (!set_attributes(*tree, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY}))
             return fail_errno(builder->error, "cannot make a folder read-only");
