@@ -153,7 +153,8 @@ def test_other_clients_keys_for_a_url_work(own, key):
 def test_a_time_out_is_milliseconds_only_for_a_client_that_counts_them(own):
     servers = {"s": mock(own, timeout=1000), "gemini": mock(own, timeout=1000, trust=True)}
     body = """let waits = true; call('hang').then(() => waits = false);
-        const first = await call('hang', {}, 'gemini'); await call('hang', {}, 'gemini'); return [first.message, waits]"""
+        const first = await call('hang', {}, 'gemini'); await call('hang', {}, 'gemini');
+        return [first.message, waits]"""
     assert json.loads(attempt(own, servers, body).stdout) == ["the server 'gemini' did not answer within 1s", True]
 
 

@@ -167,12 +167,14 @@ def test_an_engine_is_reached_through_ssh(remote):
     assert "Permission denied" in shell(remote, "true", env=env | {"KEY": "stranger"}).stderr
 
     (at / "engine.sock").symlink_to(ENGINE_SOCKET)
-    named, absent = ({"KEY": "key", "DOCKER_HOST": f"{env['DOCKER_HOST']}{at}/{name}.sock"} for name in ["engine", "no"])
+    named, absent = ({"KEY": "key", "DOCKER_HOST": f"{env['DOCKER_HOST']}{at}/{n}.sock"} for n in ["engine", "no"])
     assert shell(remote, "echo far", env=env | named, check=True).stdout == "far\n"
     assert f"{at}/no.sock" in shell(remote, "true", env=env | absent).stderr
 
 
-@pytest.mark.parametrize("host", ["ssh://-oProxyCommand=x", "ssh://-l@127.0.0.1", "ssh://127.0.0.1/a;b", "tcp://", "tcp://127.0.0.1:0"])
+@pytest.mark.parametrize(
+    "host", ["ssh://-oProxyCommand=x", "ssh://-l@127.0.0.1", "ssh://127.0.0.1/a;b", "tcp://", "tcp://127.0.0.1:0"]
+)
 def test_a_malformed_address_is_refused(plain, host):
     report = plain.report("--image", "cordon-none", "--", "true", env={"DOCKER_HOST": host})
     assert "not an engine's address" in report["error"]["message"]

@@ -28,7 +28,7 @@ _FILE_ERRORS: dict[int | None, str] = {
 
 # deepagents keeps large results, old messages and images in these folders of /, which is read-only in a sandbox.
 _ARTIFACT_FOLDERS = ("large_tool_results", "conversation_history", "blobs")
-_ARTIFACT_ROOT = "/tmp/deepagents"  # noqa: S108 - the sandbox's own /tmp
+_ARTIFACT_ROOT = "/tmp/deepagents"
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
