@@ -22,6 +22,15 @@ struct tally {
 static struct tally allowed, denied;
 static uint64_t omitted;
 
+static struct {
+    enum obstacle_kind kind;
+    struct destination destination;
+    size_t secret;
+    bool is_unreported;
+} obstacles[PROXY_OBSTACLE_LIMIT];
+static size_t obstacle_count;
+static const char *hint_ending = "";
+
 static void count(struct tally *tally, const struct destination *destination, const struct denial *denial)
 {
     for (size_t i = 0; i < tally->count; i++) {
@@ -51,6 +60,19 @@ void events_denied(const struct destination *destination, const struct denial *d
     journal_note(EVENT_DENIAL, destination, denial->reason, 0);
 }
 
+void events_obstacle(enum obstacle_kind kind, const struct destination *destination, size_t secret)
+{
+    size_t i = 0;
+    while (i < obstacle_count && (obstacles[i].kind != kind || obstacles[i].secret != secret ||
+                                  obstacles[i].destination.port != destination->port ||
+                                  !text_equal(obstacles[i].destination.host, destination->host)))
+        i++;
+    if (i == PROXY_OBSTACLE_LIMIT)
+        return;
+    obstacle_count += i == obstacle_count;
+    obstacles[i] = (typeof(*obstacles)){kind, *destination, secret, true};
+}
+
 static bool tell(int socket, const struct frame *frame, bool is_last)
 {
     return (is_last || loop_can_send(socket)) && frame_send(socket, frame, deadline_in(SECOND));
@@ -73,8 +95,23 @@ static void flush_tally(int socket, struct tally *tally, uint16_t type, bool is_
     }
 }
 
+static void flush_obstacles(int socket, bool is_last)
+{
+    for (size_t i = 0; i < obstacle_count; i++) {
+        if (!obstacles[i].is_unreported)
+            continue;
+        auto_frame struct frame frame = frame_new(PROXY_OBSTACLE, 0);
+        frame_add_number(&frame, obstacles[i].kind);
+        frame_add_text(&frame, obstacles[i].destination.host);
+        frame_add_number(&frame, obstacles[i].destination.port);
+        frame_add_number(&frame, obstacles[i].secret);
+        obstacles[i].is_unreported = !tell(socket, &frame, is_last);
+    }
+}
+
 static void flush_counts(int socket, bool is_last)
 {
+    flush_obstacles(socket, is_last);
     flush_tally(socket, &denied, PROXY_DENIED, is_last);
     flush_tally(socket, &allowed, PROXY_ALLOWED, is_last);
     if (omitted == 0)
@@ -96,15 +133,20 @@ bool events_catch_up(int socket)
     journal_catch_up();
     flush_counts(socket, true);
     meter_flush(socket, true);
-    allowed.count = denied.count = 0;
+    allowed.count = denied.count = obstacle_count = 0;
     auto_frame struct frame frame = frame_new(PROXY_CAUGHT_UP, 0);
     return tell(socket, &frame, true);
+}
+
+void denial_name_start(void)
+{
+    hint_ending = NAMED_SANDBOX_NOTE;
 }
 
 void denial_explain(const struct destination *destination, const struct denial *denial, char *out, size_t size)
 {
     char authority[AUTHORITY_SIZE];
     destination_format(destination, 0, authority);
-    text_format(out, size, "denied %s: %s%s%s", authority, denial->reason, *denial->hint ? "; to allow it, add " : "",
-                denial->hint);
+    text_format(out, size, "denied %s: %s%s%s%s", authority, denial->reason, *denial->hint ? "; to allow it, add " : "",
+                denial->hint, *denial->hint ? hint_ending : "");
 }

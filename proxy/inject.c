@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "proxy/bounds.h"
+#include "proxy/events.h"
 #include "proxy/journal.h"
 
 #include <ctype.h>
@@ -113,8 +114,7 @@ static void add_unasked(struct arena *arena, const struct credential *credential
     }
 }
 
-/* Whether the request will carry the secret, as opposed to merely going to one of its hosts. */
-static bool is_used(struct arena *arena, struct credential credential, const struct request *request)
+static bool is_in_headers(struct arena *arena, struct credential credential, const struct request *request)
 {
     struct credentials alone = {0};
     struct patterns unused = {0};
@@ -123,7 +123,33 @@ static bool is_used(struct arena *arena, struct credential credential, const str
         if (strcasecmp(header->name, "Host") != 0 &&
             swap_in_header(arena, header->value, &alone, &unused) != header->value)
             return true;
-    return credential.secret->injection != INJECT_NONE;
+    return false;
+}
+
+/* Whether the request will carry the secret, as opposed to merely going to one of its hosts. */
+static bool is_used(struct arena *arena, struct credential credential, const struct request *request)
+{
+    return credential.secret->injection != INJECT_NONE || is_in_headers(arena, credential, request);
+}
+
+void inject_note_placeholders(const struct credentials *credentials, const struct request *request)
+{
+    auto_arena struct arena arena = {0};
+    list_each (credential, credentials) {
+        const struct secret *secret = credential->secret;
+        size_t place = (size_t)(credential - credentials->items);
+        bool is_its_host = match_secret(secret, &request->destination, request->method, request->target);
+        bool is_usable = is_its_host && (request->is_secure || secret->allow_http);
+        bool is_in_url = strstr(request->target, credential->placeholder) != NULL;
+        if (is_usable && is_in_url && secret->injection == INJECT_NONE)
+            events_obstacle(OBSTACLE_IN_URL, &request->destination, place);
+        if (is_usable || !(is_in_url || is_in_headers(&arena, *credential, request)))
+            continue;
+        if (!is_its_host)
+            events_obstacle(OBSTACLE_OTHER_HOST, &request->destination, place);
+        if (!request->is_secure && !secret->allow_http)
+            events_obstacle(OBSTACLE_PLAIN_HTTP, &request->destination, place);
+    }
 }
 
 void inject_credentials(struct arena *arena, const struct credentials *credentials, struct request *request,

@@ -1,4 +1,4 @@
-/* Puts real credentials into a request. Pure. */
+/* Puts real credentials into a request. */
 #pragma once
 
 #include "proxy/message.h"
@@ -11,3 +11,5 @@
  */
 void inject_credentials(struct arena *arena, const struct credentials *credentials, struct request *request,
                         struct patterns *patterns);
+/* Tells the manager of each placeholder that this request will carry out unchanged. */
+void inject_note_placeholders(const struct credentials *credentials, const struct request *request);

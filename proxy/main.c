@@ -62,6 +62,10 @@ static bool handle_frame(struct frame *frame)
         return start_watching(frame);
     if (frame->type == PROXY_CATCH_UP)
         return events_catch_up(PROXY_CONTROL_FD);
+    if (frame->type == PROXY_POLICY_IS_FIXED) {
+        denial_name_start();
+        return true;
+    }
     if (frame->type == PROXY_ANSWER)
         return approvals_take_answer(frame);
     return frame->type == PROXY_LISTENER && acceptor_open(frame_take_fd(frame, 0, S_IFSOCK));

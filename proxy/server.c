@@ -137,6 +137,7 @@ static void authorize(void *context)
         exchange_fail(exchange, 403, "%s", explanation);
         return;
     }
+    inject_note_placeholders(&settings->credentials, request);
     if (match_any_secret(&settings->policy, &request->destination))
         add_secrets(exchange);
     exchange->route.destination = request->destination;

@@ -50,10 +50,12 @@ static int judge_hello(SSL *connection, int *alert, void *unused)
 static int choose_protocol(SSL *connection, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offered, unsigned offered_size, void *unused)
 {
-    (void)connection, (void)unused;
+    (void)unused;
+    struct hello *hello = SSL_get_app_data(connection);
     static const unsigned char spoken[] = "\x08http/1.1";
     int found =
         SSL_select_next_proto((unsigned char **)chosen, length, spoken, sizeof spoken - 1, offered, offered_size);
+    hello->needs_http2 = found != OPENSSL_NPN_NEGOTIATED && memmem(offered, offered_size, "\2h2", 3);
     return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 

@@ -14,6 +14,7 @@ struct hello {
     bool terminates;
     bool is_whole;
     bool is_denied;
+    bool needs_http2; /* it offered that, and not HTTP/1.1 */
     struct denial denial;
 };
 

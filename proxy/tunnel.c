@@ -23,6 +23,7 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 
+#define HTTP2_PREFACE "PRI * HTTP/2.0"
 #define HELLO_LIMIT ((size_t)32 << 10)
 #define PROXY_ANSWER_LIMIT ((size_t)16 << 10)
 /* How long one address is tried while others wait. */
@@ -273,6 +274,10 @@ static void continue_handshake(struct tunnel *tunnel)
     }
     if (tunnel->hello.is_denied)
         events_denied(&tunnel->route.destination, &tunnel->hello.denial);
+    else if (tunnel->hello.needs_http2)
+        events_obstacle(OBSTACLE_HTTP2, &tunnel->route.destination, 0);
+    else if (problem != SSL_ERROR_NONE && SSL_get_pending_cipher(tls))
+        events_obstacle(OBSTACLE_HANDSHAKE, &tunnel->route.destination, 0);
     int pair[2];
     if (problem != SSL_ERROR_NONE || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
         end_tunnel(tunnel);
@@ -288,13 +293,15 @@ static void continue_handshake(struct tunnel *tunnel)
 
 static void sniff(struct tunnel *tunnel)
 {
-    char first;
-    ssize_t seen = recv(tunnel->client.fd, &first, 1, MSG_PEEK);
+    char start[sizeof HTTP2_PREFACE] = "";
+    ssize_t seen = recv(tunnel->client.fd, start, sizeof start - 1, MSG_PEEK);
     if (seen < 0 && errno == EAGAIN)
         return;
-    if (seen == 1 && first == TLS_HANDSHAKE_RECORD) {
+    if (seen > 0 && start[0] == TLS_HANDSHAKE_RECORD) {
         tunnel->client.tls = tls_terminate(tunnel->client.fd, &tunnel->hello);
-    } else if (seen == 1) {
+    } else if (seen > 0) {
+        if (text_equal(start, HTTP2_PREFACE))
+            events_obstacle(OBSTACLE_HTTP2, &tunnel->route.destination, 0);
         loop_watch(tunnel->client.fd, 0, NULL, NULL);
         server_adopt(take_fd(&tunnel->client.fd), &tunnel->route.destination, false);
     }

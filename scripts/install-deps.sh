@@ -9,7 +9,7 @@ declare -A PACKAGES=(
              zlib1g-dev libseccomp-dev libarchive-dev libgit2-dev"
     [demo]="ca-certificates curl openssl python3"
     [test]="ca-certificates curl git git-lfs openssl python3 python3-venv libcmocka-dev clang clang-format
-            clang-tidy shellcheck strace procps docker-registry busybox-static apache2-utils openssh-client podman crun
+            clang-tidy shellcheck strace libc-l10n procps docker-registry busybox-static apache2-utils openssh-client podman crun
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq"
     [cgroup2]="qemu-system-x86 busybox-static cpio"

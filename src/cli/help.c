@@ -36,6 +36,9 @@ void print_help(const struct subcommand *subcommand)
             printf("\n%s:\n", list.items[i]->section);
         print_option(list.items[i]);
     }
+    if (subcommand == &run_subcommand || subcommand == &build_subcommand)
+        printf("\nThe default policy is %s, with a trusted cordon.json on top.\n",
+               subcommand == &build_subcommand ? "workspace-write" : "readonly");
     if (subcommand->takes_program)
         puts("\nExit status: " EXIT_STATUSES);
 }

@@ -77,7 +77,7 @@ bool code_settings_set(struct code_settings *settings, const char *name, const c
         return store(settings, row, is_number, number, value, error);
     }
     error_set(error, ERROR_INVALID, "unknown limit '%s'", name);
-    error_hint(error, "did you mean %s?", nearest.word);
+    error_hint(error, nearest.is_close ? "did you mean %s?" : "name a limit, such as %s", nearest.word);
     return false;
 }
 

@@ -38,6 +38,13 @@ bool network_check(const struct policy *policy, cordon_error **error)
     return network_settings_check(policy, error);
 }
 
+static bool tell_if_named(const struct network *network, cordon_error **error)
+{
+    auto_frame struct frame frame = frame_new(PROXY_POLICY_IS_FIXED, 0);
+    return !network->plan->policy->is_named || frame_send(network->control, &frame, deadline_in(PROXY_TIMEOUT)) ||
+           fail_errno(error, "cannot configure cordon-proxy");
+}
+
 static bool start_proxy(struct network *network, cordon_error **error)
 {
     int pair[2];
@@ -53,7 +60,7 @@ static bool start_proxy(struct network *network, cordon_error **error)
     close_fd(&far_end);
     network->owes_events = network->events.audit != NULL;
     return network_settings_send(network->control, network->plan, deadline_in(PROXY_TIMEOUT), error) &&
-           network_events_subscribe(&network->events, network->control, error);
+           tell_if_named(network, error) && network_events_subscribe(&network->events, network->control, error);
 }
 
 static bool hand_over_listeners(struct network *network, cordon_error **error)
@@ -81,6 +88,18 @@ static void count_requests(struct network *network, struct frame *frame)
         else
             traffic_add(each, frame->type == PROXY_DENIED, entry);
     }
+}
+
+static void take_obstacle(struct network *network, struct frame *frame)
+{
+    uint64_t kind = frame_number(frame);
+    struct obstacle obstacle = {(enum obstacle_kind)kind, .host = frame_text(frame)};
+    obstacle.port = (uint16_t)frame_number(frame);
+    obstacle.secret = (size_t)frame_number(frame);
+    frame->malformed |= kind >= OBSTACLE_KIND_COUNT;
+    for (struct traffic *each = network->traffic->next ? network->traffic->next : network->traffic;
+         each && !frame->malformed; each = each->next)
+        traffic_add_obstacle(each, obstacle);
 }
 
 /* Bytes count for each running command, and for the sandbox too. */
@@ -130,6 +149,9 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     case PROXY_DENIED:
     case PROXY_OMITTED:
         count_requests(network, &frame);
+        break;
+    case PROXY_OBSTACLE:
+        take_obstacle(network, &frame);
         break;
     case PROXY_TRAFFIC:
         count_bytes(network, &frame);

@@ -42,6 +42,12 @@ static bool plan_host(struct planner *planner)
                                   "use --policy workspace-write, or leave out secrets, --no-network, limits, and deny, "
                                   "hide and protect rules",
                                   "full-access runs on the host, where cordon cannot %s", promises[i].what);
+    if (policy->image)
+        list_add(planner->arena, &planner->plan->warnings,
+                 "full-access runs on the host, so the image is not used; --policy workspace-write runs in it");
+    else if (policy->backend != BACKEND_AUTO)
+        list_add(planner->arena, &planner->plan->warnings,
+                 "full-access runs on the host, so --backend has no effect; --policy workspace-write uses it");
     if (policy->audit)
         list_add(planner->arena, &planner->plan->warnings,
                  "on the host, the command can change the audit log, and its connections are not recorded");
@@ -90,6 +96,8 @@ bool plan_make(struct arena *arena, const struct policy *policy, const struct fa
 {
     *plan = (struct plan){policy, facts->features.is_isolated, facts->identity.uid, .gid = facts->identity.gid};
     struct planner planner = {arena, policy, facts, plan, .error = error};
+    list_each (warning, &policy->warnings)
+        list_add(arena, &plan->warnings, *warning);
     bool planned = plan->is_isolated ? plan_sandbox(&planner) : plan_host(&planner);
     return planned && arena_check(arena, error);
 }

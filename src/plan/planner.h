@@ -4,6 +4,7 @@
 #include "plan/plan.h"
 
 #define INSIDE_GIT_CONFIG INSIDE_FOLDER "/gitconfig"
+#define AUTORUN_REASON "the host runs it unasked"
 
 struct planner {
     struct arena *arena;

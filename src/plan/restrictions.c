@@ -205,8 +205,8 @@ static bool protect_autorun(struct planner *planner)
     list_each (location, &planner->facts->autorun) {
         if (!check_not_opened_by_workspace(planner, location->path))
             return false;
-        struct restriction restriction = {location, "the host runs it unasked", .keeps_absent = true,
-                                          .yields_to_write = true, .watched = &planner->paths_are_watched};
+        struct restriction restriction = {location, AUTORUN_REASON, .keeps_absent = true, .yields_to_write = true,
+                                          .watched = &planner->paths_are_watched};
         if (!is_named_by_write(planner, location->path) && !apply(planner, &restriction))
             return false;
     }
@@ -241,6 +241,24 @@ static bool hide_kernel_folders(struct planner *planner)
     return true;
 }
 
+/* A mount needs something to show, so a missing path cannot be opened by itself in a restricted folder. */
+static void warn_of_idle_writes(struct planner *planner)
+{
+    list_each (grant, &planner->facts->write) {
+        list_each (watch, &planner->plan->watches) {
+            if (grant->kind != LOCATION_MISSING || watch->kind == WATCH_LINK ||
+                !path_within(grant->path, watch->path) || text_equal(grant->path, watch->path))
+                continue;
+            list_add(planner->arena, &planner->plan->warnings,
+                     arena_format(planner->arena,
+                                  "--write %s has no effect, since it does not exist and %s is %s; "
+                                  "create it first, or open that whole folder",
+                                  grant->name, watch->path, watch->hides ? "hidden" : "protected"));
+            break;
+        }
+    }
+}
+
 bool plan_restrictions(struct planner *planner)
 {
     const struct facts *facts = planner->facts;
@@ -270,5 +288,8 @@ bool plan_restrictions(struct planner *planner)
                               "%s is hidden, but git tracks it, so its history still shows it; "
                               "--hide .git hides that too",
                               *path));
-    return protect_autorun(planner) && protect_git(planner);
+    if (!protect_autorun(planner) || !protect_git(planner))
+        return false;
+    warn_of_idle_writes(planner);
+    return true;
 }

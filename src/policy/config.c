@@ -207,6 +207,11 @@ void cordon_config_set_progress(cordon_config *config, cordon_progress_callback 
     config->log.progress_context = context;
 }
 
+void config_mark_named(cordon_config *config)
+{
+    config->is_named = true;
+}
+
 const struct log *config_log(const cordon_config *config)
 {
     return &config->log;

@@ -20,6 +20,8 @@ struct call_choices {
 /* The caller as it was set, with this process's environment and directory for what was not. */
 struct caller config_caller(const cordon_config *config, struct arena *arena);
 void config_copy_caller(cordon_config *to, const cordon_config *from);
+/* Makes hints say that their flags belong to cordon start. */
+void config_mark_named(cordon_config *config);
 const struct log *config_log(const cordon_config *config);
 uint16_t config_proxy_port(const cordon_config *config);
 /* Finds the workspace, reads the files, checks trust and merges. Safe from many threads on one configuration. */

@@ -8,6 +8,9 @@
 #include "policy/embedded.h"
 #include "policy/nearest.h"
 
+#include <limits.h>
+#include <sys/param.h>
+
 #define KEY_PATH_LIMIT 256
 #define LIST_LIMIT 10000
 
@@ -181,10 +184,49 @@ static json_object *parse_strictly(const char *text, cordon_error **error)
     return NULL;
 }
 
+/* Places on either side of the point. No key tells amounts apart beyond these. */
+#define WHOLE_PLACES 19
+#define FRACTION_PLACES 9
+
+const char *document_scalar(struct arena *arena, json_object *value)
+{
+    const char *text = json_object_get_string(value);
+    if (!json_object_is_type(value, json_type_double))
+        return text;
+    /* json-c keeps the number as it was written, so moving the point is exact, and owes nothing to the locale. */
+    const char *start = text + (text[0] == '-');
+    const char *end = start + strspn(start, "0123456789.");
+    long exponent = *end ? strtol(end + 1, NULL, 10) : 0;
+    exponent = MAX(MIN(exponent, INT_MAX / 2), INT_MIN / 2);
+    long place = WHOLE_PLACES - (long)strspn(start, "0123456789") - exponent;
+    char digits[WHOLE_PLACES + FRACTION_PLACES];
+    memset(digits, '0', sizeof digits);
+    for (const char *at = start; at < end; place += *at++ != '.') {
+        if (*at == '.' || *at == '0')
+            continue;
+        if (place < 0 || start != text)
+            return text;
+        /* A tiny amount must not become 0, which means no limit. */
+        if (place < (long)sizeof digits)
+            digits[place] = *at;
+        else if (digits[sizeof digits - 1] == '0')
+            digits[sizeof digits - 1] = '1';
+    }
+    int first = 0, fraction = FRACTION_PLACES;
+    while (first < WHOLE_PLACES - 1 && digits[first] == '0')
+        first++;
+    while (fraction > 0 && digits[WHOLE_PLACES + fraction - 1] == '0')
+        fraction--;
+    return end == start ? text
+                        : arena_format(arena, "%.*s%s%.*s", WHOLE_PLACES - first, digits + first, fraction ? "." : "",
+                                       fraction, digits + WHOLE_PLACES);
+}
+
 static bool check_version(json_object *document, cordon_error **error)
 {
     json_object *version = json_get(document, "version");
-    const char *text = json_object_get_string(version);
+    auto_arena struct arena arena = {0};
+    const char *text = document_scalar(&arena, version);
     if (!text || text_equal(text, "1") || text_equal(text, "1.0"))
         return true;
     return fail_with_hint(error, ERROR_INVALID, "write \"version\": 1, or upgrade cordon if a newer one wrote the file",
@@ -233,7 +275,8 @@ bool document_check_keys(json_object *object, const char *path, const char *cons
             nearest_consider(&nearest, *key);
         if (nearest.distance > 0) {
             error_set(error, ERROR_INVALID, "unknown key '%s%s%s'", path, path[0] ? "." : "", member.key);
-            error_hint(error, "did you mean '%s'?", nearest.word);
+            error_hint(error, nearest.is_close ? "did you mean '%s'?" : "leave it out; the keys are such as '%s'",
+                       nearest.word);
             return false;
         }
     }

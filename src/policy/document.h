@@ -27,3 +27,5 @@ bool document_wrong_type(const char *path, const char *wanted, json_object *valu
 /* Adds a list of strings, or one string. */
 bool document_strings(struct arena *arena, json_object *value, const char *path, struct strings *list,
                       cordon_error **error);
+/* A value as text, with a number in plain digits: 1.5E+00 gives "1.5". NULL for null. */
+const char *document_scalar(struct arena *arena, json_object *value);

@@ -140,7 +140,9 @@ static const char *find_name(struct draft *draft, const char *text, cordon_error
     }
     const char *path = config_path(draft->arena, &draft->policy->caller);
     error_set(error, ERROR_INVALID, "unknown group '%s'", text);
-    error_hint(error, "did you mean @%s? Groups of your own go in %s", nearest.word, path ? path : "config.json");
+    error_hint(error, "%s of your own go in %s",
+               nearest.is_close ? arena_format(draft->arena, "did you mean @%s? Groups", nearest.word) : "groups",
+               path ? path : "config.json");
     return NULL;
 }
 

@@ -49,8 +49,10 @@ static bool fail_unknown(const char *path, const char *key, cordon_error **error
     error_set(error, ERROR_INVALID, "unknown key '%s'", path);
     if (dot && text_equal(best, path))
         error_hint(error, "write \"%s\" inside \"%.*s\": { }", dot + 1, (int)(dot - best), best);
-    else
+    else if (nearest.is_close)
         error_hint(error, "did you mean '%s'?", best);
+    else
+        error_hint(error, "the manual's page on policies lists the keys");
     return false;
 }
 
@@ -73,8 +75,8 @@ static bool apply_list(struct draft *draft, const struct option *option, json_ob
     /* In a list of numbers, such as ports, the quotes may be left out. */
     for (size_t i = 0; option->most && i < json_length(value); i++) {
         json_object *item = json_object_array_get_idx(value, i);
-        if (json_object_is_type(item, json_type_int))
-            json_object_array_put_idx(value, i, json_object_new_string(json_object_get_string(item)));
+        if (json_object_is_type(item, json_type_int) || json_object_is_type(item, json_type_double))
+            json_object_array_put_idx(value, i, json_object_new_string(document_scalar(draft->arena, item)));
     }
     if (!document_strings(draft->arena, value, option->key, &items, error))
         return false;
@@ -82,6 +84,23 @@ static bool apply_list(struct draft *draft, const struct option *option, json_ob
         if (!apply_text(draft, option, *item, error))
             return false;
     return true;
+}
+
+/* Only a variable that exists is taken for a mistake, so that a prompt or a pattern with a '$' passes in silence. */
+static void warn_of_reference(struct draft *draft, const char *name, const char *value)
+{
+    for (const char *at = value; (at = strchr(at, '$'));) {
+        at += 1 + (at[1] == '{');
+        const char *other = arena_copy_bytes(draft->arena, at, strspn(at, VARIABLE_NAME_CHARACTERS));
+        if (!text_equal(other, name) && !(other[0] && caller_variable(&draft->policy->caller, other)))
+            continue;
+        strings_add(draft->arena, &draft->policy->warnings,
+                    arena_format(draft->arena,
+                                 "%s: env.%s is taken as written, so $%s is not expanded; "
+                                 "write the whole value, or let your shell expand it in -e %s=...",
+                                 draft->file, name, other, name));
+        return;
+    }
 }
 
 static bool apply_variables(struct draft *draft, json_object *value, cordon_error **error)
@@ -97,6 +116,8 @@ static bool apply_variables(struct draft *draft, json_object *value, cordon_erro
             error_prefix(error, "env");
             return false;
         }
+        if (draft->file)
+            warn_of_reference(draft, member.key, json_object_get_string(member.val));
     }
     return true;
 }
@@ -133,7 +154,7 @@ static bool apply_value(struct draft *draft, const struct option *option, json_o
                 option->key, option->shape == SHAPE_SWITCH ? "true or false" : "a number or a string", value, error);
         break;
     }
-    return apply_text(draft, option, json_object_get_string(value), error);
+    return apply_text(draft, option, document_scalar(draft->arena, value), error);
 }
 
 /* null stands for a key that is left out. */

@@ -64,7 +64,10 @@ bool load_identify(const struct draft *draft, const char *text, struct policy_so
     for (size_t i = 0; i < COUNT_OF(built_ins); i++)
         nearest_consider(&nearest, built_ins[i].name);
     error_set(error, ERROR_INVALID, "unknown policy '%s'", text);
-    error_hint(error, "did you mean %s? (" POLICY_HINT ")", nearest.word);
+    if (nearest.is_close)
+        error_hint(error, "did you mean %s? (" POLICY_HINT ")", nearest.word);
+    else
+        error_hint(error, POLICY_HINT);
     return false;
 }
 
@@ -190,6 +193,13 @@ bool load_default(struct draft *draft, const char *built_in, cordon_error **erro
     bool exists = access(path, F_OK) == 0;
     if (exists && !draft->trusts_every_file && !trust_find(draft->arena, &draft->policy->caller, path, &pinned, error))
         return false;
+    if (exists && !pinned && !draft->trusts_every_file) {
+        auto_error cordon_error *advice = NULL;
+        error_set(&advice, ERROR_DENIED, "%s is not trusted, so it is not used", path);
+        trust_hint(draft->arena, path, &advice);
+        strings_add(draft->arena, &draft->policy->warnings,
+                    arena_format(draft->arena, "%s; %s", cordon_error_message(advice), cordon_error_hint(advice)));
+    }
     if (!exists || (!pinned && !draft->trusts_every_file))
         return load_named(draft, built_in, error);
 

@@ -7,6 +7,7 @@ struct nearest {
     const char *typed;
     const char *word;
     size_t distance;
+    bool is_close; /* enough to be worth suggesting */
 };
 
 static inline void nearest_consider(struct nearest *nearest, const char *word)
@@ -15,8 +16,10 @@ static inline void nearest_consider(struct nearest *nearest, const char *word)
     bool is_part =
         strlen(nearest->typed) >= 3 && (strcasestr(word, nearest->typed) || strcasestr(nearest->typed, word));
     size_t distance = text_distance(nearest->typed, word);
+    bool is_close = is_part || distance <= (strlen(nearest->typed) + 2) / 3;
     distance = is_part ? distance : distance * 4;
-    if (!nearest->word || distance < nearest->distance) {
+    if (!nearest->word || (is_close == nearest->is_close ? distance < nearest->distance : is_close)) {
+        nearest->is_close = is_close;
         nearest->word = word;
         nearest->distance = distance;
     }

@@ -11,7 +11,7 @@
 /* Those with a flag come first, in the order of --help. */
 // clang-format off
 static const struct option options[] = {
-    {FLAG("policy", "NAME|FILE", "Policy", "readonly (the default), workspace-write, full-access, plugin, or a file"),
+    {FLAG("policy", "NAME|FILE", "Policy", "readonly, workspace-write, full-access, plugin, or a file"),
      .apply = check_policy},
     {FLAG("permit", "NAME", "Policy", "grant network, filesystem, gpu, audio, video or memory-large; no-NAME revokes"),
      .key = "permissions", .shape = SHAPE_LIST, .apply = apply_permit},
@@ -144,7 +144,10 @@ const struct option *option_named(const char *name, cordon_error **error)
     for (size_t i = 0; cordon_option_at(i); i++)
         nearest_consider(&nearest, options[i].flag.name);
     error_set(error, ERROR_INVALID, "unknown option '%s'", name);
-    error_hint(error, "did you mean --%s?", nearest.word);
+    if (nearest.is_close)
+        error_hint(error, "did you mean --%s?", nearest.word);
+    else
+        error_hint(error, "'cordon run --help' lists the options");
     return NULL;
 }
 

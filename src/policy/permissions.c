@@ -87,8 +87,11 @@ static bool apply_word(struct draft *draft, const char *word, cordon_error **err
         return true;
     }
     error_set(error, ERROR_INVALID, "unknown permission '%s'", word);
-    error_hint(error, "did you mean %s%s? (there are " NAMES_HINT ")", revokes || word[0] == '-' ? "no-" : "",
-               nearest.word);
+    if (nearest.is_close)
+        error_hint(error, "did you mean %s%s? (there are " NAMES_HINT ")", revokes || word[0] == '-' ? "no-" : "",
+                   nearest.word);
+    else
+        error_hint(error, "there are " NAMES_HINT);
     return false;
 }
 

@@ -125,9 +125,11 @@ struct mirrors {
 
 struct policy {
     struct caller caller;
-    const char *name;     /* a built-in policy's, or the file's path */
-    struct strings files; /* every policy file that was read, with links followed */
-    const char *audit;    /* the log's normal path, or NULL; set even when the rest cannot be resolved */
+    const char *name;        /* a built-in policy's, or the file's path */
+    struct strings files;    /* every policy file that was read, with links followed */
+    const char *audit;       /* the log's normal path, or NULL; set even when the rest cannot be resolved */
+    struct strings warnings; /* about what the sources asked for in vain */
+    bool is_named;           /* of a sandbox that cordon start made */
     bool enabled;
     bool full_access;       /* the first opt-in to run on the host */
     bool allow_full_access; /* the second, which no file can set */
@@ -163,3 +165,11 @@ struct policy {
     struct limits limits;
     struct network_policy network;
 };
+
+#define NAMED_SANDBOX_NOTE " (on 'cordon start': the policy of a running sandbox is fixed)"
+
+/* Ends a hint that names an option of the policy. */
+static inline const char *where_flags_go(const struct policy *policy)
+{
+    return policy && policy->is_named ? NAMED_SANDBOX_NOTE : "";
+}

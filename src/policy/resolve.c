@@ -152,6 +152,7 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
 {
     *policy = (struct policy){
         .caller = config_caller(config, arena),
+        .is_named = config->is_named,
         .enabled = true,
         .reaper_interval = config->reaper_interval,
         .orphan_threshold = config->orphan_threshold,

@@ -15,6 +15,7 @@ struct cordon_config {
     struct arena arena;
     struct settings from_environment, from_caller; /* in the order given, each checked for its form */
     int64_t reaper_interval, orphan_threshold;
+    bool is_named;
     struct log log;
     struct caller caller; /* only the parts that were set */
 };

@@ -110,10 +110,13 @@ bool apply_proxy_port(struct draft *draft, const struct option *option, const ch
 
 bool apply_cpus(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
 {
-    uint64_t *millicpus = &draft->policy->limits.millicpus;
+    uint64_t nanocpus = 0;
     /* The kernel's smallest quota is a hundredth of its period. */
-    if (units_parse_number(value, 1000, millicpus) && (*millicpus == 0 || (*millicpus >= 10 && *millicpus <= 8192000)))
+    if (units_parse_number(value, 1000000000, &nanocpus) &&
+        (nanocpus == 0 || (nanocpus >= 10000000 && nanocpus <= 8192000000000))) {
+        draft->policy->limits.millicpus = (nanocpus + 500000) / 1000000;
         return true;
+    }
     return fail_with_hint(error, ERROR_INVALID, "write a number from 0.01 to 8192, such as 1.5, or 0 for no limit",
                           "'%s' is not a number of CPUs", value);
 }

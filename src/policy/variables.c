@@ -6,15 +6,14 @@
 #define VARIABLE_COUNT_LIMIT 10000
 /* The most that the kernel's execve takes in one string. */
 #define ASSIGNMENT_LIMIT ((size_t)128 << 10)
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 /* No shell can set names with these two, but Java and npm read them. */
-#define WIDER_CHARACTERS NAME_CHARACTERS ".-"
+#define WIDER_CHARACTERS VARIABLE_NAME_CHARACTERS ".-"
 #define NAME_HINT "a name holds letters, digits and '_', as in NAME=VALUE"
 #define BLANKS " \t"
 
 bool variable_name_is_valid(const char *name)
 {
-    return name[0] && (name[0] < '0' || name[0] > '9') && !name[strspn(name, NAME_CHARACTERS)];
+    return name[0] && (name[0] < '0' || name[0] > '9') && !name[strspn(name, VARIABLE_NAME_CHARACTERS)];
 }
 
 static bool check_room(const struct strings *list, cordon_error **error)

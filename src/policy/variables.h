@@ -3,6 +3,8 @@
 
 #include "policy/draft.h"
 
+#define VARIABLE_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
 /* Letters, digits and '_', not starting with a digit. */
 bool variable_name_is_valid(const char *name);
 bool variable_set(struct draft *draft, const char *name, const char *value, cordon_error **error);

@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "plan/planner.h"
+#include "report/obstacles.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#define SEARCHED_BYTES 16384
 #define FIRST_LINE_LIMIT 256
 #define FULL_DISK_BYTES ((uint64_t)16 << 20)
 #define EXIT_NOT_FOUND 127
@@ -107,43 +107,49 @@ bool hint_missing_program(struct report *report, const char *program)
     return true;
 }
 
-/* The last line that holds the phrase, in any case, or NULL. */
-static const char *last_line_with(struct arena *arena, const char *text, const char *phrase)
-{
-    const char *last = NULL;
-    for (const char *found = text; (found = strcasestr(found, phrase)); found++)
-        last = found;
-    if (!last)
-        return NULL;
-    while (last > text && last[-1] != '\n')
-        last--;
-    return arena_copy_bytes(arena, last, strcspn(last, "\n"));
-}
-
-/* The last word before the phrase, as in "sh: 1: cannot create PATH: phrase". */
-static const char *word_before(struct arena *arena, const char *line, const char *phrase)
-{
-    const char *end = strcasestr(line, arena_format(arena, ": %s", phrase));
-    const char *start = end;
-    while (start && start > line && start[-1] != ' ')
-        start--;
-    return start != end ? arena_copy_bytes(arena, start, (size_t)(end - start)) : NULL;
-}
-
 /* The path that a message is about, as it would be inside, or NULL. A move or a copy names its target last. */
-static const char *path_in(struct report *report, const char *line, const char *phrase)
+static const char *path_in(struct report *report, struct clue clue)
 {
-    static const char *const quotes[][2] = {{"'", "'"}, {"\"", "\""}, {"`", "`"}, {"\u2018", "\u2019"}};
-    const char *name = NULL;
-    for (size_t i = 0; !name && i < COUNT_OF(quotes); i++) {
-        const char *opening = arena_format(&report->arena, " %s", quotes[i][0]);
-        for (const char *start, *end = line;
-             opening[0] && (start = strstr(end, opening)) && (end = strstr(start + strlen(opening), quotes[i][1]));)
-            name = arena_copy_bytes(&report->arena, start + strlen(opening), (size_t)(end - start) - strlen(opening));
+    size_t count = clue.names.count;
+    return count ? path_join(&report->arena, report->plan->directory, clue.names.items[count - 1]) : NULL;
+}
+
+static const struct mount *cover_of(const struct report *report, const char *path)
+{
+    return path ? mount_covering(&report->plan->mounts, path) : NULL;
+}
+
+/* False unless the path is hidden or protected. */
+static bool hint_restriction(struct report *report, const char *path, bool is_write)
+{
+    const struct mount *cover = cover_of(report, path);
+    if (!cover || !cover->reason || cover->writable)
+        return false;
+    if (cover->kind == MOUNT_HIDDEN) {
+        if (text_equal(cover->reason, "--hide"))
+            report_suggest(report, "%s is hidden; leave out the --hide, or the policy's \"hide\", that covers it",
+                           path);
+        else
+            log_notice(report->log, "%s is hidden in the sandbox (%s)", path, cover->reason);
+        return true;
     }
-    if (!name)
-        name = word_before(&report->arena, line, phrase);
-    return name && name[0] ? path_join(&report->arena, report->plan->directory, name) : NULL;
+    const struct watch *found = NULL;
+    list_each (watch, &report->plan->watches)
+        if (watch->kind == WATCH_MOUNT && strings_contain(&watch->targets, cover->target))
+            found = watch;
+    if (!is_write || !found || cover->kind != MOUNT_BIND)
+        return false;
+    if (text_equal(cover->reason, "--protect"))
+        report_suggest(report, "%s is read-only because of --protect; leave out the one that covers it", path);
+    else if (found->opt_in)
+        return true; /* the guard names the flag for git's config */
+    else if (found->is_git || text_equal(cover->reason, AUTORUN_REASON))
+        report_suggest(report,
+                       "%s is protected, since %s; if you will read what the command puts there, add --write %s", path,
+                       cover->reason, quoted(&report->arena, found->path));
+    else
+        log_notice(report->log, "%s is read-only in the sandbox (%s)", path, cover->reason);
+    return true;
 }
 
 static void hint_outside_write(struct report *report, const char *path, bool is_shown)
@@ -166,13 +172,14 @@ static void hint_outside_write(struct report *report, const char *path, bool is_
 
 static void hint_read_only(struct report *report, const char *path)
 {
-    const struct mount *cover = path ? mount_covering(&report->plan->mounts, path) : NULL;
+    const struct mount *cover = cover_of(report, path);
+    if (hint_restriction(report, path, true))
+        return;
     if (!path || path_within(path, report->plan->workspace)) {
         if (report->policy->access == WORKSPACE_READ_ONLY && !(cover && cover->writable))
-            report_suggest(report, "the workspace is read-only; cordon build, or --policy workspace-write, "
-                                   "lets the command write there");
-        else if (cover && text_equal(cover->reason, "--protect"))
-            report_suggest(report, "%s is read-only because of --protect", path);
+            report_suggest(report,
+                           "the workspace is read-only; %s--policy workspace-write lets the command write there",
+                           report->policy->is_named ? "" : "cordon build or ");
         return;
     }
     if (!cover || cover->kind == MOUNT_EMPTY) {
@@ -185,59 +192,128 @@ static void hint_read_only(struct report *report, const char *path)
     }
 }
 
-static void hint_no_space(struct report *report, const char *path)
+/* The folder of the host that takes what is written through a mount, or NULL. */
+static const char *store_of(const struct mount *mount)
 {
-    const struct mount *cover = path ? mount_covering(&report->plan->mounts, path) : NULL;
-    struct statvfs disk;
-    bool is_disk_full = report->policy->access != WORKSPACE_READ_ONLY &&
-                        statvfs(report->policy->workspace, &disk) == 0 &&
-                        (uint64_t)disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES;
-    if (!report->policy->limits.tmp_size || (path && text_equal(path, "/dev/full")))
+    return !mount || mount->kind != MOUNT_BIND || !mount->writable ? NULL : mount->upper ? mount->upper : mount->source;
+}
+
+static const struct mount *find_full_mount(const struct report *report)
+{
+    list_each (mount, &report->plan->mounts) {
+        struct statvfs disk;
+        if (store_of(mount) && statvfs(store_of(mount), &disk) == 0 && disk.f_blocks &&
+            ((uint64_t)disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES || (disk.f_files && !disk.f_favail)))
+            return mount;
+    }
+    return NULL;
+}
+
+static void hint_no_space(struct report *report, struct clue clue)
+{
+    /* A relative name may be no path at all, as in "error writing 'standard output'". */
+    bool is_absolute = clue.names.count && clue.names.items[clue.names.count - 1][0] == '/';
+    const char *path = is_absolute ? path_in(report, clue) : NULL;
+    const struct mount *full = cover_of(report, path);
+    if (path && text_equal(path, "/dev/full"))
         return;
-    char size[32];
-    if (!is_disk_full || (cover && cover->kind == MOUNT_SCRATCH))
+    if (!store_of(full) && !(full && full->kind == MOUNT_SCRATCH))
+        full = find_full_mount(report);
+    char size[UNITS_TEXT_SIZE];
+    if (store_of(full) && !path_within(store_of(full), report->policy->workspace) &&
+        (text_equal(full->target, report->plan->workspace) || path_within(full->target, INSIDE_HOME)))
+        log_notice(report->log,
+                   "the disk that holds cordon's state (%s) is full; free space there, as 'cordon gc --caches' does, "
+                   "or set XDG_STATE_HOME to a folder on another disk",
+                   store_of(full));
+    else if (store_of(full))
+        log_notice(report->log, "the host's disk that holds %s is full; free space there", store_of(full));
+    else if (report->policy->limits.tmp_size)
         report_suggest(report,
                        "/tmp, /var/tmp, /dev/shm and HOME hold %s each; if one of them is full, raise --tmp-size",
                        units_format_size(size, report->policy->limits.tmp_size));
 }
 
-/* The end of stderr as one text. */
-static const char *kept_errors(struct arena *arena, const struct capture *capture)
+static void hint_rename(struct report *report, struct clue clue)
 {
-    const struct buffer *parts[] = {&capture->head, &capture->tail};
-    char *text = arena_alloc(arena, COUNT_OF(parts) * SEARCHED_BYTES + 1);
-    size_t used = 0;
-    for (size_t i = 0; text && i < COUNT_OF(parts); i++) {
-        size_t length = parts[i]->length;
-        for (size_t at = length > SEARCHED_BYTES ? length - SEARCHED_BYTES : 0; at < length; at++)
-            if (parts[i]->bytes[at])
-                text[used++] = parts[i]->bytes[at];
-    }
-    return text ? text : "";
+    const char *to = path_in(report, clue);
+    const char *from = to ? path_join(&report->arena, report->plan->directory, clue.names.items[0]) : NULL;
+    const struct mount *cover = cover_of(report, from);
+    if (cover != cover_of(report, to))
+        log_notice(report->log, "%s and %s lie on different mounts in the sandbox; mv and cp can cross them", from, to);
+    else if (report->facts->stage.upper && (!cover || cover->upper))
+        report_suggest(report,
+                       "a stage cannot rename a folder that the workspace already had; "
+                       "use mv, which copies it, or leave out %s",
+                       report->policy->atomic ? "--atomic" : "--stage");
 }
 
-void hint_from_output(struct report *report, const struct capture *stderr_capture)
+/* A private path gets the same words whether or not it exists, so that a command learns nothing about it. */
+static void hint_unseen_file(struct report *report, const char *path)
 {
-    static const char *const not_found[] = {"command not found", "not found", "No such file or directory"};
-    static const char read_only[] = "Read-only file system";
-    static const char no_space[] = "No space left on device";
+    static const char *const own_folders[] = {"/proc", "/sys", "/dev", "/run"};
+    struct arena *arena = &report->arena;
+    const char *home = place_home(arena, &report->policy->caller);
+    const char *in_own_home = home && !store_of(cover_of(report, path)) ? path_below(path, INSIDE_HOME) : NULL;
+    if (in_own_home)
+        path = path_join(arena, home, in_own_home);
+    else if (!path_within(path, report->policy->workspace) && is_visible(report, path))
+        return;
+    struct location place = locate(arena, "/", path);
+    bool is_in_home = home && path_within(place.path, home);
+    for (size_t i = 0; i < COUNT_OF(own_folders); i++)
+        if (path_within(place.path, own_folders[i]))
+            return;
+    if (is_visible(report, place.path) || (report->policy->image && !is_in_home))
+        return;
+    if (strstr(place.path, "/.") || !may_propose(report, place.path)) {
+        if (is_in_home)
+            log_notice(report->log, "the sandbox has a HOME of its own, and does not show your home folder");
+    } else if (place.kind == LOCATION_FILE || place.kind == LOCATION_FOLDER) {
+        report_suggest(report, "the sandbox does not show %s; to show it, add --read %s%s", place.path,
+                       quoted(arena, place.path),
+                       in_own_home ? arena_format(arena, " -e HOME=%s", quoted(arena, home)) : "");
+    }
+}
+
+static bool hint_not_found(struct report *report, const struct clues *clues)
+{
+    /* make passes a shell's status on in words. */
+    if (report->exit_code != EXIT_NOT_FOUND && !strstr(clues->text, " 127\n"))
+        return false;
+    const struct clue found[] = {clue_of_phrase(clues, "command not found"), clue_of_phrase(clues, "not found"),
+                                 CLUE_OF(clues, ENOENT)};
+    for (size_t i = 0; i < COUNT_OF(found); i++)
+        if (found[i].names.count && hint_missing_program(report, found[i].names.items[found[i].names.count - 1]))
+            return true;
+    return false;
+}
+
+/* For an error that a restriction on any of the names could cause. */
+static bool hint_any_restriction(struct report *report, struct clue clue, bool is_write)
+{
+    list_each (name, &clue.names)
+        if (hint_restriction(report, path_join(&report->arena, report->plan->directory, *name), is_write))
+            return true;
+    return false;
+}
+
+void hint_from_output(struct report *report, const struct capture *const captures[2], const struct strings *argv)
+{
     if (report->outcome != OUTCOME_EXITED || report->exit_code == 0 || !report->plan->is_isolated)
         return;
-    struct arena *arena = &report->arena;
-    const char *errors = kept_errors(arena, stderr_capture);
-    const char *line = last_line_with(arena, errors, read_only);
-    if (line)
-        hint_read_only(report, path_in(report, line, read_only));
-    line = last_line_with(arena, errors, no_space);
-    if (line)
-        hint_no_space(report, path_in(report, line, no_space));
-
-    /* make passes a shell's status on in words. */
-    bool lacks_program = report->exit_code == EXIT_NOT_FOUND || strstr(errors, "Error 127");
-    for (size_t i = 0; lacks_program && i < COUNT_OF(not_found); i++) {
-        line = last_line_with(arena, errors, not_found[i]);
-        const char *program = line ? word_before(arena, line, not_found[i]) : NULL;
-        if (program && hint_missing_program(report, program))
-            return;
-    }
+    struct clues clues = clues_gather(&report->arena, captures, &report->plan->env);
+    struct clue clue = CLUE_OF(&clues, EROFS);
+    if (clue.line)
+        hint_read_only(report, path_in(report, clue));
+    else if (!hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true))
+        hint_any_restriction(report, CLUE_OF(&clues, EACCES), false);
+    if ((clue = CLUE_OF(&clues, ENOSPC)).line)
+        hint_no_space(report, clue);
+    if ((clue = CLUE_OF(&clues, EXDEV)).line)
+        hint_rename(report, clue);
+    clue = CLUE_OF(&clues, ENOENT);
+    if (!hint_not_found(report, &clues) && clue.names.count && report->exit_code != EXIT_NOT_FOUND)
+        hint_unseen_file(report, path_join(&report->arena, report->plan->directory, clue.names.items[0]));
+    obstacles_guess(report, &clues, argv);
 }

@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 static const char *const outcome_names[] = {
     [OUTCOME_EXITED] = "exited",           [OUTCOME_SIGNALED] = "signaled",
     [OUTCOME_TIMEOUT] = "timeout",         [OUTCOME_OUT_OF_MEMORY] = "out_of_memory",
@@ -29,6 +32,17 @@ enum outcome outcome_of_error(const cordon_error *error)
     bool is_refusal = error->code == ERROR_INVALID || error->code == ERROR_DISABLED || error->code == ERROR_DENIED ||
                       error->code == ERROR_NOT_FOUND || error->code == ERROR_UNSUPPORTED;
     return is_refusal ? OUTCOME_REFUSED : OUTCOME_FAILED;
+}
+
+void report_suggest(struct report *report, const char *format, ...)
+{
+    char line[LOG_LINE_LIMIT];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    report->suggests_flag = true;
+    log_notice(report->log, "%s%s", line, where_flags_go(report->policy));
 }
 
 void report_fail(struct report *report, cordon_error **cause)

@@ -54,7 +54,9 @@ struct report {
 };
 
 /* Logs a notice that names such a flag. */
-#define report_suggest(report, ...) ((report)->suggests_flag = true, log_notice((report)->log, __VA_ARGS__))
+void report_suggest(struct report *report, const char *format, ...) PRINTF_LIKE(2);
+/* The same, for a flag that cordon exec takes too. */
+#define report_suggest_for_command(report, ...) ((report)->suggests_flag = true, log_notice((report)->log, __VA_ARGS__))
 
 /* Makes it a failure of cordon's, however the command ended. A second failure becomes a warning. */
 void report_fail(struct report *report, cordon_error **cause);

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "policy/groups.h"
+#include "report/obstacles.h"
 
 #include <inttypes.h>
 
@@ -27,14 +27,27 @@ void traffic_add(struct traffic *traffic, bool is_denied, struct traffic_entry a
         traffic->omitted += added.requests;
 }
 
-static void log_denial(const struct traffic_entry *entry, const struct log *log)
+void traffic_add_obstacle(struct traffic *traffic, struct obstacle added)
+{
+    list_each (known, &traffic->obstacles)
+        if (known->kind == added.kind && known->secret == added.secret && known->port == added.port &&
+            text_equal(known->host, added.host))
+            return;
+    if (traffic->obstacles.count == PROXY_OBSTACLE_LIMIT)
+        return;
+    added.host = arena_copy(&traffic->arena, added.host);
+    list_add(&traffic->arena, &traffic->obstacles, added);
+}
+
+static void log_denial(const struct traffic_entry *entry, const struct policy *policy, const struct log *log)
 {
     bool is_ipv6 = strchr(entry->host, ':') != NULL;
     char port[sizeof ":65535"] = "";
     if (entry->port) /* a refused look-up has none */
         text_format(port, sizeof port, ":%u", entry->port);
-    log_notice(log, "denied %s%s%s%s: %s%s%s", is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port, entry->reason,
-               *entry->hint ? "; to allow it, add " : "", entry->hint);
+    log_notice(log, "denied %s%s%s%s: %s%s%s%s", is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port,
+               entry->reason, *entry->hint ? "; to allow it, add " : "", entry->hint,
+               *entry->hint ? where_flags_go(policy) : "");
 }
 
 void traffic_log(struct traffic *traffic, const struct policy *policy, const struct log *log)
@@ -42,21 +55,21 @@ void traffic_log(struct traffic *traffic, const struct policy *policy, const str
     if (traffic->capped && !traffic->has_logged_cap) {
         const char *flow = flow_name(traffic->capped);
         char size[UNITS_TEXT_SIZE];
-        log_notice(log, "the network was closed at the cap of %s %s; to allow more, raise --max-%s",
+        log_notice(log, "the network was closed at the cap of %s %s; to allow more, raise --max-%s%s",
                    units_format_size(size, traffic->capped == FLOW_SENT ? policy->network.max_sent
                                                                         : policy->network.max_received),
-                   flow, flow);
+                   flow, flow, where_flags_go(policy));
         traffic->has_logged_cap = true;
     }
     size_t first = traffic->logged_denials;
     size_t count = traffic->denied.count - first;
     traffic->logged_denials += count;
     for (size_t i = 0; i < count && i < LOGGED_LIMIT; i++)
-        log_denial(&traffic->denied.items[first + i], log);
+        log_denial(&traffic->denied.items[first + i], policy, log);
     if (count > LOGGED_LIMIT)
         log_notice(log, "%zu more denials are in the report (--report FILE)", count - LOGGED_LIMIT);
-    if (first == 0 && count > 0 && !groups_setup_has_run(&policy->caller))
-        log_notice(log, "to let builds reach your package registries, run 'cordon setup' once");
+    while (traffic->logged_obstacles < traffic->obstacles.count)
+        obstacle_log(&traffic->obstacles.items[traffic->logged_obstacles++], policy, log);
     if (traffic->omitted > 0 && traffic->denied.count == PROXY_ENTRY_LIMIT && !traffic->has_logged_omitted) {
         log_notice(log, "the report had no room for %" PRId64 " more requests", traffic->omitted);
         traffic->has_logged_omitted = true;

@@ -13,19 +13,28 @@ struct traffic_entry {
 };
 struct traffic_entries LIST_OF(struct traffic_entry);
 
+struct obstacle {
+    enum obstacle_kind kind;
+    const char *host;
+    uint16_t port;
+    size_t secret; /* its place among the policy's, for the kinds that concern a placeholder */
+};
+
 struct traffic {
     struct arena arena;
     struct traffic_entries allowed, denied;
+    struct LIST_OF(struct obstacle) obstacles;
     int64_t omitted; /* requests for which the lists had no room */
     int64_t sent, received;
     enum flow capped;
 
-    size_t logged_denials;
+    size_t logged_denials, logged_obstacles;
     bool has_logged_cap, has_logged_omitted;
     struct traffic *next; /* a sandbox's tally is followed by those of its running commands */
 };
 
 void traffic_add(struct traffic *traffic, bool is_denied, struct traffic_entry added);
-/* Logs a notice for each denial, and for a cap, that it has not logged before. */
+void traffic_add_obstacle(struct traffic *traffic, struct obstacle added);
+/* Logs a notice for each denial and obstacle, and for a cap, that it has not logged before. */
 void traffic_log(struct traffic *traffic, const struct policy *policy, const struct log *log);
 void traffic_report(const struct traffic *traffic, bool *failed, json_object *report);

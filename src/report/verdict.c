@@ -59,8 +59,8 @@ static void name_limits(struct report *report, const struct command_end *end)
         log_notice(log, "the command ran out of time after %s; raise %s", units_format_time(amount, limits->timeout),
                    end->timeout_name);
     else if (report->outcome == OUTCOME_TIMEOUT)
-        report_suggest(report, "the command ran out of time after %s; raise --timeout",
-                       units_format_time(amount, limits->timeout));
+        report_suggest_for_command(report, "the command ran out of time after %s; raise --timeout",
+                                   units_format_time(amount, limits->timeout));
     if (report->outcome == OUTCOME_CPU_TIME)
         report_suggest(report, "the command used up its %s of CPU time; raise --cpu-time",
                        units_format_time(amount, limits->cpu_time));
@@ -116,6 +116,6 @@ void verdict_explain(struct report *report, const struct command_end *end)
     if (!end->program)
         return;
     name_exec_failure(report, end);
-    filter_notices_log(report, end->exit.refusals, end->errors);
-    hint_from_output(report, end->errors);
+    filter_notices_log(report, end->exit.refusals, end->captures[1]);
+    hint_from_output(report, end->captures, end->argv);
 }

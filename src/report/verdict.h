@@ -14,7 +14,8 @@ struct command_end {
     enum outcome stop_reason;
     int last_signal; /* that the caller sent, or 0 */
     int write_errno; /* of output that could not be passed on */
-    const struct capture *errors;
+    const struct capture *captures[2];
+    const struct strings *argv;
 };
 
 /* Sets the report's outcome. */

@@ -131,7 +131,9 @@ void exec_conclude(struct exec *exec)
     end->exec_errno = exec->command.exec_errno;
     end->last_signal = exec->request->last_signal;
     end->write_errno = exec->outputs[0].write_errno ? exec->outputs[0].write_errno : exec->outputs[1].write_errno;
-    end->errors = &exec->outputs[1].capture;
+    end->captures[0] = &exec->outputs[0].capture;
+    end->captures[1] = &exec->outputs[1].capture;
+    end->argv = &exec->request->argv;
     traffic_log(&report->traffic, report->policy, &exec->log);
     verdict_reach(report, end);
     if (wasm)

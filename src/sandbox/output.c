@@ -10,7 +10,8 @@
 #include <sys/stat.h>
 
 #define CHUNK_SIZE ((size_t)64 << 10)
-#define STREAMED_STDERR_KEPT ((size_t)16 << 10)
+/* Hints read this much of a stream that is passed on. Past it, stdout may be spliced unseen. */
+#define STREAMED_KEPT ((size_t)16 << 10)
 /* Large pipes are faster, but a user may hold only so many; so a stream earns one by passing this much. */
 #define WIDE_PIPE (1 << 20)
 
@@ -36,7 +37,7 @@ bool output_open(struct output *output, cordon_stream stream, int pipe, const co
 {
     int fd = request->output_fds[stream == CORDON_STDERR];
     if (fd >= 0)
-        limit = stream == CORDON_STDERR ? STREAMED_STDERR_KEPT : 0;
+        limit = STREAMED_KEPT;
     *output = (struct output){
         .stream = stream, .request = request, .pipe = pipe, .fd = fd, .reopened = -1, .capture = capture_new(limit)};
     output->chunk = malloc(CHUNK_SIZE);
@@ -134,7 +135,7 @@ bool output_step(struct output *output)
     if (output->pipe < 0)
         return false;
     if (output->destination == TO_PIPE && output->stream == CORDON_STDOUT && !output->request->on_output &&
-        !output->request->has_terminal)
+        !output->request->has_terminal && output->total >= STREAMED_KEPT && output->chunk_start == output->chunk_end)
         return splice_chunk(output);
     if (output->chunk_start == output->chunk_end && !read_chunk(output))
         return false;

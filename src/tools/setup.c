@@ -98,7 +98,8 @@ static bool check_names(json_object *managers, const struct strings *names, cord
             nearest_consider(&nearest, manager.key);
         }
         error_set(error, ERROR_INVALID, "unknown package manager '%s'", *name);
-        error_hint(error, "did you mean %s?", nearest.word);
+        error_hint(error, nearest.is_close ? "did you mean %s?" : "name one that cordon knows, such as %s",
+                   nearest.word);
         return false;
     }
     return true;

@@ -20,6 +20,18 @@ enum proxy_event {
     EVENT_APPROVAL, /* number is the answer */
 };
 
+#define PROXY_OBSTACLE_LIMIT 16 /* told of for each command; they are advice, so the rest are dropped */
+
+/* Why something that was allowed cannot have worked as it would outside. */
+enum obstacle_kind {
+    OBSTACLE_HTTP2,      /* the client speaks nothing else to an inspected host */
+    OBSTACLE_HANDSHAKE,  /* the client gave up after it had the proxy's certificate */
+    OBSTACLE_OTHER_HOST, /* this and the rest: a placeholder went out as it was */
+    OBSTACLE_PLAIN_HTTP,
+    OBSTACLE_IN_URL,
+    OBSTACLE_KIND_COUNT,
+};
+
 enum flow {
     FLOW_NONE,
     FLOW_SENT,
@@ -47,6 +59,7 @@ enum proxy_message {
     PROXY_WATCH = 32, /* before any listener: whether to send PROXY_EVENT, how long an answer may take (0: never ask) */
     PROXY_ANSWER,     /* with the question's id: approved */
     PROXY_CATCH_UP,   /* asks for the remaining reports, and then PROXY_CAUGHT_UP */
+    PROXY_POLICY_IS_FIXED, /* the sandbox is a named one, so a refusal says where its flag goes */
 
     /* From the manager, for clients that know of no proxy. */
     PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */
@@ -68,6 +81,7 @@ enum proxy_message {
     PROXY_TRAFFIC, /* all bytes sent, all bytes received, the flow whose cap closed the network */
     PROXY_OMITTED, /* count of requests for which the lists had no room */
     PROXY_CAUGHT_UP,
+    PROXY_OBSTACLE, /* enum obstacle_kind, host, port, a place among the secrets */
 
     PROXY_EVENT = 96, /* enum proxy_event, host, port, count, reason, number */
     PROXY_EVENTS_END, /* every event has been sent */

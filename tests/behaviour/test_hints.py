@@ -36,7 +36,7 @@ def test_the_read_is_named_however_the_program_was_reached_and_is_never_the_home
 
 
 def test_a_write_to_a_read_only_workspace_names_cordon_build(cordon):
-    assert "cordon build" in hints(cordon.run("--", "touch", "f"))[0]
+    assert ("cordon start" if cordon.is_long_lived else "cordon build") in hints(cordon.run("--", "touch", "f"))[0]
     done = cordon.build("--", "touch", "f")
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -62,7 +62,7 @@ def test_raw_tcp_reaches_allowed_names_and_host_ports_and_no_others(cordon, data
 
 def test_a_refused_look_up_is_a_notice(plain):
     done = plain.run("--", "getent", "hosts", "other.test")
-    assert "cordon: denied other.test: not on the allowlist; to allow it, add --allow other.test\n" in done.stderr
+    assert "cordon: denied other.test: not on the allowlist; to allow it, add --allow other.test" in done.stderr
     assert plain.run("--allow", "other.test", "--", "getent", "hosts", "other.test").stdout.startswith("127.128.0.1 ")
 
 

@@ -78,7 +78,7 @@ BAD_FILES = [
     ('{"hide": []}', "unknown key 'hide'", "'filesystem.hide'"),
     ('{"limits.pids": 1}', "unknown key", "limits"),
     ('{"allow_full_access": true}', "unknown key", "did you mean"),
-    ('{"full_access": true}', "unknown key", "did you mean"),
+    ('{"full_access": true}', "unknown key", "lists the keys"),
     ('{"limits": {"pids": 1,\n"p\\u0069ds": 2}}', "line 2: the key 'limits.pids' is repeated", "remove one"),
     ('{"secrets": [{}, {"env": "A", "env": "B"}]}', "'secrets[1].env' is repeated", "remove one"),
     ('{"version": 2, "new": 1}', "version 2", "upgrade"),

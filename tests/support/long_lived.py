@@ -13,7 +13,7 @@ WRAPPER = REPOSITORY / "tests/programs/long_lived_run.py"
 SUFFIX = "+exec"
 
 USUAL = r"test_(audit|autorun|filesystem|git|git_parity|hints|limits|network|network_caps|secrets|usage|walls)\.py"
-USUAL += r"|test_owners\.py"
+USUAL += r"|test_(owners|following_hints)\.py"
 USUAL += r"|test_a_stage_names_what_may_run"
 USUAL_ON_DOCKER = r"test_(what_a_run_plants|a_write_to_a_read_only|files_that_a_checkout|cpu_time_stops)"
 CANNOT_APPLY = {

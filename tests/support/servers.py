@@ -104,6 +104,9 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def serve_private(self):
+        self.reply(b"", 200 if self.headers["Key"] == "the-real-value" else 401)
+
     def stream(self, pieces, headers=()):
         self.start(200, [*headers, ("Transfer-Encoding", "chunked")])
         if self.command != "HEAD":

@@ -78,6 +78,8 @@ static int keep(const char *name, cordon_config *config)
     keeper.failure_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     keeper.namespace_depth = namespace_depth(getpid());
     int listener = -1;
+    if (config)
+        config_mark_named(config);
     bool is_ready = ((signals >= 0 && keeper.wake_fd >= 0 && keeper.failure_fd >= 0) ||
                      fail_errno(&error, "the keeper cannot start")) &&
                     receive_config(&keeper, config, &error) && name_open(&keeper.name, name, &error) &&
