@@ -1,16 +1,11 @@
 /* The native backend's plan, as cordon-init receives it. */
 #pragma once
 
+#include "base/id_map.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
 
 #include <sys/types.h>
-
-/*
- * Who a command with id 0 is on the host. Real root, even without capabilities, owns /etc/shadow and /proc/sys.
- * The number lies in a range that neither distributions nor container managers hand out.
- */
-#define STAND_IN_FOR_ROOT 2000000000U
 
 struct wall_step {
     enum step step;

@@ -1,6 +1,7 @@
 /* A plan says how this machine carries out a policy. Backends follow it and decide nothing. */
 #pragma once
 
+#include "base/id_map.h"
 #include "facts/facts.h"
 #include "wire/messages.h"
 
@@ -80,11 +81,24 @@ struct preopen {
 
 struct preopens LIST_OF(struct preopen);
 
+/* An image from the store as the root file system. */
+struct root {
+    struct strings layers; /* absolute folders, lowest first; none if the root is not such an image */
+    const char *upper;     /* a folder that holds upper/ and work/; NULL keeps a writable root's changes in memory */
+    bool is_writable;
+};
+
+struct groups LIST_OF(gid_t);
+
 struct plan {
     const struct policy *policy;
     bool is_isolated; /* false: the command runs on the host */
     uid_t uid;        /* inside */
     gid_t gid;
+    struct groups groups; /* supplementary */
+    struct root root;
+    struct id_map id_map; /* with layers */
+    bool has_root_inside; /* uid 0 has the capabilities that installing packages takes, over the sandbox alone */
     /*
      * A mount comes after those that it lies in. They go on a read-only root, which is the image or else empty.
      * The backend adds /proc, /sys and a minimal /dev. No mount point ever has to be made inside a bind.

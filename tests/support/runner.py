@@ -66,6 +66,7 @@ class Cordon:
     """One user's view of the product. `root` holds `home`, `workspace` and anything else that the test makes."""
 
     is_long_lived = False
+    launcher = ()  # a command that starts each program, and becomes the user itself
 
     def __init__(self, installation, root, user, backend):
         self.installation = installation
@@ -102,11 +103,13 @@ class Cordon:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return streams | {"env": env, "cwd": cwd or self.workspace, "text": text} | self.user.credentials | options
+        credentials = {} if self.launcher else self.user.credentials
+        return streams | {"env": env, "cwd": cwd or self.workspace, "text": text} | credentials | options
 
     def host(self, *argv, timeout=60, check=False, **options):
         """Runs a program outside the sandbox, as the user. A variable set to None is unset."""
-        done = subprocess.run([str(word) for word in argv], timeout=timeout, check=False, **self._options(**options))
+        argv = [str(word) for word in [*self.launcher, *argv]]
+        done = subprocess.run(argv, timeout=timeout, check=False, **self._options(**options))
         assert not check or done.returncode == 0, (done.returncode, done.stdout, done.stderr)
         return done
 
@@ -135,4 +138,4 @@ class Cordon:
 
     def spawn(self, *argv, **options):
         """Like host, but returns the Popen at once."""
-        return subprocess.Popen([str(word) for word in argv], **self._options(**options))
+        return subprocess.Popen([str(word) for word in [*self.launcher, *argv]], **self._options(**options))

@@ -20,13 +20,6 @@ struct native {
     bool is_surveyed; /* the cgroups do not count all that matters */
 };
 
-/* False for uid 0 of a user namespace, who does not own the kernel's files. */
-static bool is_real_root(void)
-{
-    struct stat status;
-    return geteuid() == 0 && (stat("/proc/sys", &status) != 0 || status.st_uid == 0);
-}
-
 static unsigned count_cpus(void)
 {
     cpu_set_t cpus;
@@ -53,7 +46,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
     instance->state = native;
 
     /* cordon-init starts this early so that it makes the namespaces while the plan is being made. */
-    bool by_root = is_real_root();
+    bool by_root = id_map_is_real_root();
     if (!init_process_start(instance, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->monitor, error))
         return false;
     *features = (struct features){.is_isolated = true,
