@@ -11,7 +11,8 @@ declare -A PACKAGES=(
     [test]="ca-certificates curl git git-lfs openssl python3 python3-venv libcmocka-dev clang clang-format
             clang-tidy shellcheck strace libc-l10n procps docker-registry busybox-static apache2-utils openssh-client podman crun
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
-            openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq"
+            openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
     [bench]="python3 bubblewrap busybox-static docker.io:docker curl openssl nginx squid tinyproxy-bin wrk
              firejail mitmproxy nodejs:node git python3-venv"

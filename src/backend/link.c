@@ -255,6 +255,8 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
     frame_add_text(&frame, spawn->directory);
     frame_add_strings(&frame, spawn->argv);
     frame_add_strings(&frame, spawn->env);
+    if (spawn->flags & SPAWN_INHERIT_ENVIRONMENT)
+        frame_add_strings(&frame, spawn->image_wins);
     if (spawn->flags & SPAWN_TERMINAL)
         frame_add_number(&frame, spawn->terminal_size);
     if (frame.payload.failed)

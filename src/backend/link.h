@@ -48,6 +48,7 @@ struct link {
 struct spawn {
     const struct strings *argv;
     const struct strings *env;
+    const struct strings *image_wins; /* with SPAWN_INHERIT_ENVIRONMENT: the names in env that are only defaults */
     const char *directory;
     int64_t timeout; /* kept by cordon-init, so that it holds while the caller is stopped or busy; 0 is none */
     unsigned flags;  /* enum spawn_flag */

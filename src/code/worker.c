@@ -179,6 +179,7 @@ static bool find_interpreter(struct worker *worker, struct worker_recipe *recipe
     list_add(&sandbox->arena, &argv, interpreter->path_query);
     struct spawn spawn = {.argv = &argv,
                           .env = &sandbox->plan.env,
+                          .image_wins = &sandbox->plan.image_wins,
                           .timeout = START_TIMEOUT,
                           .flags = sandbox->plan.inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0};
     auto_buffer struct buffer line = BUFFER_UP_TO(PATH_MAX - 1);

@@ -11,6 +11,7 @@
 #include "policy/document.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -186,15 +187,23 @@ static void show_above(struct search *search, const char *name)
     }
 }
 
+static void show_in_home(struct search *search, const char *name)
+{
+    if (!search->home)
+        return;
+    struct location file = find(search, path_join(search->arena, search->home, name));
+    if (file.kind == LOCATION_FILE && is_trusted(search, &file) && !is_too_wide(search, file.path))
+        list_add(search->arena, &search->found->home_files, file);
+}
+
 static void set_variables(struct search *search, json_object *entry, const char *root)
 {
     struct strings *variables = &search->found->variables;
     json_object *list = json_get(entry, "pass");
-    for (size_t i = 0; i < json_length(list); i++) {
-        const char *value = variables_get(&search->facts->environment, text_at(list, i));
-        if (value)
-            variables_set(search->arena, variables, text_at(list, i), value);
-    }
+    for (size_t i = 0; i < json_length(list); i++)
+        list_each (variable, &search->facts->environment)
+            if (fnmatch(text_at(list, i), arena_copy_bytes(search->arena, *variable, strcspn(*variable, "=")), 0) == 0)
+                variables_assign(search->arena, variables, *variable);
     json_object *set = json_get(entry, "set");
     if (!set)
         return;
@@ -222,6 +231,9 @@ static void activate(struct search *search, struct toolchain *toolchain, const c
     list = json_get(entry, "above");
     for (size_t i = 0; i < json_length(list); i++)
         show_above(search, text_at(list, i));
+    list = json_get(entry, "home");
+    for (size_t i = 0; i < json_length(list); i++)
+        show_in_home(search, text_at(list, i));
     set_variables(search, entry, root);
 }
 
@@ -255,17 +267,22 @@ static enum match match_prefix(struct search *search, const char *folder)
 {
     struct arena *arena = search->arena;
     const char *prefix = path_parent(arena, folder);
-    if (!text_ends_with(folder, "bin") || is_too_wide(search, prefix) || strings_contain(&search->prefixes, prefix))
+    bool holds_shims = text_equal(path_name(folder), "shims");
+    const char *key = holds_shims ? folder : prefix;
+    if ((!holds_shims && !text_ends_with(folder, "bin")) || is_too_wide(search, prefix) ||
+        strings_contain(&search->prefixes, key))
         return MATCH_NONE;
-    list_add(arena, &search->prefixes, prefix);
+    list_add(arena, &search->prefixes, key);
     list_each (toolchain, &search->toolchains) {
-        const char *marker = json_get_text(toolchain->entry, "marker");
+        const char *marker = json_get_text(toolchain->entry, holds_shims ? "shims_marker" : "marker");
         const char *path = marker ? path_join(arena, prefix, marker) : NULL;
         if (!path || access(path, F_OK) != 0 || is_writable_inside(search, path))
             continue;
         activate(search, toolchain, prefix);
         return match_of(toolchain);
     }
+    if (holds_shims)
+        return MATCH_NONE;
     for (size_t i = 0; i < COUNT_OF(prefix_parts); i++)
         show(search, path_join(arena, prefix, prefix_parts[i]));
     hide(search, prefix, "etc/npmrc");
@@ -374,16 +391,42 @@ static bool read_path(struct search *search)
     return has_others;
 }
 
+static bool holds(struct arena *arena, const char *folder, const char *name)
+{
+    return access(path_join(arena, folder, name), F_OK) == 0;
+}
+
+/* A Rust project may lie anywhere in the workspace, so a caller who has fetched crates is enough. */
+static void find_cargo_home(struct search *search)
+{
+    struct arena *arena = search->arena;
+    const struct policy *policy = search->policy;
+    if (policy->access != WORKSPACE_READ_WRITE || policy->mount_at)
+        return;
+    const char *home = expand_text(search, NULL, "$CARGO_HOME");
+    home = home ? home : expand_text(search, NULL, "~/.cargo");
+    if (!home ||
+        !(holds(arena, policy->workspace, "Cargo.toml") || holds(arena, policy->directory, "Cargo.toml") ||
+          holds(arena, home, "registry")) ||
+        is_too_wide(search, home))
+        return;
+    search->found->cargo_home = locate(arena, "/", home);
+    search->found->cargo_bin = locate(arena, "/", path_join(arena, home, "bin"));
+}
+
 bool facts_gather_toolchains(struct arena *arena, const struct policy *policy, struct facts *facts,
                              cordon_error **error)
 {
     struct search search = {arena, policy, facts, .found = &facts->toolchains};
-    if (policy->image || !read_path(&search))
+    if (policy->image)
+        return true;
+    search.home = place_home(arena, &policy->caller);
+    find_cargo_home(&search);
+    if (!read_path(&search))
         return true;
     auto_json json_object *table = document_built_in("toolchains", error);
     if (!table)
         return false;
-    search.home = place_home(arena, &policy->caller);
     search.real_home = search.home ? locate(arena, "/", search.home).path : NULL;
 
     json_object_iter member;

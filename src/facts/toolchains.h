@@ -9,7 +9,9 @@
 struct toolchain_facts {
     struct locations shown;
     struct locations credentials;
-    struct strings variables; /* "NAME=VALUE" */
+    struct locations home_files;           /* of the caller's home folder; they appear in HOME too */
+    struct strings variables;              /* "NAME=VALUE" */
+    struct location cargo_home, cargo_bin; /* the caller's; they have no name unless cargo may build here */
 };
 
 struct facts;

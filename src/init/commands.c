@@ -66,8 +66,13 @@ static struct strings read_environment(struct frame *request, struct arena *aren
     struct strings env = {0};
     for (char **variable = environ; *variable; variable++)
         strings_add(arena, &env, *variable);
-    list_each (variable, &given)
-        variables_assign(arena, &env, *variable);
+    struct strings image_wins = {0};
+    frame_strings(request, arena, &image_wins);
+    list_each (variable, &given) {
+        const char *name = arena_copy_bytes(arena, *variable, strcspn(*variable, "="));
+        if (!strings_contain(&image_wins, name) || !variables_get(&env, name))
+            variables_assign(arena, &env, *variable);
+    }
     return env;
 }
 

@@ -1,4 +1,5 @@
-/* The command's variables. In rising priority: defaults, patterns, cordon's own, named ones, placeholders. */
+/* The command's variables. In rising priority: defaults, the image's, patterns, cordon's own, named ones, placeholders.
+ */
 #include "base/buffer.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -82,24 +83,52 @@ static const char *const bundle_variables[] = {
     "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",  "DENO_CERT",      "NIX_SSL_CERT_FILE",  "npm_config_cafile",
 };
 
-static void set(struct planner *planner, const char *name, const char *value)
+static const char *name_of(struct arena *arena, const char *assignment)
 {
-    variables_set(planner->arena, &planner->plan->env, name, value);
+    return arena_copy_bytes(arena, assignment, strcspn(assignment, "="));
 }
 
-static void pass(struct planner *planner, const char *pattern)
+/* Replaces the image's value too. The list is made anew, since copies of a plan share it. */
+static void set(struct planner *planner, const char *name, const char *value)
+{
+    struct plan *plan = planner->plan;
+    variables_set(planner->arena, &plan->env, name, value);
+    if (!strings_contain(&plan->image_wins, name))
+        return;
+    struct strings others = {0};
+    list_each (other, &plan->image_wins)
+        if (!text_equal(*other, name))
+            list_add(planner->arena, &others, *other);
+    plan->image_wins = others;
+}
+
+static void assign(struct planner *planner, const char *assignment)
+{
+    const char *equals = strchr(assignment, '=');
+    if (equals)
+        set(planner, name_of(planner->arena, assignment), equals + 1);
+}
+
+void plan_default_variable(struct planner *planner, const char *assignment)
+{
+    variables_assign(planner->arena, &planner->plan->env, assignment);
+    if (planner->policy->image)
+        strings_add_once(planner->arena, &planner->plan->image_wins, name_of(planner->arena, assignment));
+}
+
+static void pass(struct planner *planner, const char *pattern, void (*put)(struct planner *, const char *))
 {
     size_t length = strcspn(pattern, "*");
     list_each (variable, &planner->facts->environment)
         if (strncmp(*variable, pattern, length) == 0 && (pattern[length] || (*variable)[length] == '='))
-            variables_assign(planner->arena, &planner->plan->env, *variable);
+            put(planner, *variable);
 }
 
 static void pass_chosen(struct planner *planner, bool patterns)
 {
     list_each (name, &planner->policy->pass_env)
         if (text_ends_with(*name, "*") == patterns)
-            pass(planner, *name);
+            pass(planner, *name, assign);
 }
 
 /* --read may show one program of a folder. */
@@ -132,7 +161,8 @@ static void set_path(struct planner *planner)
         list_add(arena, &kept, folder);
         path = arena_format(arena, "%s%s%s", path, path[0] ? ":" : "", folder);
     }
-    set(planner, "PATH", path);
+    /* cargo looks for its subcommands in CARGO_HOME/bin, which is the caller's then, and on PATH. */
+    set(planner, "PATH", planner->cargo_home ? arena_format(arena, "%s:" INSIDE_CARGO "/bin", path) : path);
 }
 
 static void set_network(struct planner *planner)
@@ -208,18 +238,29 @@ static void drop_proxy_credentials(struct planner *planner, const char *url)
 static void set_chosen(struct planner *planner)
 {
     list_each (variable, &planner->policy->env)
-        variables_assign(planner->arena, &planner->plan->env, *variable);
+        assign(planner, *variable);
+}
+
+/* The CA that a mirror needs is a matter of trust, which an image does not decide. */
+static void set_mirrors(struct planner *planner)
+{
+    const struct mirrors *mirrors = &planner->policy->mirrors;
+    list_each (variable, &mirrors->env) {
+        if (strings_contain(&mirrors->certificates, path_join(planner->arena, "/", strchr(*variable, '=') + 1)))
+            assign(planner, *variable);
+        else
+            plan_default_variable(planner, *variable);
+    }
 }
 
 void plan_environment(struct planner *planner)
 {
     for (size_t i = 0; i < COUNT_OF(usual); i++)
-        pass(planner, usual[i]);
+        pass(planner, usual[i], plan_default_variable);
     plan_sizing_variables(planner);
     set(planner, "XDG_RUNTIME_DIR", INSIDE_HOME); /* private, of mode 0700, and gone with the sandbox */
     plan_toolchain_variables(planner);
-    list_each (variable, &planner->policy->mirrors.env)
-        variables_assign(planner->arena, &planner->plan->env, *variable);
+    set_mirrors(planner);
     pass_chosen(planner, true);
 
     planner->plan->inherits_environment = planner->policy->image != NULL;
@@ -262,12 +303,12 @@ void plan_add_variables(struct arena *arena, struct plan *plan, const struct fac
     plan->env = (struct strings){0};
     list_each (variable, &shared)
         list_add(arena, &plan->env, *variable);
+    struct planner planner = {.arena = arena, .policy = plan->policy, .facts = facts, .plan = plan};
     list_each (variable, added)
         if (!text_after(*variable, "SANDBOX_ALLOW_FULL_ACCESS="))
-            variables_assign(arena, &plan->env, *variable);
+            assign(&planner, *variable);
     if (!plan->is_isolated)
         return;
-    struct planner planner = {.arena = arena, .policy = plan->policy, .facts = facts, .plan = plan};
     set_placeholders(&planner);
     drop_proxy_credentials(&planner, plan->policy->network.chain.plain);
     drop_proxy_credentials(&planner, plan->policy->network.chain.secure);

@@ -81,6 +81,7 @@ static bool plan_sandbox(struct planner *planner)
     plan_cpu_list(planner);
     plan_mirror_files(planner);
     plan_aliases(planner);
+    plan_toolchain_files(planner);
     if (!plan_restrictions(planner))
         return false;
     plan_cache_mount(planner);

@@ -10,6 +10,8 @@
 /* cordon's own folder in every sandbox. HOME is here, so that it is never a folder above the workspace. */
 #define INSIDE_FOLDER "/run/cordon"
 #define INSIDE_HOME INSIDE_FOLDER "/home"
+#define INSIDE_CACHE INSIDE_HOME "/.cache"
+#define INSIDE_CARGO INSIDE_CACHE "/cargo"
 #define INSIDE_TRUST INSIDE_FOLDER "/trust" /* scratch space that receives the next two before a command starts */
 #define INSIDE_CA_BUNDLE INSIDE_TRUST "/bundle.pem"
 #define INSIDE_CA INSIDE_TRUST "/ca.pem"
@@ -108,6 +110,7 @@ struct plan {
     const char *directory; /* inside */
     struct strings env;
     bool inherits_environment;   /* env goes on top of the image's */
+    struct strings image_wins;   /* the names in env that keep the image's value, if it has one */
     struct strings placeholders; /* one for each of the policy's secrets */
     bool has_proxy;
     bool intercepts;      /* the proxy terminates some TLS, so the command needs its CA */

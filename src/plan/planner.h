@@ -13,7 +13,8 @@ struct planner {
     struct plan *plan;
     cordon_error **error;
 
-    struct strings pins; /* folders, inside, that must not be renamed */
+    struct strings pins;    /* folders, inside, that must not be renamed */
+    const char *cargo_home; /* set if cargo's cache appears where the caller's is */
     bool has_git_config;
     bool git_is_opened, git_is_watched, paths_are_watched;
 };
@@ -31,6 +32,8 @@ void plan_devices(struct planner *planner);
 void plan_files(struct planner *planner);
 void plan_cpu_list(struct planner *planner);
 void plan_mirror_files(struct planner *planner);
+/* The files that version managers look for in HOME. */
+void plan_toolchain_files(struct planner *planner);
 /* Hides and protects paths among those that are shown. */
 bool plan_restrictions(struct planner *planner);
 /* After the restrictions, which hide the rest of cordon's state. */
@@ -39,6 +42,8 @@ void plan_cache_variables(struct planner *planner);
 /* Pins folders against renaming, adds the parent folders of mount points, and sorts the mounts. */
 void plan_finish_mounts(struct planner *planner);
 void plan_environment(struct planner *planner);
+/* Sets "NAME=VALUE", unless the image sets that name. */
+void plan_default_variable(struct planner *planner, const char *assignment);
 /* Sets the toolchains' variables, once the mounts are known. */
 void plan_toolchain_variables(struct planner *planner);
 void plan_sizing_variables(struct planner *planner);

@@ -42,6 +42,13 @@ static void set_if_usable(struct planner *planner, const char *name, const char 
     variables_set(planner->arena, &planner->plan->env, name, value);
 }
 
+void plan_toolchain_files(struct planner *planner)
+{
+    list_each (file, &planner->facts->toolchains.home_files)
+        mount_add(planner, (struct mount){MOUNT_BIND, path_join(planner->arena, INSIDE_HOME, path_name(file->name)),
+                                          file->path, .reason = TOOLCHAIN_REASON});
+}
+
 void plan_toolchain_variables(struct planner *planner)
 {
     if (planner->policy->image)

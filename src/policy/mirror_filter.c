@@ -12,9 +12,9 @@
 
 #define BLANKS " \t"
 #define CA_KEYS                                                                                                        \
-    "cert|cafile|(http\\.)?cainfo|ssl_verify|:?ssl_ca_cert|npm_config_cafile|"                                         \
+    "cert|cafile|(http\\.)?cainfo|ssl_verify|:?ssl_ca_cert|p?npm_config_cafile|"                                       \
     "[A-Z_]+_(CERT|CERT_FILE|CA_CERTS|CA_BUNDLE|CAFILE|CAINFO|SSL_VERIFY)"
-#define INNER_CREDENTIAL ".*[[:space:]{,\"'](password|token|secret|_auth[A-Za-z]*)[\"']?[ \t]*[=:].*"
+#define INNER_CREDENTIAL ".*[[:space:]{,\"'](password|token|secret|_auth[A-Za-z]*|authToken)[\"']?[ \t]*[=:].*"
 
 bool mirror_matches(const char *pattern, const char *text)
 {
@@ -116,6 +116,15 @@ static struct strings lines_without_comments(struct arena *arena, const char *te
             list_add(arena, &kept, arena_copy_bytes(arena, line, length));
     }
     return kept;
+}
+
+const char *mirror_filter_text(struct arena *arena, const char *text)
+{
+    struct strings lines = lines_without_comments(arena, text);
+    auto_buffer struct buffer out = DOCUMENT_TEXT;
+    list_each (line, &lines)
+        buffer_format(&out, "%s\n", *line);
+    return without_credentials(arena, finish(arena, &out));
 }
 
 static int open_brackets(const char *line)

@@ -15,3 +15,5 @@ bool mirror_matches(const char *pattern, const char *text);
 const char *mirror_filter_value(const struct mirror_filter *filter, const char *key, const char *value);
 /* manager is an entry of policies/packages.json. NULL if the text has no setting worth keeping. */
 const char *mirror_filter_file(const struct mirror_filter *filter, json_object *manager, const char *text);
+/* Any text, without its comments and the credentials in its URLs. */
+const char *mirror_filter_text(struct arena *arena, const char *text);

@@ -6,6 +6,22 @@
 #include "policy/document.h"
 #include "policy/mirror_filter.h"
 
+#include <glob.h>
+
+#define APT_CONFIG "/run/cordon/mirrors/apt.conf"
+
+/*
+ * apt's own folders are missing or read-only. It makes the missing parents of these only below Dir::State and
+ * Dir::Cache. No user but the command's own exists for it to download as.
+ */
+static const char apt_config[] = "Dir::State \"/run/cordon/home/\";\n"
+                                 "Dir::State::lists \".cache/apt/lists/\";\n"
+                                 "Dir::State::status \"/var/lib/dpkg/status\";\n"
+                                 "Dir::State::extended_states \"/var/lib/apt/extended_states\";\n"
+                                 "Dir::Cache \"/run/cordon/home/\";\n"
+                                 "Dir::Cache::archives \".cache/apt/archives/\";\n"
+                                 "APT::Sandbox::User \"root\";\n";
+
 static void gather_variables(const struct mirror_filter *filter, const struct caller *caller, json_object *patterns,
                              struct mirrors *mirrors)
 {
@@ -32,30 +48,59 @@ static const char *source_path(const struct mirror_filter *filter, const struct 
     return start && start[0] == '/' ? arena_format(filter->arena, "%s%s", start, source + length) : NULL;
 }
 
+/* Copies from the first of the sources that has any settings. */
+static bool gather_file(const struct mirror_filter *filter, const struct caller *caller, json_object *file,
+                        struct mirrors *mirrors, cordon_error **error)
+{
+    json_object *sources = json_get(file, "sources");
+    for (size_t i = 0; i < json_length(sources); i++) {
+        const char *path = source_path(filter, caller, json_object_get_string(json_object_array_get_idx(sources, i)));
+        auto_buffer struct buffer text = DOCUMENT_TEXT;
+        if (!path || text_equal(path, "/dev/null") || access(path, R_OK) != 0)
+            continue;
+        if (!document_read(path, "config file", &text, error))
+            return false;
+        const char *content = mirror_filter_file(filter, file, buffer_text(&text));
+        if (!content)
+            continue;
+        list_add(filter->arena, &mirrors->files, {json_get_text(file, "target"), content, path});
+        if (json_get_text(file, "set"))
+            variables_assign(filter->arena, &mirrors->env, json_get_text(file, "set"));
+        break;
+    }
+    return true;
+}
+
 bool mirrors_gather(struct arena *arena, const struct caller *caller, json_object *table, json_object *manager,
                     struct mirrors *mirrors, cordon_error **error)
 {
     struct mirror_filter filter = {arena, place_home(arena, caller), &mirrors->certificates};
     gather_variables(&filter, caller, json_get(table, "variables"), mirrors);
     gather_variables(&filter, caller, json_get(manager, "variables"), mirrors);
-
-    json_object *sources = json_get(manager, "sources");
-    for (size_t i = 0; i < json_length(sources); i++) {
-        const char *path = source_path(&filter, caller, json_object_get_string(json_object_array_get_idx(sources, i)));
-        auto_buffer struct buffer text = DOCUMENT_TEXT;
-        if (!path || text_equal(path, "/dev/null") || access(path, R_OK) != 0)
-            continue;
-        if (!document_read(path, "config file", &text, error))
+    if (!gather_file(&filter, caller, manager, mirrors, error))
+        return false;
+    json_object *more = json_get(manager, "more_files");
+    for (size_t i = 0; i < json_length(more); i++)
+        if (!gather_file(&filter, caller, json_object_array_get_idx(more, i), mirrors, error))
             return false;
-        const char *content = mirror_filter_file(&filter, manager, buffer_text(&text));
-        if (!content)
-            continue;
-        list_add(arena, &mirrors->files, {json_get_text(manager, "target"), content, path});
-        if (json_get_text(manager, "set"))
-            variables_assign(arena, &mirrors->env, json_get_text(manager, "set"));
-        break;
-    }
     return arena_check(arena, error);
+}
+
+const char *mirrors_read_system(struct arena *arena, json_object *manager)
+{
+    const char *all = "";
+    json_object *patterns = json_get(manager, "system_sources");
+    for (size_t i = 0; i < json_length(patterns); i++) {
+        glob_t found = {0};
+        glob(json_object_get_string(json_object_array_get_idx(patterns, i)), 0, NULL, &found);
+        for (size_t at = 0; at < found.gl_pathc; at++) {
+            auto_buffer struct buffer text = DOCUMENT_TEXT;
+            if (document_read(found.gl_pathv[at], "config file", &text, NULL))
+                all = arena_format(arena, "%s%s", all, mirror_filter_text(arena, buffer_text(&text)));
+        }
+        globfree(&found);
+    }
+    return all;
 }
 
 void mirrors_write(const struct mirrors *mirrors, bool *failed, json_object *entry)
@@ -117,6 +162,10 @@ bool mirrors_read(struct arena *arena, json_object *setup, struct mirrors *mirro
     {
         if (!read_entry(arena, arena_format(arena, "setup.managers.%s", manager.key), manager.val, mirrors, error))
             return false;
+        if (text_equal(manager.key, "apt")) {
+            list_add(arena, &mirrors->files, {APT_CONFIG, apt_config, NULL});
+            variables_set(arena, &mirrors->env, "APT_CONFIG", APT_CONFIG);
+        }
     }
     return true;
 }

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "plan/planner.h"
 #include "report/obstacles.h"
+#include "report/package_hints.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -303,6 +304,9 @@ void hint_from_output(struct report *report, const struct capture *const capture
     if (report->outcome != OUTCOME_EXITED || report->exit_code == 0 || !report->plan->is_isolated)
         return;
     struct clues clues = clues_gather(&report->arena, captures, &report->plan->env);
+    if (hint_apt(report, clues.text))
+        return;
+    hint_image_cache(report, clues.text);
     struct clue clue = CLUE_OF(&clues, EROFS);
     if (clue.line)
         hint_read_only(report, path_in(report, clue));

@@ -204,6 +204,7 @@ void exec_spawn(struct exec *exec)
     exec_deliver_notices(exec);
     struct spawn spawn = {.argv = &request->argv,
                           .env = &plan->env,
+                          .image_wins = &plan->image_wins,
                           .directory = plan->directory,
                           .timeout = plan->limits.timeout,
                           .terminal_size = request->terminal_size,

@@ -72,6 +72,26 @@ static bool prepare_data(int entry, uid_t uid, gid_t gid)
             fchownat(entry, "data", uid, gid, AT_SYMLINK_NOFOLLOW) == 0);
 }
 
+/* Makes it for the command's user if it is missing. */
+static int open_subfolder(int parent, const char *name, uid_t uid, gid_t gid)
+{
+    bool is_new = mkdirat(parent, name, 0755) == 0;
+    auto_close int fd = openat(parent, name, OPEN_FOLDER);
+    return fd >= 0 && is_new && geteuid() == 0 && fchown(fd, uid, gid) != 0 ? -1 : take_fd(&fd);
+}
+
+/* cargo reaches these through links, so it cannot make them. Commands write here, so no link is followed. */
+static void prepare_cargo(int entry, uid_t uid, gid_t gid)
+{
+    static const char *const folders[] = {"registry", "git"};
+    auto_close int data = openat(entry, "data", OPEN_FOLDER);
+    auto_close int cargo = open_subfolder(data, "cargo", uid, gid);
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        int folder = open_subfolder(cargo, folders[i], uid, gid);
+        close_fd(&folder);
+    }
+}
+
 void cache_hold(struct cache *cache, struct arena *arena, const struct policy *policy, struct facts *facts,
                 const struct log *log)
 {
@@ -86,6 +106,8 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
         const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
         auto_close int entry = open_locked(path);
         if (entry >= 0 && is_for(entry, policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
+            if (facts->toolchains.cargo_home.name)
+                prepare_cargo(entry, uid, facts->identity.gid);
             *cache = (struct cache){true, take_fd(&entry)};
             facts->cache = path_join(arena, path, "data");
             return;

@@ -59,7 +59,8 @@ static void ask(struct survey *survey, const char *name, json_object *manager)
                           survey->workspace,
                           installed_program(arena, &survey->caller, manager),
                           .line = json_get_text(manager, "query"),
-                          .manager = survey->runner};
+                          .manager = survey->runner,
+                          .system_settings = mirrors_read_system(arena, manager)};
     auto_error cordon_error *cause = NULL;
     if (query.program)
         log_notice(config_log(survey->config), "asking %s", query.program);

@@ -62,6 +62,7 @@ static struct strings configured_hosts(const struct query *query)
         add_urls(query->arena, *variable, &hosts);
     list_each (file, &query->mirrors.files)
         add_urls(query->arena, file->content, &hosts);
+    add_urls(query->arena, query->system_settings, &hosts);
     return hosts;
 }
 

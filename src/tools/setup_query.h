@@ -10,6 +10,7 @@ struct query {
     const char *program, *line;
     cordon_manager *manager;
     struct mirrors mirrors;
+    const char *system_settings; /* may name more hosts */
 
     struct strings hosts;  /* rules for what it reached */
     struct strings grants; /* ADDRESS:PORT, for those among them that are not public */

@@ -66,7 +66,7 @@ enum message {
 };
 
 enum spawn_flag {
-    SPAWN_INHERIT_ENVIRONMENT = 1, /* start from cordon-init's own, which is the image's */
+    SPAWN_INHERIT_ENVIRONMENT = 1, /* start from the image's. The names that keep its values follow the environment */
     SPAWN_SOLE = 2,                /* the sandbox's only command: when it ends, everything else is killed */
     SPAWN_TERMINAL = 16, /* its size follows the environment. stdin and stdout are its far end; stderr is empty */
 };

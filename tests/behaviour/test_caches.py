@@ -1,6 +1,7 @@
 """Package and compiler caches outlast a build, per workspace, in cordon's own state."""
 
 import json
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -10,6 +11,9 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
+
+from support.engine import busybox_image
+from support.runner import SYSTEM_PATH, unavailable
 
 KEEP = 'mkdir -p "$CARGO_HOME" && echo kept > "$CARGO_HOME/crate" && echo lost > ~/note'
 RECALL = "cat ~/.cache/cargo/crate ~/note 2>/dev/null; true"
@@ -89,22 +93,27 @@ def registry(tmp_path):
     (tmp_path / "ti/ny/tiny").write_text(json.dumps(entry | {"cksum": sha256(crate.read_bytes()).hexdigest()}))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         port = server.server_port
-        (tmp_path / "config.json").write_text(json.dumps({"dl": f"http://crates.test:{port}/{{crate}}.tar.gz"}))
+        (tmp_path / "config.json").write_text(json.dumps({"dl": f"http://127.0.0.1:{port}/{{crate}}.tar.gz"}))
         Thread(target=server.serve_forever, args=[0.01]).start()
         yield port, asked
         server.shutdown()
 
 
-def test_a_second_cargo_build_downloads_nothing(plain, registry):
+def rust_project(cordon, port):
+    """Returns the toolchain's folder, and the options that reach the registry."""
     if not shutil.which("rustc"):
-        pytest.skip("Rust is not installed")
+        unavailable("Rust is not installed")
     rust = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-    port, asked = registry
-    plain.write(".cargo/config.toml", f'[registries.own]\nindex = "sparse+http://crates.test:{port}/"\n')
+    cordon.write(".cargo/config.toml", f'[registries.own]\nindex = "sparse+http://127.0.0.1:{port}/"\n')
     manifest = '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\n'
-    plain.write("Cargo.toml", manifest + 'tiny = { version = "1", registry = "own" }\n')
-    plain.write("src/main.rs", 'fn main() { println!("{}", tiny::ANSWER); }')
-    options = ["--read", rust, "--allow", f"crates.test:{port}", "--resolve", "crates.test=127.0.0.1"]
+    cordon.write("Cargo.toml", manifest + 'tiny = { version = "1", registry = "own" }\n')
+    cordon.write("src/main.rs", 'fn main() { println!("{}", tiny::ANSWER); }')
+    return rust, ["--read", rust, "--allow", f"127.0.0.1:{port}"]
+
+
+def test_a_second_cargo_build_downloads_nothing(plain, registry):
+    port, asked = registry
+    rust, options = rust_project(plain, port)
 
     def downloads(*more):
         asked.clear()
@@ -115,3 +124,52 @@ def test_a_second_cargo_build_downloads_nothing(plain, registry):
     assert "/tiny.tar.gz" in downloads()
     assert downloads() == []
     assert "/tiny.tar.gz" in downloads("--no-cache")
+
+
+@pytest.mark.parametrize("backend", ["docker", "native"])
+def test_cargo_reuses_target_inside_and_outside_and_keeps_the_caches_apart(make_cordon, plain, registry, backend):
+    cordon = make_cordon(plain.user, backend)
+    port, asked = registry
+    rust, options = rust_project(cordon, port)
+    cordon.write(cordon.home / ".cargo/credentials.toml", "# private")
+    cordon.write(cordon.home / ".cargo/bin/cargo-outer", "#!/bin/sh\necho outer", 0o755)
+    cordon.env["PATH"] = f"{cordon.home}/.cargo/bin:{rust}/bin:{SYSTEM_PATH}"
+    assert "Compiling tiny" in cordon.build(*options, "--", "cargo", "test", check=True).stderr
+    assert not (cordon.home / ".cargo/registry").exists()
+    assert "Compiling" not in cordon.host("cargo", "test", check=True).stderr
+    cordon.write(cordon.home / ".cargo/registry/private", "private")
+    asked.clear()
+    again = cordon.build(*options, "-c", "cargo test -v && ! grep -rs private $CARGO_HOME/*", check=True)
+    assert ("Fresh tiny" in again.stderr, "Compiling" in again.stderr, asked) == (True, False, []), again.stderr
+
+    cordon.write("src/bin/cargo-inner.rs", 'fn main() { println!("inner"); }')
+    done = cordon.build(*options, "-c", "cargo install -q --debug --path . --bin cargo-inner; cargo inner; cargo outer")
+    assert done.stdout == "inner\nouter\n", done.stderr
+
+
+def test_a_link_in_cargos_cache_leads_nowhere_on_the_host(cordon):
+    cordon.write("Cargo.toml", "")
+    outside = cordon.folder(cordon.root / "outside")
+    cordon.build("-c", "touch $CARGO_HOME/registry/a $CARGO_HOME/git/b $CARGO_HOME/.package-cache", check=True)
+    cordon.build("-c", f"rm -r ~/.cache/cargo && ln -s {outside} ~/.cache/cargo", check=True)
+    assert cordon.build("-c", "touch $CARGO_HOME/registry/a").returncode == 1
+    assert not list(outside.iterdir())
+
+
+def test_an_images_variables_win_over_defaults_but_not_over_options_or_the_proxy(docker):
+    names = ["CC", "LANG", "CARGO_HOME", "MAVEN_OPTS", "CXX", "CFLAGS", "GOMODCACHE", "https_proxy", "SSL_CERT_FILE"]
+    host = dict.fromkeys(["CC", "CXX", "CFLAGS", "LD", "TOKEN"], "host")
+    options = ["-e", "CXX", "-e", "CF*", "-e", "GOMODCACHE=/chosen", "--secret", "TOKEN=api.test"]
+    with busybox_image(*(f"ENV {name}=/image" for name in [*names, "TOKEN"])) as image:
+        done = docker.build("--image", image, *options, "--", "env", env=host, check=True)
+    seen = dict(line.split("=", 1) for line in done.stdout.splitlines())
+    assert {name for name, value in seen.items() if value == "/image"} == set(names[:4])
+    assert [seen[name] for name in ["CXX", "CFLAGS", "LD", "GOMODCACHE"]] == ["host", "host", "host", "/chosen"]
+    assert seen["XDG_CACHE_HOME"] == "/run/cordon/home/.cache"
+
+
+def test_a_cache_in_a_read_only_image_is_named_with_the_option_that_moves_it(docker):
+    with busybox_image("ENV CARGO_HOME=/cargo", programs=["sh", "mkdir"]) as image:
+        line = ["--image", image, "-c", "mkdir -p $CARGO_HOME/registry"]
+        hint = re.search(r"-e (CARGO_HOME=\S+)", docker.build(*line).stderr)
+        docker.build("-e", hint[1], *line, check=True)

@@ -1,72 +1,20 @@
 """cordon setup, with real package managers. The registries are mocks on loopback, except in the last test."""
 
-import base64
 import hashlib
-import io
 import json
 import os
 import pty
 import shutil
 import sys
-import tarfile
-import zipfile
-from pathlib import Path
 
 import pytest
 
-from support.runner import SYSTEM_PATH
+from support.packages import config_path, need, publish_npm, saved_hosts, setup, stand_in, tarball, wheel
 from support.servers import PINS, serving
 
 PASSWORD = "hunter2-not-for-builds"
 WHEEL = "/six-1.0-py3-none-any.whl"
 CRATE = '[package]\nname = "app"\nversion = "0.1.0"\n[lib]\npath = "lib.rs"\n[dependencies]\nitoa = "=1.0.9"\n'
-
-
-def config_path(cordon):
-    return cordon.home / ".config/cordon/config.json"
-
-
-def saved_hosts(cordon):
-    return sorted(json.loads(config_path(cordon).read_text())["groups"]["packages"])
-
-
-def setup(cordon, *arguments, **options):
-    return cordon("setup", "--yes", "--backend", cordon.backend, *PINS, *arguments, **options)
-
-
-def stand_in(cordon, name, script):
-    """A program in place of a package manager, first on PATH."""
-    cordon.write(cordon.root / "tools" / name, f"#!/bin/sh\n{script}\n", 0o755)
-    cordon.env["PATH"] = f"{cordon.root / 'tools'}:{SYSTEM_PATH}"
-
-
-def need(cordon, program):
-    if cordon.user.uid == os.geteuid():
-        cordon.env["PATH"] = os.environ["PATH"]
-        for name, folder in [("PYENV_ROOT", ".pyenv"), ("RUSTUP_HOME", ".rustup")]:
-            cordon.env[name] = os.environ.get(name, Path.home() / folder)
-    if not shutil.which(program, path=cordon.env["PATH"]):
-        pytest.skip(f"{program} is not installed for this user")
-
-
-def wheel():
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr("six.py", "")
-        archive.writestr("six-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: six\nVersion: 1.0\n")
-        archive.writestr("six-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("six-1.0.dist-info/RECORD", "")
-    return content.getvalue()
-
-
-def tarball(files):
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return content.getvalue()
 
 
 @pytest.fixture(params=["docker", "native"])
@@ -109,12 +57,8 @@ def test_pip_and_npm_use_their_mirrors_and_send_no_password(plain, http):
     stand_in(plain, "pip", 'exec /usr/bin/python3 -m pip "$@"')
     if plain.host("pip", "--version").returncode != 0:
         need(plain, "pip")
-    package = tarball({"package/package.json": '{"name": "ms", "version": "1.0.0"}'})
-    integrity = "sha512-" + base64.b64encode(hashlib.sha512(package).digest()).decode()
-    version = {"name": "ms", "version": "1.0.0"}
-    version["dist"] = {"tarball": http.url("/ms.tgz", "a.api.test"), "integrity": integrity}
-    listing = {"name": "ms", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
-    http.files |= {"/ms": json.dumps(listing).encode(), "/ms.tgz": package, WHEEL: wheel()}
+    publish_npm(http, "a.api.test")
+    http.files[WHEEL] = wheel()
     plain.write(plain.home / ".npmrc", f"registry={http.url()}\n//{http.host()}/:_authToken={PASSWORD}\n")
     link = f"http://me:{PASSWORD}@{http.host('other.test')}{WHEEL}"
     plain.write(plain.home / ".pip/pip.conf", f"[global]\nno-index = 1\ntrusted-host = other.test\nfind-links = {link}")

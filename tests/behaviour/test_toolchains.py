@@ -1,8 +1,10 @@
 """Programs on the caller's PATH run inside, and PATH opens nothing else. Most layouts are made up here."""
 
+import shutil
+
 import pytest
 
-from support.runner import SYSTEM_PATH
+from support.runner import SYSTEM_PATH, unavailable
 
 TOKEN = "token-4f1c"
 
@@ -44,6 +46,21 @@ MANAGERS = {
         "$MISE_DATA_DIR/installs",
         ".local/share/mise/installs/node/22/etc/npmrc",
     ),
+    "asdf": (
+        ".asdf/shims",
+        ".asdf/installs/data",
+        "$ASDF_DATA_DIR/installs",
+        ".asdf/installs/nodejs/22/etc/npmrc",
+    ),
+    "volta": (".volta/bin", ".volta/tools/user/data", "$VOLTA_HOME/tools/user", ".volta/hooks.json"),
+    "nodenv": (".nodenv/shims", ".nodenv/versions/data", "${0%/*}/../versions", ".nodenv/versions/22/etc/npmrc"),
+    "bun": (
+        ".bun/bin",
+        ".bun/install/global/node_modules/data",
+        "${0%/*}/../install/global/node_modules",
+        ".bun/install/cache/private",
+    ),
+    "deno": (".deno/bin", ".deno/bin/.tool/data", "${0%/*}/.tool", ".cache/deno/private"),
     "go": ("sdk/go/bin", "sdk/go/pkg/tool/data", "$GOROOT/pkg/tool", ".config/go/env"),
     "java": (".sdkman/candidates/java/21/bin", ".sdkman/candidates/java/21/data", "$JAVA_HOME", ".sdkman/etc/config"),
     "conda": ("miniconda/bin", "miniconda/conda-meta/data", "$CONDA_PREFIX/conda-meta", "miniconda/.condarc"),
@@ -68,6 +85,40 @@ def test_each_managers_programs_run_read_only_and_its_credentials_stay_hidden(co
     done = cordon.build("-c", "\n".join(lines), env=env)
     assert done.stdout.split() == list(MANAGERS), done.stderr
     assert [(home / each[1]).read_text().strip() for each in MANAGERS.values()] == list(MANAGERS)
+
+
+def test_rbenv_chooses_the_same_ruby_inside(cordon):
+    if not shutil.which("rbenv", path=SYSTEM_PATH):
+        unavailable("rbenv is not installed")
+    root = cordon.home / ".rbenv"
+    for version in ["3.1.0", "3.2.0", "3.3.0"]:
+        script(cordon, root / "versions" / version / "bin/ruby", f"echo {version}")
+    private = cordon.write(root / "vars", TOKEN)
+    cordon.host("sh", "-c", "rbenv rehash && rbenv global 3.1.0", check=True)
+    line = f"ruby; cat {private}"
+    assert cordon.run("-c", line, env=on_path(root / "shims")).stdout == "3.1.0\n"
+    cordon.write(cordon.root / ".ruby-version", "3.2.0\n")
+    assert cordon.run("-c", line, env=on_path(root / "shims")).stdout == "3.2.0\n"
+    assert cordon.run("-c", line, env=on_path(root / "shims", RBENV_VERSION="3.3.0")).stdout == "3.3.0\n"
+
+
+def test_asdf_finds_the_default_versions_in_home_unless_they_are_hidden(cordon):
+    script(cordon, cordon.home / ".asdf/shims/node", 'cat ~/.tool-versions; echo "$ASDF_RUBY_VERSION"')
+    versions = cordon.write(cordon.home / ".tool-versions", "nodejs 22\n")
+    env = on_path(cordon.home / ".asdf/shims", ASDF_RUBY_VERSION="3")
+    assert cordon.run("--", "node", env=env).stdout == "nodejs 22\n3\n"
+    assert cordon.run("--hide", versions, "--", "node", env=env).stdout == "3\n"
+
+
+def test_fnms_link_for_this_shell_leads_to_its_version(cordon):
+    root = cordon.home / ".local/share/fnm"
+    version = root / "node-versions/v22.0.0/installation"
+    script(cordon, version / "lib/node_modules/npm/cli", f'echo "$FNM_DIR"; cat {version}/etc/npmrc "$HERE/etc/npmrc"')
+    cordon.write(version / "etc/npmrc", TOKEN)
+    link(cordon, version / "bin/npm", "../lib/node_modules/npm/cli")
+    shell = link(cordon, cordon.root / "run/fnm_multishells/1_2", link(cordon, root / "aliases/default", version))
+    done = cordon.run("-e", f"HERE={shell}", "--", "npm", env=on_path(shell / "bin", FNM_MULTISHELL_PATH=shell))
+    assert done.stdout == f"{root}\n", done.stderr
 
 
 def test_credentials_are_hidden_in_a_folder_that_is_read_but_shown_when_named(native):
