@@ -43,7 +43,7 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-cgroup2 check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
 
 all: programs $(BUILD)/share
 
@@ -53,6 +53,10 @@ programs: $(BUILD)/bin/cordon $(BUILD)/lib/libcordon.so $(BUILD)/lib/libcordon.a
 unit-tests: $(UNIT_TESTS)
 fuzz-targets: $(FUZZ_TARGETS)
 internals: $(INTERNAL)
+
+# Every warning that needs no optimizer, at a fraction of a build's cost.
+syntax: $(BUILD)/generated/filter.inc $(BUILD)/generated/proxy_filter.inc
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fsyntax-only $(wildcard src/*/*.c src/*/*/*.c proxy/*.c)
 
 $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
@@ -136,8 +140,9 @@ $(BUILD)/fuzz/%: $(BUILD)/objects/tests/fuzz/%.o $(PROXY_INTERNAL) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(PROXY_LIBS) -o $@
 
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # A make of its own, because it may start only once the packages are there.
-BUILD_ALL = $(MAKE) --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) all
+BUILD_ALL = $(MAKE) --silent --no-print-directory $(JOBS) all
 
 demo:
 	@scripts/install-deps.sh demo
@@ -184,8 +189,19 @@ bench:
 	@+$(BUILD_ALL)
 	@python3 -m bench --build $(BUILD) $(BENCH_FLAGS)
 
-wheel: all
-	CORDON_PREBUILT=$(BUILD) python3 -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/wheel .
+wheel:
+	@+scripts/make-for.sh manylinux $(BUILD)/manylinux $(JOBS) CPPFLAGS='-DBUNDLED_PREFIX=\"cordon-\"' programs
+	rm -rf $(BUILD)/wheel
+	python3 scripts/bundle.py $(BUILD)/manylinux $(BUILD)/manylinux/bundle
+	CORDON_BUNDLE=$(BUILD)/manylinux/bundle python3 -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/wheel .
+
+test-wheel: wheel
+	@tests/wheel/check.sh $(BUILD)/wheel/*.whl $(BUILD)/manylinux
+
+test-arm64:
+	@scripts/install-deps.sh arm64
+	@+scripts/make-for.sh arm64 $(BUILD)/arm64 $(JOBS) programs
+	@tests/arm64/boot.sh $(BUILD)/arm64
 
 deb: all
 	rm -rf $(BUILD)/deb

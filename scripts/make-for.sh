@@ -33,17 +33,22 @@ manylinux() {
     machine=$(uname -m)
     # libarchive's other variant links a library that is under the GPL.
     packages=("sysroot_linux-${machine/x86_64/64}=2.28" json-c libcurl libmicrohttpd openssl zlib libseccomp
-        'libarchive=*=lgpl*' libgit2 libidn2 patchelf)
+        'libarchive=*=lgpl*' libgit2 libidn2 patchelf "libgcc-devel_linux-${machine/x86_64/64}")
     if ! is_prepared "${packages[@]}"; then
         need micromamba "it fetches glibc 2.28 from conda-forge"
         CONDA_OVERRIDE_GLIBC=2.28 micromamba create --quiet --yes --prefix "$sysroot" --override-channels \
             --channel conda-forge "${packages[@]}" >&2
+        # GNU libiconv comes along, and its header would hide glibc's.
+        rm -f "$sysroot/include/iconv.h"
         echo "${packages[*]}" >"$sysroot/prepared"
     fi
     local libc=$sysroot/$machine-conda-linux-gnu/sysroot
+    # This machine's libgcc_eh.a, which cordon-init links, may need a later glibc.
+    local libgcc=("$sysroot"/lib/gcc/*/*)
     # Without -B and -L, Debian's gcc takes the start files and libc from this machine, whatever the sysroot.
     variables=("CC=gcc --sysroot=$libc -B$libc/usr/lib64 -L$libc/usr/lib64 -L$libc/lib64 -isystem $sysroot/include \
-        -L$sysroot/lib -Wl,-rpath-link,$sysroot/lib:$libc/lib64" "EMULATOR=env LD_LIBRARY_PATH=$sysroot/lib")
+        -L${libgcc[0]} -L$sysroot/lib -Wl,-rpath-link,$sysroot/lib:$libc/lib64"
+        "EMULATOR=env LD_LIBRARY_PATH=$sysroot/lib")
 }
 
 musl() {

@@ -1,6 +1,7 @@
 """Builds the C parts and puts them in the wheel."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sysconfig
@@ -28,9 +29,21 @@ class NativeParts(BuildHookInterface):  # type: ignore[misc]
         return str(copy)
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build = self.compile()
         self.scratch = tempfile.TemporaryDirectory(prefix="cordon-wheel-")
         build_data["pure_python"] = False
+        if bundle := os.environ.get("CORDON_BUNDLE"):
+            self.add_bundle(Path(bundle).resolve(), build_data)
+        else:
+            self.add_build(self.compile(), version, build_data)
+
+    def add_bundle(self, bundle: Path, build_data: dict[str, Any]) -> None:
+        """The output of scripts/bundle.py. It lands whole under the prefix, so that its relative paths hold."""
+        build_data["tag"] = f"py3-none-manylinux_2_28_{platform.machine()}"
+        for path in sorted(bundle.rglob("*")):
+            if path.is_file():
+                build_data["shared_data"][str(path)] = str(path.relative_to(bundle))
+
+    def add_build(self, build: Path, version: str, build_data: dict[str, Any]) -> None:
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data["shared_scripts"][self.stripped(build / "bin/cordon")] = "cordon"
         in_package = {} if version == "editable" else build_data["force_include"]

@@ -1,6 +1,7 @@
 #include "network/settings.h"
 
 #include "base/file.h"
+#include "base/root_store.h"
 #include "base/text.h"
 #include "wire/proxy_messages.h"
 
@@ -8,18 +9,6 @@
 
 #define CERTIFICATE_START "-----BEGIN CERTIFICATE-----"
 #define CERTIFICATE_END "-----END CERTIFICATE-----"
-
-struct root_store {
-    const char *bundle;
-    const char *hashed_folder; /* holds the same roots, and spares the proxy from parsing them all */
-};
-
-static const struct root_store system_stores[] = {
-    {"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs"},
-    {"/etc/pki/tls/certs/ca-bundle.crt", NULL},
-    {"/etc/ssl/ca-bundle.pem", NULL},
-    {"/etc/ssl/cert.pem", NULL},
-};
 
 static const char *const bundle_variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
 

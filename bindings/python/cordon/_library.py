@@ -113,6 +113,10 @@ def _load() -> ctypes.CDLL:
     name = "libcordon.so.0"
     package = Path(__file__).resolve().parent
     places = [package / "lib" / name]
+    # The manylinux wheel puts it under the installation's prefix, or under pip's --target.
+    if package.parent.name in ("site-packages", "dist-packages") and len(package.parents) > 3:
+        places.append(package.parents[3] / "lib/cordon" / name)
+    places.append(package.parent / "lib/cordon" / name)
     if package.parts[-3:-1] == ("bindings", "python"):
         places.append(package.parents[2] / "build/lib" / name)
     path = os.environ.get("CORDON_LIBRARY") or next((str(place) for place in places if place.exists()), name)
