@@ -24,6 +24,7 @@ mkdir -p /root /home/user /work
 chown -R user:user /home/user /work
 echo "Linux $(uname -r)"
 
+[ ! -x /bin/walls ] || walls
 checks without_systemd
 if [ -x /lib/systemd/systemd ]; then
     export SYSTEMD_UNIT_PATH=/etc/systemd/system
