@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the groups named: build (always), demo, test, bench, cgroup2.
+# Installs what is missing for the groups named: build (always), demo, test, bench, cgroup2, arm64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,13 +10,34 @@ declare -A PACKAGES=(
     [demo]="ca-certificates curl openssl python3"
     [test]="ca-certificates curl git git-lfs openssl python3 python3-venv libcmocka-dev clang clang-format
             clang-tidy shellcheck strace libc-l10n procps docker-registry busybox-static apache2-utils openssh-client podman crun
+            musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
             golang-go:go ruby:gem rbenv:rbenv gradle:gradle"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
+    [arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm cpio"
     [bench]="python3 bubblewrap busybox-static docker.io:docker curl openssl nginx squid tinyproxy-bin wrk
              firejail mitmproxy nodejs:node git python3-venv"
 )
+# The same for other package managers. Their test group is the core; tests that need more say so and are skipped.
+declare -A OTHER_PACKAGES=(
+    [dnf build]="gcc make binutils findutils glibc-devel glibc-static pkgconf-pkg-config json-c-devel libcurl-devel
+                 libmicrohttpd-devel openssl-devel zlib-devel libseccomp-devel libarchive-devel libgit2-devel"
+    [dnf demo]="ca-certificates curl:curl openssl python3"
+    [dnf test]="ca-certificates curl:curl git:git openssl python3 libcmocka-devel clang clang-tools-extra compiler-rt
+                ShellCheck:shellcheck strace procps-ng libidn2 jq"
+    [pacman build]="gcc make binutils glibc linux-api-headers pkgconf json-c curl libmicrohttpd openssl zlib libseccomp
+                    libarchive libgit2"
+    [pacman demo]="ca-certificates python"
+    [pacman test]="ca-certificates git python cmocka clang compiler-rt shellcheck strace procps-ng libidn2 jq"
+    [apk build]="gcc make binutils coreutils findutils musl-dev linux-headers bsd-compat-headers pkgconf json-c-dev
+                 curl-dev libmicrohttpd-dev openssl-dev zlib-dev libseccomp-dev libarchive-dev libgit2-dev"
+    [apk demo]="ca-certificates curl openssl python3"
+    [apk test]="ca-certificates curl git openssl python3 cmocka-dev clang clang-extra-tools compiler-rt shellcheck
+                strace procps-ng libidn2 jq"
+)
+declare -A INSTALL_COMMAND=([apt-get]="apt-get install" [dnf]="dnf install --assumeyes"
+    [pacman]="pacman --sync --needed --noconfirm" [apk]="apk add")
 # Needed for their programs only: the tests start servers of their own.
 UNWANTED_SERVICES=(docker-registry squid nginx ssh ssh.socket)
 
@@ -29,7 +50,12 @@ as_root() {
 }
 
 is_installed() {
-    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+    case $manager in
+    apt-get) [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]] ;;
+    dnf) rpm --query --whatprovides "$1" ;;
+    pacman) pacman --deptest "$1" ;;
+    apk) apk info --installed "$1" ;;
+    esac >/dev/null 2>&1
 }
 
 # A masked unit is not started by the package's own set-up, and is left disabled afterwards.
@@ -67,10 +93,16 @@ install_missing() {
     done
     ((${#missing[@]} > 0)) || return 0
     if [[ $EUID != 0 ]] && ! command -v sudo >/dev/null; then
-        say "packages are missing and there is no sudo; as root, run: apt-get install ${missing[*]}"
+        say "packages are missing and there is no sudo; as root, run: ${INSTALL_COMMAND[$manager]} ${missing[*]}"
         exit 1
     fi
     say "installing ${missing[*]}"
+    if [[ $manager != apt-get ]]; then
+        local command
+        read -r -a command <<<"${INSTALL_COMMAND[$manager]}"
+        as_root "${command[@]}" "${missing[@]}"
+        return
+    fi
     as_root apt-get -qq update || say "the package lists could not be updated; trying those at hand"
     apt_install "${missing[@]}"
 }
@@ -94,32 +126,41 @@ install_python_tools() {
     cp tests/requirements.txt .venv/requirements.txt
 }
 
-check_without_apt() {
-    say "there is no apt here, so no system package is installed. These are needed, by their Debian names:"
+check_without_manager() {
+    say "there is no apt, dnf, pacman or apk here, so no system package is installed. These are needed, by their Debian names:"
     say "${*%:*}"
     pkg-config --exists json-c libcurl libmicrohttpd openssl zlib libseccomp libarchive && return
     say "install pkg-config and the headers of json-c, libcurl, libmicrohttpd, OpenSSL, zlib, libseccomp and libarchive, then try again"
     exit 1
 }
 
+manager=
+for candidate in apt-get dnf pacman apk; do
+    [[ -n $manager ]] || ! command -v "$candidate" >/dev/null || manager=$candidate
+done
+
 wanted=()
 for group in build "$@"; do
     if [[ -z $group || -z ${PACKAGES[$group]:-} ]]; then
-        say "unknown group '$group'; the groups are build, demo, test, bench and cgroup2"
+        say "unknown group '$group'; the groups are build, demo, test, bench, cgroup2 and arm64"
         exit 2
     fi
-    read -r -d '' -a names <<<"${PACKAGES[$group]}" || true
+    read -r -d '' -a names <<<"${OTHER_PACKAGES[$manager $group]:-${PACKAGES[$group]}}" || true
+    if [[ ${manager:-apt-get} != apt-get && -z ${OTHER_PACKAGES[$manager $group]:-} ]]; then
+        say "the group $group is installed only with apt. It needs, by their Debian names: ${names[*]%:*}"
+        continue
+    fi
     wanted+=("${names[@]}")
 done
 
 # Only CI insists on a Docker engine. Elsewhere, the tests that need one are skipped without it.
-[[ -z ${CI:-} || " $* " != *" test "* ]] || wanted+=(docker.io:docker)
+[[ -z ${CI:-} || $manager != apt-get || " $* " != *" test "* ]] || wanted+=(docker.io:docker)
 
-if command -v apt-get >/dev/null; then
+if [[ -n $manager ]]; then
     install_missing "${wanted[@]}"
-    [[ " $* " != *" test "* ]] || install_clang_runtime
+    [[ $manager != apt-get || " $* " != *" test "* ]] || install_clang_runtime
 else
-    check_without_apt "${wanted[@]}"
+    check_without_manager "${wanted[@]}"
 fi
 [[ " $* " != *" test "* && " $* " != *" bench "* ]] || install_python_tools
 if [[ " $* " == *" bench "* ]] && ! .venv/bin/python -c 'import sandlock' 2>/dev/null; then
