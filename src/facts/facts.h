@@ -2,6 +2,7 @@
 #pragma once
 
 #include "facts/features.h"
+#include "facts/image.h"
 #include "facts/location.h"
 #include "facts/toolchains.h"
 #include "policy/policy.h"
@@ -91,6 +92,7 @@ struct wasm_facts {
 struct facts {
     struct features features;
     struct identity identity;
+    struct image_facts image;
     struct strings environment;  /* the caller's */
     struct strings placeholders; /* random, one for each secret */
 

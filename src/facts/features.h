@@ -15,6 +15,7 @@ struct features {
     bool is_isolated; /* false: the command runs on the host */
     enum level memory, cpus, cpu_shares, pids;
     enum level cpu_time;
+    enum level disk;
     int landlock; /* the version that the sandbox can use, or 0 */
     unsigned cpu_count;
     bool is_remote;             /* the sandbox gets copies of the files, and its changes are downloaded */
@@ -23,5 +24,7 @@ struct features {
     bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */
     bool makes_links_anywhere;  /* also in the root folder and in scratch space */
     bool needs_overlay_work;    /* an overlay needs a work folder outside the stage */
+    bool needs_image_store;     /* an image comes as layers from cordon's store, not from an engine */
+    bool has_image_accounts;    /* it can make an image's root writable, and run commands as the image's accounts */
     bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

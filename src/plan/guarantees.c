@@ -85,6 +85,19 @@ static bool plan_limits(struct planner *planner)
     return true;
 }
 
+static bool promise_disk(struct planner *planner)
+{
+    enum level level = planner->facts->features.disk;
+    if (!planner->plan->limits.disk)
+        return true;
+    if (level == LEVEL_UNSUPPORTED)
+        return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "--disk 0 goes without the limit",
+                              "the disk limit cannot be applied here");
+    return concede(planner, "disk", level,
+                   level == LEVEL_ENFORCED ? "file system quota"
+                                           : "polling, so a fast writer can pass the cap briefly");
+}
+
 static bool promise_network(struct planner *planner)
 {
     const struct network_policy *network = &planner->policy->network;
@@ -130,7 +143,7 @@ bool plan_guarantees(struct planner *planner)
                               : "no capabilities, no new privileges, seccomp");
     promise_paths(planner);
     enum level sockets = planner->plan->confinement & CONFINE_SOCKETS ? LEVEL_ENFORCED : LEVEL_UNSUPPORTED;
-    return promise_network(planner) && plan_limits(planner) &&
+    return promise_network(planner) && plan_limits(planner) && promise_disk(planner) &&
            concede(planner, "unix_sockets", sockets,
                    sockets == LEVEL_ENFORCED ? "Landlock" : "a socket in a mounted folder can be reached");
 }

@@ -34,6 +34,7 @@ static bool plan_host(struct planner *planner)
         {policy->limits.cpu_time != 0, "limit cpu-time"},
         {policy->limits.pids != 0, "limit pids"},
         {policy->limits.tmp_size != 0, "limit tmp-size"},
+        {policy->limits.disk != 0, "limit disk"},
         {policy->runtime != NULL, "use a runtime"},
     };
     for (size_t i = 0; i < COUNT_OF(promises); i++)
@@ -63,6 +64,9 @@ static bool plan_sandbox(struct planner *planner)
     const struct policy *policy = planner->policy;
     const struct network_policy *network = &policy->network;
     struct plan *plan = planner->plan;
+    if (uses_image_accounts(policy) && !planner->facts->features.has_image_accounts)
+        return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "choose another with --backend",
+                              "this backend has no writable root, and cannot run as an image's user");
     plan->has_proxy = network->enabled;
     plan->intercepts = network->enabled && (network->secrets.count || needs_inspection(&network->allow) ||
                                             needs_inspection(&network->deny));

@@ -11,15 +11,15 @@
 
 #define CHAIN_LIMIT 8
 #define WORKSPACE_POLICY "cordon.json"
-#define POLICY_HINT "the policies are readonly, workspace-write, full-access and plugin, or the path of a file"
+#define POLICY_HINT                                                                                                    \
+    "the policies are readonly, workspace-write, container, full-access and plugin, or the path of a file"
 
 static const struct {
     const char *name;
     const char *spellings[2]; /* lower case, with nothing between words */
 } built_ins[] = {
-    {"readonly", {"readonly", "ro"}},
-    {"workspace-write", {"workspacewrite", "rw"}},
-    {"full-access", {"fullaccess", "full"}},
+    {"readonly", {"readonly", "ro"}},           {"workspace-write", {"workspacewrite", "rw"}},
+    {"container", {"container", "containers"}}, {"full-access", {"fullaccess", "full"}},
     {"plugin", {"plugin", "plugins"}},
 };
 
@@ -109,6 +109,13 @@ static bool read_file(const struct draft *draft, const char *path, struct policy
     return true;
 }
 
+static bool check_built_in_base(const struct draft *draft, const char *name, cordon_error **error)
+{
+    if (text_equal(name, "container"))
+        return draft_require_trust(draft, "run as root in a writable image", error);
+    return !text_equal(name, "full-access") || draft_require_trust(draft, "run on the host", error);
+}
+
 static bool find_base(const struct draft *draft, json_object *document, struct policy_source *base,
                       cordon_error **error)
 {
@@ -118,9 +125,8 @@ static bool find_base(const struct draft *draft, json_object *document, struct p
     if (!json_object_is_type(extends, json_type_string))
         return document_wrong_type("extends", "the name or path of one policy", extends, error);
     if (load_identify(draft, json_object_get_string(extends), base, error) &&
-        (base->path
-             ? reach_check_path(draft, base->path, true, error)
-             : !text_equal(base->built_in, "full-access") || draft_require_trust(draft, "run on the host", error)))
+        (base->path ? reach_check_path(draft, base->path, true, error)
+                    : check_built_in_base(draft, base->built_in, error)))
         return true;
     error_prefix(error, "extends");
     return false;

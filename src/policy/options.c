@@ -1,5 +1,6 @@
 #include "policy/options.h"
 
+#include "policy/image_options.h"
 #include "policy/nearest.h"
 #include "policy/permissions.h"
 #include "policy/publish.h"
@@ -11,7 +12,7 @@
 /* Those with a flag come first, in the order of --help. */
 // clang-format off
 static const struct option options[] = {
-    {FLAG("policy", "NAME|FILE", "Policy", "readonly, workspace-write, full-access, plugin, or a file"),
+    {FLAG("policy", "NAME|FILE", "Policy", "readonly, workspace-write, container, full-access, plugin, or a file"),
      .apply = check_policy},
     {FLAG("permit", "NAME", "Policy", "grant network, filesystem, gpu, audio, video or memory-large; no-NAME revokes"),
      .key = "permissions", .shape = SHAPE_LIST, .apply = apply_permit},
@@ -28,7 +29,7 @@ static const struct option options[] = {
     {FLAG("enabled", NULL, "Policy", "when false, every run is refused"),
      .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(enabled)},
 
-    {.flag = {"directory", "DIR", "Files", "the working directory", 'C'},
+    {.flag = {"directory", "DIR", "Files", "the working directory; with an image, it may be a folder of the image", 'C'},
      .apply = check_folder},
     {FLAG("workspace", "DIR", "Files", "the project's folder (default: its git repository, or the directory)"),
      .apply = check_folder},
@@ -101,6 +102,8 @@ static const struct option options[] = {
      .key = "limits.pids", .shape = SHAPE_NUMBER, .apply = apply_count, FIELD(limits.pids), .least = 1, .most = 4194304},
     {FLAG("tmp-size", "SIZE", "Limits", "scratch space (512M; for builds, half the memory limit)"),
      .key = "limits.tmp_size", .shape = SHAPE_NUMBER, .apply = apply_tmp_size},
+    {FLAG("disk", "SIZE", "Limits", "what may be added to the root, stage and caches (no cap; container: 10G)"),
+     .key = "limits.disk", .shape = SHAPE_NUMBER, .apply = apply_size, FIELD(limits.disk)},
     {FLAG("max-output", "SIZE", "Limits", "captured output, both streams together (64K)"),
      .key = "limits.max_output", .shape = SHAPE_NUMBER, .apply = apply_max_output},
 
@@ -108,6 +111,11 @@ static const struct option options[] = {
      .key = "backend", .apply = apply_choice, FIELD(backend)},
     {FLAG("image", "REF", "Backend", "a container image (default: the host's system folders, read-only)"),
      .key = "image", .apply = apply_image},
+    {FLAG("writable-root", NULL, "Backend", "let the image's files be changed; the changes end with the sandbox"),
+     .key = "filesystem.writable_root", .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(writable_root),
+     .deed = "make the root writable"},
+    {FLAG("user", "NAME|UID[:GID]", "Backend", "run as this account of the image's, root included"),
+     .key = "user", .shape = SHAPE_NUMBER, .apply = apply_user, .deed = "choose the user"},
     {FLAG("pull", "missing|always|never", "Backend", "when to pull the image (missing)"),
      .key = "pull", .apply = apply_choice, FIELD(pull)},
     {FLAG("runtime", "NAME", "Backend", "the engine's runtime, such as runsc"),
@@ -120,6 +128,7 @@ static const struct option options[] = {
     {.key = "network.enabled", .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(network.enabled)},
     {.key = "pass_env", .shape = SHAPE_LIST, .apply = apply_pass_env, .deed = "pass your variables through"},
     {.key = "full_access", .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(full_access), .is_built_in_only = true},
+    {.key = "container", .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(is_container), .is_built_in_only = true},
     {.key = "limits.memory_at_least", .apply = apply_memory_floor, .is_built_in_only = true},
 };
 // clang-format on

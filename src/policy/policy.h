@@ -39,6 +39,7 @@ struct limits {
     uint64_t max_output;
     int64_t timeout;
     int64_t cpu_time;
+    uint64_t disk; /* what the sandbox may add to its root, stage and caches */
 };
 
 enum injection {
@@ -140,6 +141,10 @@ struct policy {
     enum backend_choice backend;
     const char *image;   /* NULL: the host's system folders */
     const char *runtime; /* NULL: the engine's default */
+    bool writable_root;
+    const char *user;            /* NAME or UID, then perhaps :GROUP or :GID; NULL: none was chosen */
+    bool is_container;           /* the image's working directory and variables apply, as under `docker run` */
+    const char *image_directory; /* the working directory as a path inside, relative to the image's own; or NULL */
     enum pull_choice pull;
     unsigned retries;
     int64_t reaper_interval;
@@ -165,6 +170,12 @@ struct policy {
     struct limits limits;
     struct network_policy network;
 };
+
+/* Whether commands run as one of the image's accounts, root included. Otherwise they run as the caller. */
+static inline bool uses_image_accounts(const struct policy *policy)
+{
+    return policy->writable_root || policy->user || policy->is_container;
+}
 
 #define NAMED_SANDBOX_NOTE " (on 'cordon start': the policy of a running sandbox is fixed)"
 

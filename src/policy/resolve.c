@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "policy/chain.h"
 #include "policy/config.h"
+#include "policy/image_options.h"
 #include "policy/load.h"
 #include "policy/permissions.h"
 #include "policy/secret.h"
@@ -17,6 +18,8 @@ struct places {
     const char *caller;  /* -C, else the caller's directory: relative paths of files that cordon reads start here */
     const char *usual;   /* the working directory when a call names none: other relative paths start here */
     cordon_error *unfit; /* why the workspace that was found may not be shown */
+    /* Why the working directory is no folder of the workspace. Only the merge tells whether it may be an image's. */
+    cordon_error *not_on_host;
 };
 
 static const char *find_folder(const struct draft *draft, const char *start, const char *text, bool is_workspace,
@@ -42,12 +45,21 @@ static bool is_absolute(const char *text)
     return text && (text[0] == '/' || text[0] == '~');
 }
 
-static bool find_places(struct draft *draft, const cordon_config *config, const struct call_choices *call,
-                        struct places *places, cordon_error **error)
+static const char *named_workspace(const cordon_config *config, const struct call_choices *call)
+{
+    return call->workspace ? call->workspace : cordon_config_get(config, "workspace");
+}
+
+static const char *named_policy(const cordon_config *config, const struct call_choices *call)
+{
+    return call->policy ? call->policy : cordon_config_get(config, "policy");
+}
+
+/* directory is the configuration's -C, and workspace the one that was named. Either may be NULL. */
+static bool find_on_host(struct draft *draft, const char *directory, const char *workspace,
+                         const struct call_choices *call, struct places *places, cordon_error **error)
 {
     struct policy *policy = draft->policy;
-    const char *directory = cordon_config_get(config, "directory");
-    const char *workspace = call->workspace ? call->workspace : cordon_config_get(config, "workspace");
     bool needs_current = !is_absolute(directory) && (directory || !is_absolute(workspace));
     const char *current = caller_directory(&draft->policy->caller, needs_current ? error : NULL);
     if (!current && needs_current)
@@ -74,6 +86,59 @@ static bool find_places(struct draft *draft, const cordon_config *config, const 
     if (!path_within(places->usual, policy->workspace))
         places->usual = policy->directory;
     return check_inside(policy->directory, policy->workspace, error);
+}
+
+static bool names_container(struct draft *draft, const char *name)
+{
+    struct policy_source source;
+    draft->file_start = "/";
+    return name && load_identify(draft, name, &source, NULL) && source.built_in &&
+           text_equal(source.built_in, "container");
+}
+
+static bool find_places(struct draft *draft, const cordon_config *config, const struct call_choices *call,
+                        struct places *places, cordon_error **error)
+{
+    const char *directory = cordon_config_get(config, "directory");
+    const char *workspace = named_workspace(config, call);
+    bool is_in_image = !workspace && names_container(draft, named_policy(config, call));
+    if (!is_in_image && find_on_host(draft, directory, workspace, call, places, &places->not_on_host))
+        return true;
+
+    struct call_choices without_directory = {.workspace = call->workspace};
+    error_clear(&places->unfit);
+    draft->policy->workspace = NULL;
+    draft->policy->named_folders = (struct strings){0};
+    if (find_on_host(draft, NULL, workspace, &without_directory, places, &places->not_on_host) &&
+        (is_in_image || directory || call->directory)) {
+        draft->policy->image_directory = "";
+        return true;
+    }
+    error_move(error, &places->not_on_host);
+    return false;
+}
+
+/* The call's working directory starts at the configuration's. NULL if neither names one. */
+static const char *named_directory(struct arena *arena, const cordon_config *config, const struct call_choices *call)
+{
+    const char *usual = cordon_config_get(config, "directory");
+    if (usual && call->directory && call->directory[0] != '/')
+        return arena_format(arena, "%s/%s", usual, call->directory);
+    return call->directory ? call->directory : usual;
+}
+
+/* False if the working directory is neither a folder of the workspace nor can be one of an image. */
+static bool settle_directory(struct draft *draft, const cordon_config *config, const struct call_choices *call)
+{
+    struct policy *policy = draft->policy;
+    const char *directory = named_directory(draft->arena, config, call);
+    bool was_left_out = take(policy->image_directory) != NULL;
+    bool is_all_image = policy->is_container && policy->view == WORKSPACE_ABSENT;
+    if (!directory || (!was_left_out && !is_all_image))
+        return true;
+    policy->image_directory = arena_copy(draft->arena, directory);
+    return is_all_image || (policy->image && !policy->full_access && directory[0] == '/') ||
+           (policy->is_container && directory[0] != '~');
 }
 
 static bool apply_settings(struct draft *draft, const struct settings *list, cordon_error **error)
@@ -117,7 +182,7 @@ static bool is_set_to(const cordon_config *config, const char *option, const cha
 static bool merge(struct draft *draft, const cordon_config *config, const struct call_choices *call,
                   const struct places *places, cordon_error **error)
 {
-    const char *chosen = call->policy ? call->policy : cordon_config_get(config, "policy");
+    const char *chosen = named_policy(config, call);
     draft->file_start = places->caller;
     if (!(chosen ? load_named(draft, chosen, error)
                  : load_default(draft, call->is_build ? "workspace-write" : "readonly", error)))
@@ -130,7 +195,8 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
         return false;
     if (draft->policy->stage || draft->policy->atomic)
         draft->policy->access = WORKSPACE_READ_WRITE;
-    return settle_limits(draft, error) && permissions_settle(draft, error) && secrets_settle(draft, error) &&
+    return settle_limits(draft, error) && permissions_settle(draft, error) &&
+           image_options_settle(draft, named_workspace(config, call) != NULL, error) && secrets_settle(draft, error) &&
            arena_check(draft->arena, error);
 }
 
@@ -168,13 +234,19 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
         return false;
 
     auto_error cordon_error *unfit = places.unfit;
+    auto_error cordon_error *not_on_host = places.not_on_host;
     auto_error cordon_error *cause = NULL;
     bool is_merged =
         merge(&draft, config, call, &places, &cause) && chain_settle(arena, &policy->caller, &policy->network, &cause);
     if (call->mirrors)
         policy->mirrors = *call->mirrors;
+    if (!settle_directory(&draft, config, call) && not_on_host) {
+        error_move(error, &not_on_host);
+        return false;
+    }
     /* A policy that shows no workspace can run from anywhere, the home folder included. */
-    bool is_refused = unfit && (policy->permissions & CORDON_PERMIT_FILESYSTEM);
+    bool is_refused = unfit && (policy->permissions & CORDON_PERMIT_FILESYSTEM) && policy->view != WORKSPACE_ABSENT &&
+                      (is_merged || !policy->is_container);
     if (is_merged && !is_refused)
         return true;
     error_move(error, is_refused ? &unfit : &cause);

@@ -82,7 +82,7 @@ static const char *joined(struct bench *bench, const struct rules *rules)
 static void the_default_is_readonly_with_no_host(void **state)
 {
     const struct policy *policy = resolve(*state);
-    struct limits wanted = {2 * GIBIBYTE, 0, 1024, 1024, 512 * MEBIBYTE, 64 * KIBIBYTE, 120 * SECOND, 0};
+    struct limits wanted = {2 * GIBIBYTE, 0, 1024, 1024, 512 * MEBIBYTE, 64 * KIBIBYTE, 120 * SECOND, 0, 0};
     assert_string_equal(policy->name, "readonly");
     assert_int_equal(policy->access, WORKSPACE_READ_ONLY);
     assert_memory_equal(&policy->limits, &wanted, sizeof wanted);
