@@ -123,6 +123,16 @@ static label if_own_id(unsigned argument, uint32_t own, label yes, label no)
     return low(argument, if_equal(own, yes, if_equal(UINT32_MAX, yes, no)));
 }
 
+static label if_other_id(const struct filter_rule *rule)
+{
+    uint32_t own = rule->test == TEST_OTHER_UID ? PLACEHOLDER_UID : PLACEHOLDER_GID;
+    label refuse = verdict(SECCOMP_RET_ERRNO | (uint32_t)rule->error);
+    label next = allow;
+    for (unsigned argument = 0; argument <= rule->argument; argument++)
+        next = if_own_id(argument, own, next, refuse);
+    return next;
+}
+
 static label if_unusual_socket(label stop)
 {
     /* Login tools try the audit log and go on without it, so that refusal is not worth a notice. */
@@ -148,6 +158,10 @@ static label compile_test(const struct filter_rule *rule, bool allows_namespaces
     case TEST_CHOWN:
         stop = unless_keyed(stop);
         return if_own_id(at, PLACEHOLDER_UID, if_own_id(at + 1, PLACEHOLDER_GID, allow, stop), stop);
+    case TEST_OTHER_UID:
+    case TEST_OTHER_GID:
+        /* In a user namespace of its own, the command has other ids. */
+        return allows_namespaces ? allow : if_other_id(rule);
     case TEST_ACL:
         stop = before(BPF_ALU | BPF_AND | BPF_K, 7, if_equal(SMALLEST_ACL % 8, unless_keyed(stop), allow));
         return low(at, branch(BPF_JGE, SMALLEST_ACL, stop, allow));
@@ -182,11 +196,13 @@ static int number_of(uint32_t arch, const struct filter_rule *rule)
     } newer[] = {{"quotactl_fd", 443}, {"memfd_secret", 447}, {"mount_setattr", 442},
                  {"fchmodat2", 452},   {"setxattrat", 463},   {"open_tree_attr", 467}},
       /* libseccomp gives no number for a call that socketcall also offers. */
-        x86[] = {{"socket", 359}, {"socketpair", 360}, {"chown", 212}, {"lchown", 198}, {"fchown", 207}};
+        x86[] = {{"socket", 359}, {"socketpair", 360}, {"chown", 212},    {"lchown", 198},
+                 {"fchown", 207}, {"setuid", 213},     {"setreuid", 203}, {"setresuid", 208},
+                 {"setgid", 214}, {"setregid", 204},   {"setresgid", 210}};
     for (size_t i = 0; i < COUNT_OF(newer); i++)
         if (strcmp(rule->name, newer[i].name) == 0)
             return newer[i].number;
-    /* There, the chown calls with 32-bit ids are the ones in use. */
+    /* There, the calls with 32-bit ids are the ones in use. */
     for (size_t i = 0; arch == SCMP_ARCH_X86 && i < COUNT_OF(x86); i++)
         if (strcmp(rule->name, x86[i].name) == 0)
             return x86[i].number;

@@ -24,6 +24,8 @@ enum filter_test {
     TEST_CREATE,        /* likewise, for a new file */
     TEST_OPEN,          /* likewise, if the flags before the mode make a file */
     TEST_CHOWN,         /* the uid, or the gid after it, is not the command's own */
+    TEST_OTHER_UID,     /* an id, up to this argument, is not the command's own; with no notification */
+    TEST_OTHER_GID,     /* likewise */
     TEST_ACL,           /* the size is that of an access control list */
     TEST_NEW_NAMESPACE, /* the flags make a namespace, and the policy allows none */
     TEST_NAMESPACE,     /* the policy allows no namespaces */
@@ -147,6 +149,14 @@ static const struct filter_rule filter_rules[] = {
     RULE_CHOWN("lchown", 1, TARGET_LINK),
     RULE_CHOWN("fchown", 1, TARGET_FD),
     RULE_CHOWN("fchownat", 2, TARGET_AT_FLAGS),
+
+    /* The kernel refuses these too, but with EINVAL for an id that is not mapped. Programs expect EPERM. */
+    RULE_IF("setuid", TEST_OTHER_UID, 0, WALL_CALL, EPERM),
+    RULE_IF("setreuid", TEST_OTHER_UID, 1, WALL_CALL, EPERM),
+    RULE_IF("setresuid", TEST_OTHER_UID, 2, WALL_CALL, EPERM),
+    RULE_IF("setgid", TEST_OTHER_GID, 0, WALL_CALL, EPERM),
+    RULE_IF("setregid", TEST_OTHER_GID, 1, WALL_CALL, EPERM),
+    RULE_IF("setresgid", TEST_OTHER_GID, 2, WALL_CALL, EPERM),
 
     RULE_IF("socket", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),
     RULE_IF("socketpair", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),

@@ -118,3 +118,26 @@ for name, mode in ("plain", 0o644), ("written", 0o6755), ("listed", 0o2644):
     assert programs() == set()
     assert (cordon.workspace / "written").read_text() == "program"
     assert mode_of(cordon.workspace / "plain") == 0o755
+
+
+CHANGE_IDS = """
+import errno, os
+for kind, own in [("uid", os.getuid()), ("gid", os.getgid())]:
+    for form, count in [("", 1), ("re", 2), ("res", 3)]:
+        change = getattr(os, f"set{form}{kind}")
+        change(*[own] * count)
+        for place in range(count):
+            ids = [-1] * count
+            ids[place] = own
+            change(*ids)
+            ids[place] = 4242
+            try:
+                change(*ids)
+            except OSError as error:
+                print(errno.errorcode[error.errno])
+"""
+
+
+def test_taking_another_id_is_not_permitted_and_keeping_ones_own_is(cordon):
+    done = cordon.run("--", "python3", "-c", CHANGE_IDS)
+    assert (done.returncode, done.stdout.split()) == (0, ["EPERM"] * 12), done.stderr
