@@ -43,7 +43,7 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-parity test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
 
 all: programs $(BUILD)/share
 
@@ -172,6 +172,12 @@ fuzz:
 test-walls:
 	@+$(BUILD_ALL)
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" PYTHONPATH=tests python3 -m walls.run $(BUILD) $(WALLS)
+
+# PARITY='files go docker root' chooses suites and modes.
+test-parity:
+	@scripts/install-deps.sh test parity
+	@+$(BUILD_ALL)
+	@CORDON_BUILD=$(BUILD) PYTHONPATH=tests .venv/bin/python -m parity.run $(PARITY)
 
 test-cgroup2:
 	@scripts/install-deps.sh cgroup2

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the groups named: build (always), demo, test, bench, cgroup2, arm64.
+# Installs what is missing for the groups named: build (always), demo, test, parity, bench, cgroup2, arm64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,6 +14,7 @@ declare -A PACKAGES=(
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
             golang-go:go ruby:gem rbenv:rbenv gradle:gradle"
+    [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
     [arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm cpio"
     [bench]="python3 bubblewrap busybox-static docker.io:docker curl openssl nginx squid tinyproxy-bin wrk
@@ -142,7 +143,7 @@ done
 wanted=()
 for group in build "$@"; do
     if [[ -z $group || -z ${PACKAGES[$group]:-} ]]; then
-        say "unknown group '$group'; the groups are build, demo, test, bench, cgroup2 and arm64"
+        say "unknown group '$group'; the groups are build, demo, test, parity, bench, cgroup2 and arm64"
         exit 2
     fi
     read -r -d '' -a names <<<"${OTHER_PACKAGES[$manager $group]:-${PACKAGES[$group]}}" || true
