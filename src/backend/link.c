@@ -12,7 +12,7 @@
 
 /* cordon-init shares the sandbox's CPU limit, so a reply can be slow. */
 #define REPLY_TIMEOUT (30 * SECOND)
-#define REPLY_LIMIT (LINK_FILE_LIMIT + 4096)
+#define REPLY_LIMIT (LINK_READ_LIMIT + 4096)
 
 static bool fail_link(cordon_error **error)
 {

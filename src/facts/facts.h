@@ -52,6 +52,7 @@ struct copies LIST_OF(struct copied_file);
 struct git_facts {
     const char *folder;             /* the workspace's git folder, or NULL */
     const char *common;             /* differs from folder in a linked worktree */
+    const char *unproven_folder;    /* the git folder that .git names, if nothing proves that it is the workspace's */
     struct strings alternates;      /* borrowed object stores */
     struct strings unproven_stores; /* stores that the repository names, with no proof that it borrows from them */
     struct git_controls controls;   /* gathered only when something is writable */

@@ -1,12 +1,15 @@
 /* Readers of git's files. cordon never runs git: it would obey the workspace, and costs more than a whole start. */
 #pragma once
 
+#include "base/buffer.h"
 #include "facts/facts.h"
 
 #define GIT_FILE_LIMIT ((size_t)1 << 20)
 #define GIT_INCLUDE_DEPTH_LIMIT 10
 #define GIT_FILTER_LIMIT 256
-#define GIT_ENTRY_LIMIT 65536
+#define GIT_SHA1_SIZE 20
+#define GIT_SHA256_SIZE 32
+#define GIT_ID_SIZE (2 * GIT_SHA256_SIZE + 1) /* as text */
 
 struct git_setting {
     const char *section;    /* lower case */
@@ -52,19 +55,14 @@ void git_require_filters(struct arena *arena, const struct git_settings *all, st
 struct git_settings git_variable_settings(struct arena *arena, const struct caller *caller);
 struct strings git_settings_as_variables(struct arena *arena, const struct git_settings *settings);
 
-struct git_entry {
-    const char *path;
-    const char *root;        /* the one that it lies in */
-    const char *id;          /* in hex */
-    uint32_t modified, size; /* of the file, when git last saw it hold this content */
-    bool is_unmerged;
-    bool has_no_file; /* a submodule, or outside a sparse checkout */
-};
-
-struct git_entries LIST_OF(struct git_entry);
-
-/* The first GIT_ENTRY_LIMIT paths of an index that lie in the roots, which are relative. index may be -1. */
-struct git_entries git_index_entries(struct arena *arena, int index, const char *common, const struct strings *roots);
+/* For git's binary files. git_open follows no link at the end, and never blocks. */
+int git_open(int folder, const char *name);
+uint64_t git_big_endian(const unsigned char *bytes, size_t size);
+void git_format_id(char text[GIT_ID_SIZE], const unsigned char *id, size_t size);
+/* Appends the object ids in one file of a reftable stack, a line each. */
+void git_reftable_ids(const char *bytes, size_t length, struct buffer *ids);
+/* Whether the repository that git would find from this folder names its objects by SHA-256. */
+bool git_uses_sha256(struct arena *arena, const char *folder);
 
 /* The system's and the user's config files, in the order that git reads them. */
 struct strings git_user_files(struct arena *arena, const struct caller *caller);

@@ -13,6 +13,8 @@
 #define ID_LENGTH 40 /* of a SHA-256 id, the start is enough */
 #define ID_COUNT_LIMIT 256
 #define BRANCH_LIMIT 256
+#define TABLE_LIMIT 64 /* git keeps a stack to about the logarithm of its size */
+#define TABLE_SIZE_LIMIT ((size_t)16 << 20)
 
 static bool is_object_store(struct arena *arena, const struct location *store)
 {
@@ -32,6 +34,20 @@ static void read_record(struct arena *arena, const char *folder, const char *nam
     buffer_format(records, "%s\n", buffer_text(&content));
 }
 
+static void read_reftables(struct arena *arena, const char *folder, struct buffer *records)
+{
+    auto_buffer struct buffer list = BUFFER_UP_TO(2 * GIT_FILE_LIMIT);
+    read_record(arena, folder, "reftable/tables.list", &list);
+    struct strings names = {0};
+    strings_split(arena, &names, buffer_text(&list), "\n");
+    for (size_t i = 0; i < names.count && i < TABLE_LIMIT && !records->failed; i++) {
+        struct location file = locate(arena, folder, arena_format(arena, "reftable/%s", names.items[i]));
+        auto_buffer struct buffer content = BUFFER_UP_TO(TABLE_SIZE_LIMIT);
+        if (!strchr(names.items[i], '/') && !file.links.count && file_read(AT_FDCWD, file.path, &content))
+            git_reftable_ids(buffer_text(&content), content.length, records);
+    }
+}
+
 static void read_records(struct arena *arena, const char *folder, struct buffer *records)
 {
     auto_dir DIR *branches = opendir(path_join(arena, folder, "refs/heads"));
@@ -40,6 +56,7 @@ static void read_records(struct arena *arena, const char *folder, struct buffer 
         read_record(arena, folder, arena_format(arena, "refs/heads/%s", entry->d_name), records);
     read_record(arena, folder, "packed-refs", records);
     read_record(arena, folder, "logs/HEAD", records);
+    read_reftables(arena, folder, records);
 }
 
 static bool shares_a_commit(struct arena *arena, const char *borrower, const char *lender)

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "facts/git.h"
 
-#define CONTROL_LIMIT 2048
-#define STEP_LIMIT 8192
+#define CONTROL_LIMIT 12000 /* a submodule has about seven, and a worktree four */
+#define STEP_LIMIT 65536
 #define NESTING_LIMIT 32
 
 struct search {

@@ -17,6 +17,7 @@
 
 struct walk {
     struct arena *arena;
+    const struct path_patterns *all;
     const struct path_pattern *pattern;
     struct locations *found;
     size_t entries, matches;
@@ -50,6 +51,41 @@ static uint64_t advance(const struct strings *parts, uint64_t states, const char
             next |= bit(i + 1);
     }
     return with_skips(parts, next);
+}
+
+/* Whether the pattern matches the path, or a folder above it. */
+static bool covers(struct arena *arena, const struct path_pattern *pattern, const char *path)
+{
+    const char *rest = path_below(path, pattern->base);
+    if (!rest)
+        rest = path_below(path, locate(arena, "/", pattern->base).path);
+    if (!rest)
+        return false;
+    struct strings names = {0};
+    strings_split(arena, &names, rest, "/");
+    uint64_t states = with_skips(&pattern->parts, bit(0));
+    for (size_t i = 0; i < names.count && !(states & bit(pattern->parts.count)); i++)
+        states = advance(&pattern->parts, states, names.items[i]);
+    return states & bit(pattern->parts.count);
+}
+
+/* A path that was named outright has no pattern, and yields only to the caller. An untrusted file undoes only its own.
+ */
+static bool may_undo(const struct path_pattern *exception, const struct path_pattern *pattern)
+{
+    if (!pattern)
+        return exception->is_callers;
+    return pattern->hides &&
+           (!exception->untrusted_file ||
+            (pattern->untrusted_file && text_equal(exception->untrusted_file, pattern->untrusted_file)));
+}
+
+static bool is_excepted(const struct walk *walk, const char *path)
+{
+    list_each (exception, walk->all)
+        if (exception->is_exception && may_undo(exception, walk->pattern) && covers(walk->arena, exception, path))
+            return true;
+    return false;
 }
 
 static bool give_up(struct walk *walk, const char *what, int limit)
@@ -89,6 +125,8 @@ static bool search(struct walk *walk, int above, const char *name, const char *p
             return give_up(walk, "names to look at", ENTRY_LIMIT);
         uint64_t next = advance(parts, states, entry->d_name);
         if (next & bit(parts->count)) {
+            if (is_excepted(walk, path_join(walk->arena, path, entry->d_name)))
+                continue;
             if (++walk->matches > MATCH_LIMIT)
                 return give_up(walk, "matches", MATCH_LIMIT);
             list_add(walk->arena, walk->found, locate(walk->arena, path, entry->d_name));
@@ -103,8 +141,15 @@ static bool search(struct walk *walk, int above, const char *name, const char *p
 
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error)
 {
-    struct walk walk = {arena, .error = error};
+    struct walk walk = {arena, &policy->patterns, .error = error};
+    struct locations named = {0};
+    list_each (hidden, &facts->hide)
+        if (!is_excepted(&walk, hidden->name))
+            list_add(arena, &named, *hidden);
+    facts->hide = named;
     list_each (pattern, &policy->patterns) {
+        if (pattern->is_exception)
+            continue;
         const char *base = locate(arena, policy->workspace, pattern->base).path;
         walk.pattern = pattern;
         walk.found = pattern->hides ? &facts->hide : &facts->protect;

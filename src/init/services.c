@@ -108,7 +108,7 @@ void service_survey(struct init *init, struct frame *request)
 void service_read(struct init *init, struct frame *request)
 {
     const char *path = frame_text(request);
-    auto_buffer struct buffer content = BUFFER_UP_TO(LINK_FILE_LIMIT);
+    auto_buffer struct buffer content = BUFFER_UP_TO(LINK_READ_LIMIT);
     errno = EPROTO;
     if (!frame_is_whole(request) || !file_read(AT_FDCWD, path, &content)) {
         reply_failure(init, request->id, errno, path);

@@ -11,7 +11,7 @@ static bool needs_inspection(const struct rules *rules)
 static bool has_pattern(const struct policy *policy, bool hides)
 {
     list_each (pattern, &policy->patterns)
-        if (pattern->hides == hides)
+        if (pattern->hides == hides && !pattern->is_exception)
             return true;
     return false;
 }

@@ -1,6 +1,7 @@
 /* Hidden and protected paths. A path may be shown in several places, and is restricted in each. */
 #include "base/path.h"
 #include "base/text.h"
+#include "facts/git.h"
 #include "plan/planner.h"
 
 struct restriction {
@@ -259,6 +260,32 @@ static void warn_of_idle_writes(struct planner *planner)
     }
 }
 
+static void warn_about_git(struct planner *planner)
+{
+    struct arena *arena = planner->arena;
+    const struct policy *policy = planner->policy;
+    const struct git_facts *git = &planner->facts->git;
+    list_each (path, &git->tracked) {
+        const char *whole = path_join(arena, policy->workspace, *path);
+        const char *near = path_below(whole, policy->directory);
+        const char *name = near && near[0] && near[0] != '~' && near[0] != '@' ? near : whole;
+        list_add(arena, &planner->plan->warnings,
+                 arena_format(arena,
+                              "%s is hidden, but git tracks it, so its history still shows it, and `git add -A` fails "
+                              "on it; --hide %s shows it, and --hide .git hides the history too",
+                              *path, git_shell_word(arena, arena_format(arena, "!%s", name))));
+    }
+    if (git->unproven_folder && !mount_shows_host(mount_covering(&planner->plan->mounts, git->unproven_folder))) {
+        const char *folder = git_shell_word(arena, git->unproven_folder);
+        list_add(
+            arena, &planner->plan->warnings,
+            arena_format(arena,
+                         "the workspace's .git names %s, but nothing there ties it to the workspace; if it is this "
+                         "project's repository, %s %s shows it",
+                         folder, policy->access == WORKSPACE_READ_WRITE ? "--write" : "--read", folder));
+    }
+}
+
 bool plan_restrictions(struct planner *planner)
 {
     const struct facts *facts = planner->facts;
@@ -282,12 +309,7 @@ bool plan_restrictions(struct planner *planner)
     for (size_t i = 0; i < COUNT_OF(groups); i++)
         if (!apply_all(planner, groups[i].locations, groups[i].restriction))
             return false;
-    list_each (path, &facts->git.tracked)
-        list_add(planner->arena, &planner->plan->warnings,
-                 arena_format(planner->arena,
-                              "%s is hidden, but git tracks it, so its history still shows it; "
-                              "--hide .git hides that too",
-                              *path));
+    warn_about_git(planner);
     if (!protect_autorun(planner) || !protect_git(planner))
         return false;
     warn_of_idle_writes(planner);

@@ -39,7 +39,7 @@ static const struct option options[] = {
      .key = "filesystem.read", .shape = SHAPE_LIST, .apply = apply_read},
     {FLAG("write", "PATH", "Files", "also let the command write this path"),
      .key = "filesystem.write", .shape = SHAPE_LIST, .apply = apply_write},
-    {FLAG("hide", "PATH", "Files", "make this path unreadable; a glob such as '**/.env*' works too"),
+    {FLAG("hide", "PATH", "Files", "make this path unreadable; a glob such as '**/.env*' works too, and '!GLOB' makes an exception"),
      .key = "filesystem.hide", .shape = SHAPE_LIST, .apply = apply_restriction, FIELD(hide)},
     {FLAG("protect", "PATH", "Files", "keep this path, or what this glob matches, read-only"),
      .key = "filesystem.protect", .shape = SHAPE_LIST, .apply = apply_restriction, FIELD(protect)},

@@ -105,6 +105,9 @@ struct path_pattern {
     const char *base;     /* the normal path before the first wildcard, which is taken literally */
     struct strings parts; /* the rest, split at slashes */
     bool hides;
+    bool is_exception;          /* "!GLOB" */
+    bool is_callers;            /* it comes from no file */
+    const char *untrusted_file; /* the one that gave it, or NULL */
 };
 
 struct path_patterns LIST_OF(struct path_pattern);

@@ -308,17 +308,23 @@ static bool looks_mistyped(const char *path)
 
 static bool add_pattern(struct draft *draft, bool hides, const char *value, cordon_error **error)
 {
+    struct path_pattern pattern = {arena_copy(draft->arena, value), .hides = hides,
+                                   .is_exception = hides && value[0] == '!',
+                                   .is_callers = draft->origin == ORIGIN_CALLER};
+    if (draft->origin == ORIGIN_UNTRUSTED_FILE)
+        pattern.untrusted_file = arena_copy(draft->arena, draft->file ? draft->file : "");
+    value += pattern.is_exception;
     size_t length = strcspn(value, "*?[");
     while (length && value[length - 1] != '/')
         length--;
-    struct path_pattern pattern = {arena_copy(draft->arena, value), .hides = hides};
     strings_split(draft->arena, &pattern.parts, value + length, "/");
-    if (looks_mistyped(value) || strchr(value + length, '{') || value[0] == '!' ||
+    if (looks_mistyped(value) || strchr(value + length, '{') || value[0] == '!' || !value[0] ||
         strings_contain(&pattern.parts, "..") || strings_contain(&pattern.parts, "."))
         return fail_with_hint(error, ERROR_INVALID,
-                              "use *, ?, [a-z] and **, with no braces, !, $VARIABLE, backslash or stray blank, "
+                              "use *, ?, [a-z] and **, with no braces, $VARIABLE, backslash or stray blank, "
+                              "! only at the start of a --hide, "
                               "and no . or .. after a wildcard",
-                              "cannot use the pattern '%s'", value);
+                              "cannot use the pattern '%s'", pattern.text);
     if (pattern.parts.count > PATTERN_PART_LIMIT || draft->policy->patterns.count == PATH_COUNT_LIMIT)
         return fail_with_hint(error, ERROR_INVALID, "let ** stand for the folders between",
                               "a policy may have %d patterns of %d parts each", PATH_COUNT_LIMIT, PATTERN_PART_LIMIT);
@@ -334,7 +340,7 @@ bool apply_restriction(struct draft *draft, const struct option *option, const c
 {
     /* Whether it is a pattern never depends on the disk, where a command could plant a file of that very name. */
     bool hides = field_of(draft, option) == &draft->policy->hide;
-    if (strpbrk(value, "*?"))
+    if (strpbrk(value, "*?") || (hides && value[0] == '!'))
         return add_pattern(draft, hides, value, error);
     if (strchr(value, '[') && !looks_mistyped(value) && !add_pattern(draft, hides, value, error))
         return false;

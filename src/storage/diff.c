@@ -1,12 +1,12 @@
 #include "storage/diff.h"
 
 #include "base/text.h"
+#include "storage/blob_id.h"
 #include "storage/libgit2.h"
 
 #include <fcntl.h>
 
 #define FILE_LIMIT ((size_t)256 << 20)
-#define NO_OBJECT "0000000000000000000000000000000000000000"
 
 struct differ {
     const struct store *store;
@@ -14,6 +14,13 @@ struct differ {
     const struct log *log;
     struct buffer *out;
     cordon_error **error;
+    bool is_sha256;
+};
+
+/* The body of one file's patch. git applies a binary one only if both ids are whole and right. */
+struct patch {
+    struct buffer *body;
+    char old_id[GIT_ID_SIZE], new_id[GIT_ID_SIZE];
 };
 
 /* 0 for what git does not track. */
@@ -34,17 +41,29 @@ static void put_name(struct buffer *out, const char *prefix, const char *path, b
     buffer_append_text(out, is_plain ? "" : "\"");
 }
 
+/* A side that does not exist has an id of zeros. */
+static bool identify(struct differ *differ, const struct buffer *content, unsigned mode, char id[GIT_ID_SIZE])
+{
+    if (mode)
+        return blob_id(content, differ->is_sha256, id, differ->error);
+    git_format_id(id, (const unsigned char[GIT_SHA256_SIZE]){0}, differ->is_sha256 ? GIT_SHA256_SIZE : GIT_SHA1_SIZE);
+    return true;
+}
+
+/* patch may be NULL. */
 static bool compare(struct differ *differ, const char *path, unsigned old_mode, unsigned new_mode,
-                    struct comparison *comparison, struct buffer *body)
+                    struct comparison *comparison, struct patch *patch)
 {
     auto_buffer struct buffer old = BUFFER_UP_TO(FILE_LIMIT);
     auto_buffer struct buffer new = BUFFER_UP_TO(FILE_LIMIT);
     if ((!old_mode || entry_content(differ->store->workspace, path, old_mode, &old)) &&
         (!new_mode || entry_content(differ->layer, path, new_mode, &new)))
-        return libgit2_compare(&old, &new, comparison, body, differ->error);
+        return libgit2_compare(&old, &new, comparison, patch ? patch->body : NULL, differ->error) &&
+               (!patch ||
+                (identify(differ, &old, old_mode, patch->old_id) && identify(differ, &new, new_mode, patch->new_id)));
     *comparison = (struct comparison){.is_binary = true};
     /* A running command may have removed it since the scan. */
-    if (!body || errno == ENOENT)
+    if (!patch || errno == ENOENT)
         return true;
     error_set_errno(differ->error, "cannot put %s in a patch", path);
     error_hint(differ->error, "--stat lists it; a patch holds files that you can read, up to 256 MiB each");
@@ -64,11 +83,12 @@ static bool put_patch(struct differ *differ, const char *path, unsigned old_mode
         return true;
     struct comparison comparison;
     auto_buffer struct buffer body = BUFFER_UP_TO(differ->out->limit);
-    if (!compare(differ, path, old_mode, new_mode, &comparison, &body))
+    struct patch patch = {.body = &body};
+    if (!compare(differ, path, old_mode, new_mode, &comparison, &patch))
         return false;
     struct buffer *out = differ->out;
     out->failed |= body.failed;
-    if (!comparison.old_id[0] || (old_mode == new_mode && !body.length))
+    if (!patch.old_id[0] || (old_mode == new_mode && !body.length))
         return true;
     buffer_append_text(out, "diff --git ");
     put_name(out, "a/", path, true);
@@ -79,8 +99,7 @@ static bool put_patch(struct differ *differ, const char *path, unsigned old_mode
     else if (old_mode != new_mode)
         buffer_format(out, "\nold mode %o\nnew mode %o", old_mode, new_mode);
     if (body.length || !old_mode || !new_mode)
-        buffer_format(out, "\nindex %s..%s", old_mode ? comparison.old_id : NO_OBJECT,
-                      new_mode ? comparison.new_id : NO_OBJECT);
+        buffer_format(out, "\nindex %s..%s", patch.old_id, patch.new_id);
     if (old_mode == new_mode)
         buffer_format(out, " %o", old_mode);
     buffer_append_text(out, "\n");
@@ -167,7 +186,7 @@ bool diff_write(const struct store *store, const struct changes *changes, const 
     if ((unsigned)format > CORDON_DIFF_JSON)
         return fail(error, ERROR_INVALID, "%d is not a format of a diff", (int)format);
     auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
-    struct differ differ = {store, layer, log, out, error};
+    struct differ differ = {store, layer, log, out, error, git_uses_sha256(store->arena, store->workspace_path)};
     auto_json json_object *root = json_object_new_object();
     bool failed = !root;
     json_put_number(&failed, root, "version", 1);

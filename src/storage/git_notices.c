@@ -4,8 +4,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "facts/git.h"
+#include "facts/git_index.h"
 #include "plan/planner.h"
-#include "storage/libgit2.h"
+#include "storage/blob_id.h"
 
 #define LOGGED_LIMIT 10
 #define REFLOG_LIMIT ((size_t)4 << 20)
@@ -36,11 +37,6 @@ static const char *git_file(struct arena *arena, const struct plan *plan, const 
     return upper && access(upper, F_OK) == 0 ? upper : path_join(arena, facts->stage.source, relative);
 }
 
-static int open_file(const char *path)
-{
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW);
-}
-
 /* All zero for what is missing. */
 static struct stat status_of(const char *path)
 {
@@ -58,7 +54,7 @@ static void look(struct git_baseline *baseline, const struct plan *plan, const s
 {
     auto_arena struct arena arena = {0};
     const struct git_facts *git = &facts->git;
-    baseline->index = open_file(git_file(&arena, plan, facts, git->folder, "index"));
+    baseline->index = git_open(AT_FDCWD, git_file(&arena, plan, facts, git->folder, "index"));
     baseline->reflog = status_of(git_file(&arena, plan, facts, git->folder, "logs/HEAD"));
     baseline->message = status_of(git_file(&arena, plan, facts, git->folder, "COMMIT_EDITMSG"));
     baseline->tags = status_of(git_file(&arena, plan, facts, git->common, "refs/tags"));
@@ -101,7 +97,7 @@ static bool makes_commit(const char *action)
 static void read_new_reflog(struct check *check, off_t offset)
 {
     auto_close int fd =
-        open_file(git_file(check->arena, check->plan, check->facts, check->facts->git.folder, "logs/HEAD"));
+        git_open(AT_FDCWD, git_file(check->arena, check->plan, check->facts, check->facts->git.folder, "logs/HEAD"));
     auto_buffer struct buffer added = BUFFER_UP_TO(REFLOG_LIMIT);
     if (fd < 0 || lseek(fd, offset, SEEK_SET) < 0)
         return;
@@ -166,9 +162,9 @@ static bool holds(const char *path, const struct git_entry *entry)
     if (status.st_mode && (uint32_t)status.st_mtim.tv_sec == entry->modified && (uint32_t)status.st_size == entry->size)
         return true;
     auto_buffer struct buffer content = BUFFER_UP_TO(HASHED_LIMIT);
-    struct comparison comparison;
+    char id[GIT_ID_SIZE];
     return S_ISREG(status.st_mode) && file_read(AT_FDCWD, path, &content) &&
-           libgit2_compare(&content, &content, &comparison, NULL, NULL) && text_equal(comparison.old_id, entry->id);
+           blob_id(&content, strlen(entry->id) == (size_t)2 * GIT_SHA256_SIZE, id, NULL) && text_equal(id, entry->id);
 }
 
 static const char *way_to_avoid(const struct check *check, const struct git_entry *entry)
@@ -241,8 +237,12 @@ static void check_index(struct check *check, int old_index, int new_index)
     list_each (path, &check->protected)
         if ((*path)[0] && !path_within(*path, ".git"))
             strings_add_once(arena, &roots, *path);
-    struct git_entries old = git_index_entries(arena, old_index, check->facts->git.common, &roots);
-    struct git_entries new = git_index_entries(arena, new_index, check->facts->git.common, &roots);
+    const char *folder = check->facts->git.folder;
+    auto_close int real = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int staged =
+        open(git_file(arena, check->plan, check->facts, folder, "."), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct git_entries old = git_index_entries(arena, &(struct git_index){old_index, {real, staged}}, &roots);
+    struct git_entries new = git_index_entries(arena, &(struct git_index){new_index, {real, staged}}, &roots);
 
     /* Both lists are sorted by path. */
     for (size_t i = 0, j = 0; i < old.count || j < new.count;) {

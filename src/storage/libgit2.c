@@ -63,14 +63,10 @@ static bool load(cordon_error **error)
                            "cannot load libgit2, which compares files");
 }
 
-static bool identify(const struct buffer *content, char id[OBJECT_ID_SIZE])
+bool libgit2_hash(const struct buffer *content, unsigned char hash[LIBGIT2_HASH_SIZE], cordon_error **error)
 {
-    unsigned char bytes[64];
-    if (git.odb_hash(bytes, buffer_text(content), content->length, OBJECT_BLOB) != 0)
-        return false;
-    for (size_t i = 0; i < OBJECT_ID_SIZE / 2; i++)
-        text_format(id + 2 * i, 3, "%02x", bytes[i]);
-    return true;
+    return (is_loaded || load(error)) && (git.odb_hash(hash, buffer_text(content), content->length, OBJECT_BLOB) == 0 ||
+                                          fail(error, ERROR_SYSTEM, "libgit2 could not hash a file"));
 }
 
 static void take_body(const struct output *output, struct comparison *comparison, struct buffer *body)
@@ -93,7 +89,7 @@ bool libgit2_compare(const struct buffer *old, const struct buffer *new, struct 
     void *patch = NULL;
     bool is_made = git.diff_options_init(&options, 1) == 0;
     options.flags = SHOW_BINARY;
-    is_made = is_made && identify(old, comparison->old_id) && identify(new, comparison->new_id) &&
+    is_made = is_made &&
               git.patch_from_buffers(&patch, buffer_text(old), old->length, "file", buffer_text(new), new->length,
                                      "file", &options) == 0 &&
               git.patch_line_stats(NULL, &comparison->added, &comparison->removed, patch) == 0 &&

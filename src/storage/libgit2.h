@@ -4,14 +4,15 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-#define OBJECT_ID_SIZE 41
+#define LIBGIT2_HASH_SIZE 64
 
 struct comparison {
     size_t added, removed; /* lines */
     bool is_binary;
-    char old_id[OBJECT_ID_SIZE], new_id[OBJECT_ID_SIZE];
 };
 
+/* The SHA-1 of a blob with this content. */
+bool libgit2_hash(const struct buffer *content, unsigned char hash[LIBGIT2_HASH_SIZE], cordon_error **error);
 /* Appends the hunks, or a binary patch, with no heading. body may be NULL. */
 bool libgit2_compare(const struct buffer *old, const struct buffer *new, struct comparison *comparison,
                      struct buffer *body, cordon_error **error);

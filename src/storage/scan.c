@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "storage/git_index.h"
+#include "facts/git_index.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
@@ -225,6 +225,15 @@ static bool run_scan(struct scan *scan)
     return true;
 }
 
+static bool equals_saved_index(const struct store *store, int root, const char *path)
+{
+    auto_close int staged = entry_open(store->folder, STAGE_LAYER "/.git", O_PATH | O_DIRECTORY);
+    auto_close int real = entry_open(store->workspace, ".git", O_PATH | O_DIRECTORY);
+    auto_close int saved = entry_open(store->folder, STAGE_INDEX, O_RDONLY | O_NONBLOCK);
+    auto_close int other = entry_open(root, path, O_RDONLY | O_NONBLOCK);
+    return git_index_equal(&(struct git_index){saved, {real, staged}}, &(struct git_index){other, {real, staged}});
+}
+
 /* `git status` rewrites the index, inside and outside. A side that only did that gives way to the other. */
 static void resolve_refreshed_index(const struct store *store, struct changes *changes)
 {
@@ -240,11 +249,10 @@ static void resolve_refreshed_index(const struct store *store, struct changes *c
         return;
     struct entry now;
     bool has_original = faccessat(store->folder, STAGE_INDEX, F_OK, 0) == 0;
-    if (has_original ? git_index_equal(store->folder, STAGE_INDEX, store->folder, STAGE_LAYER "/" GIT_INDEX)
-                     : is_only_change) {
+    if (has_original ? equals_saved_index(store, store->folder, STAGE_LAYER "/" GIT_INDEX) : is_only_change) {
         memmove(index, index + 1, (size_t)(changes->items + --changes->count - index) * sizeof *index);
     } else if (entry_read(store->workspace, GIT_INDEX, &now) &&
-               git_index_equal(store->folder, STAGE_INDEX, store->workspace, GIT_INDEX)) {
+               equals_saved_index(store, store->workspace, GIT_INDEX)) {
         index->before = now;
         index->is_stale = false;
     }

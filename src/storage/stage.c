@@ -5,8 +5,8 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
+#include "facts/git_index.h"
 #include "storage/apply_lock.h"
-#include "storage/git_index.h"
 #include "storage/review.h"
 #include "storage/stage_copy.h"
 

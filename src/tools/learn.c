@@ -61,7 +61,7 @@ static void put_paths(struct lesson *lesson, json_object *parent, const char *ke
     struct strings list = {0};
     list_each (path, paths) {
         const char *below = path_below(*path, lesson->policy.workspace);
-        strings_add_once(lesson->arena, &list, below && below[0] && below[0] != '~' ? below : *path);
+        strings_add_once(lesson->arena, &list, below && below[0] && !strchr("~!", below[0]) ? below : *path);
     }
     list_each (pattern, &lesson->policy.patterns)
         if (paths == (pattern->hides ? &lesson->policy.hide : &lesson->policy.protect))

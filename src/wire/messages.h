@@ -21,6 +21,7 @@
 
 #define INSIDE_HOSTNAME "cordon"
 #define LINK_FILE_LIMIT ((size_t)64 << 10)
+#define LINK_READ_LIMIT ((size_t)4 << 20) /* a file read whole, such as the table of some thousand mounts */
 
 enum message {
     /* From the manager. */

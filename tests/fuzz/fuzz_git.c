@@ -1,4 +1,4 @@
-/* A repository's config and index, which a workspace supplies. */
+/* A repository's config, index and reftables, which a workspace supplies. */
 #include "facts/git.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -11,6 +11,9 @@ FUZZ(bytes, length)
     const char *text = git_config_format(&arena, &settings);
     git_config_parse(&arena, text, strlen(text), &again);
     REQUIRE(again.count == settings.count && text_equal(git_config_format(&arena, &again), text));
+
+    auto_buffer struct buffer ids = BUFFER_UP_TO(GIT_FILE_LIMIT);
+    git_reftable_ids(bytes, length, &ids);
 
     put_file("index", bytes, length);
     struct facts facts = {.git = {.folder = scratch(), .common = scratch()}};

@@ -83,9 +83,19 @@ static bool is_wrongly_writable(const struct mount_table *table, const struct la
     return true;
 }
 
+/* Uncovered, a pin would show its folder with nothing in it hidden. */
+static bool confirm_pin(const struct mount_table *table, const char *pin, cordon_error **error)
+{
+    size_t count = 0;
+    list_each (mounted, table)
+        count += text_equal(mounted->path, pin);
+    return count >= 2 || fail_with_hint(error, ERROR_UNSUPPORTED, "use --backend native",
+                                        "the engine did not cover its mount at %s", pin);
+}
+
 static bool confirm_mounts(struct arena *arena, struct link *link, const struct layout *layout, cordon_error **error)
 {
-    auto_buffer struct buffer text = BUFFER_UP_TO(LINK_FILE_LIMIT);
+    auto_buffer struct buffer text = BUFFER_UP_TO(LINK_READ_LIMIT);
     if (!link_read_file(link, "/proc/self/mounts", &text, error)) {
         error_prefix(error, "cannot confirm the container's %zu mounts", layout->mounts.count);
         return false;
@@ -98,6 +108,9 @@ static bool confirm_mounts(struct arena *arena, struct link *link, const struct 
             return false;
     list_each (mount, &layout->mounts)
         if (mount->upper && !confirm_overlay(arena, &table, mount, error))
+            return false;
+    list_each (pin, &layout->pins)
+        if (!confirm_pin(&table, *pin, error))
             return false;
     list_each (mounted, &table)
         if (is_wrongly_writable(&table, layout, mounted))

@@ -93,7 +93,7 @@ static bool docker_open(struct instance *instance, const struct plan *plan, cord
 
     struct layout layout = {0};
     if (!lease_take(&docker->lease, arena, &instance->policy->caller, instance->id, error) ||
-        !layout_make(arena, plan, &image, docker->lease.folder, &layout, error))
+        !layout_make(arena, plan, &image, docker->lease.folder, docker->is_remote, &layout, error))
         return false;
     list_each (mount, &layout.mounts)
         if (mount->kind == MOUNT_SCRATCH && strings_contain(&image.volumes, mount->target))

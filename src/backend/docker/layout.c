@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 
 #define HOST_MOUNTS_LIMIT ((size_t)16 << 20)
+#define PINS INSIDE_FOLDER "/pins"
 
 /* An engine mounts its own over each of these, unless the request has a mount at exactly that path. */
 static const char *const engine_files[] = {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"};
@@ -22,6 +23,7 @@ struct builder {
     struct arena *arena;
     const struct image *image;
     const char *folder;
+    bool has_plain_pins;  /* each is a bind in place */
     struct mounts wanted; /* a generated one gets its source once it is created */
     struct layout *layout;
 };
@@ -261,6 +263,37 @@ static void add_bind(struct builder *builder, struct mount mount)
     list_add(builder->arena, &builder->layout->mounts, mount);
 }
 
+/* Nothing is renamed across the edge of git's own folders, so one mount in place does for those. */
+static bool pins_elsewhere(const struct builder *builder, const struct mount *mount)
+{
+    return mount->is_pin && mount->writable && !builder->has_plain_pins && !strstr(mount->target, "/.git/") &&
+           !text_equal(path_name(mount->target), ".git") && !strings_contain(&builder->image->volumes, mount->target);
+}
+
+/*
+ * The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So the folder is bound at
+ * another path and covered there, and in the workspace files can still be renamed into it. An engine takes one mount
+ * for a path, and mounts deeper paths later. So the cover names the same place through a deeper link.
+ */
+static bool make_pin(struct builder *builder, const struct mount *pin)
+{
+    struct arena *arena = builder->arena;
+    const char *own = builder->layout->link_folder;
+    const char *folder = path_join(arena, own, path_name(PINS));
+    size_t number = builder->layout->pins.count;
+    const char *point = arena_format(arena, "%s/%zu", folder, number);
+    const char *link = arena_format(arena, "%s/links/%zu", folder, number);
+    if (arena->failed || !make_folders_between(arena, own, link) || !make_folder(point, 0755) ||
+        symlink(arena_format(arena, "../%zu", number), link) != 0)
+        return false;
+    const char *target = arena_format(arena, PINS "/%zu", number);
+    list_add(arena, &builder->layout->pins, target);
+    add_bind(builder, (struct mount){MOUNT_EMPTY, target, pin->source, .is_folder = true, .reason = pin->reason});
+    add_bind(builder, (struct mount){MOUNT_EMPTY, arena_format(arena, PINS "/links/%zu", number), point,
+                                     .is_folder = true, .reason = pin->reason});
+    return true;
+}
+
 static bool make_mount(struct builder *builder, struct mount *mount)
 {
     const struct mount *around = mount_around(&builder->wanted, mount->target);
@@ -299,21 +332,26 @@ static bool check_utf8(const char *path, cordon_error **error)
 }
 
 bool layout_make(struct arena *arena, const struct plan *plan, const struct image *image, const char *folder,
-                 struct layout *layout, cordon_error **error)
+                 bool is_remote, struct layout *layout, cordon_error **error)
 {
     struct builder builder = {.arena = arena, .image = image, .folder = folder, .layout = layout};
+    /* Another runtime may have a kernel that cannot tell two binds of one folder. A remote engine binds no folder. */
+    builder.has_plain_pins = is_remote || plan->policy->runtime;
     if (!collect_mounts(&builder, plan, error))
         return false;
     list_each (mount, &builder.wanted)
-        if (!make_mount(&builder, mount))
+        if (!pins_elsewhere(&builder, mount) && !make_mount(&builder, mount))
             return arena_check(arena, error) && fail_errno(error, "cannot prepare %s in %s", mount->target, folder);
-    list_each (mount, &layout->mounts)
-        if (!check_utf8(mount->target, error) || (mount->kind == MOUNT_BIND && !check_utf8(mount->source, error)))
-            return false;
 
     const struct mount *own = mount_at(&builder.wanted, INSIDE_FOLDER);
     if (own->kind != MOUNT_EMPTY)
         return fail_with_hint(error, ERROR_INVALID, "choose another path", INSIDE_FOLDER " is reserved for cordon");
     layout->link_folder = own->source;
+    list_each (mount, &builder.wanted)
+        if (pins_elsewhere(&builder, mount) && !make_pin(&builder, mount))
+            return arena_check(arena, error) && fail_errno(error, "cannot prepare %s in %s", mount->target, folder);
+    list_each (mount, &layout->mounts)
+        if (!check_utf8(mount->target, error) || (mount->kind == MOUNT_BIND && !check_utf8(mount->source, error)))
+            return false;
     return arena_check(arena, error);
 }

@@ -9,11 +9,12 @@
 
 struct layout {
     struct mounts mounts;    /* only MOUNT_BIND and MOUNT_SCRATCH */
+    struct strings pins;     /* the paths that must have a second mount on top */
     const char *link_folder; /* on the host; it is INSIDE_FOLDER in the container */
 };
 
 /* Makes what the binds need in folder, which is private and empty. */
 bool layout_make(struct arena *arena, const struct plan *plan, const struct image *image, const char *folder,
-                 struct layout *layout, cordon_error **error);
+                 bool is_remote, struct layout *layout, cordon_error **error);
 /* The permissions of the top of a scratch space. */
 mode_t scratch_mode(const struct mount *mount);
