@@ -1,29 +1,9 @@
 /* Watches, on the host, for what a plan's mounts cannot ensure. Every function accepts a NULL guard. */
 #pragma once
 
-#include "backend/backend.h"
-#include "storage/planted.h"
+#include "guard/guard_setup.h"
 
 struct guard;
-
-/* What the guard asks of the sandbox. Each function gets the instance. */
-struct guard_controls {
-    struct activity (*read_activity)(struct instance *instance);
-    void (*freeze)(struct instance *instance, bool is_frozen);
-    /* As in struct backend. NULL where a mount cannot be put back. */
-    bool (*cover)(struct instance *instance, const char *target, bool hides);
-};
-
-/* All that it points at must outlast the guard. */
-struct guard_setup {
-    struct plan *plan; /* the guard corrects its guarantees when a mount is lost for good */
-    const struct facts *facts;
-    const struct log *log;
-    struct instance *instance;
-    struct guard_controls controls;
-    struct planted *planted; /* receives the protected files that the command may have changed */
-    bool is_shared;          /* watcher.h explains this */
-};
 
 /* Before the sandbox opens. *guard stays NULL when the plan has nothing to watch. */
 bool guard_open(struct guard **guard, const struct guard_setup *setup, cordon_error **error);

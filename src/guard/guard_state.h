@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/poller.h"
-#include "guard/guard.h"
 #include "guard/guard_entry.h"
+#include "guard/guard_setup.h"
 
 struct guard_root {
     const char *path;

@@ -32,7 +32,7 @@ void plan_cpu_list(struct planner *planner)
 static void suggest(struct planner *planner, const char *name, const char *value)
 {
     const char *own = variables_get(&planner->facts->environment, name);
-    variables_set(planner->arena, &planner->plan->env, name, own ? own : value);
+    plan_default_variable(planner, arena_format(planner->arena, "%s=%s", name, own ? own : value));
 }
 
 void plan_sizing_variables(struct planner *planner)

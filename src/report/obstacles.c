@@ -52,7 +52,7 @@ static void log_http2(struct arena *arena, const struct policy *policy, const st
                where_flags_go(policy));
 }
 
-void obstacle_log(const struct obstacle *obstacle, const struct policy *policy, const struct log *log)
+static void obstacle_log(const struct obstacle *obstacle, const struct policy *policy, const struct log *log)
 {
     auto_arena struct arena arena = {0};
     struct destination destination;
@@ -83,6 +83,12 @@ void obstacle_log(const struct obstacle *obstacle, const struct policy *policy, 
                    "%s got the placeholder of %s in a URL, and only headers get the real value; "
                    "send it in a header, or give the secret \"inject\": \"query:NAME\" in a policy file%s",
                    authority, secret->variable, where_flags_go(policy));
+}
+
+void obstacles_log(struct traffic *traffic, const struct policy *policy, const struct log *log)
+{
+    while (traffic->logged_obstacles < traffic->obstacles.count)
+        obstacle_log(&traffic->obstacles.items[traffic->logged_obstacles++], policy, log);
 }
 
 static bool has_word(const char *text, const char *word)

@@ -4,6 +4,7 @@
 #include "report/clues.h"
 #include "report/report.h"
 
-void obstacle_log(const struct obstacle *obstacle, const struct policy *policy, const struct log *log);
+/* Logs those that it has not logged before. */
+void obstacles_log(struct traffic *traffic, const struct policy *policy, const struct log *log);
 /* For a failed command: names the network walls that the proxy cannot be sure of. argv is the command's. */
 void obstacles_guess(struct report *report, const struct clues *clues, const struct strings *argv);

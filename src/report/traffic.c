@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "report/obstacles.h"
 
 #include <inttypes.h>
 
@@ -68,8 +67,6 @@ void traffic_log(struct traffic *traffic, const struct policy *policy, const str
         log_denial(&traffic->denied.items[first + i], policy, log);
     if (count > LOGGED_LIMIT)
         log_notice(log, "%zu more denials are in the report (--report FILE)", count - LOGGED_LIMIT);
-    while (traffic->logged_obstacles < traffic->obstacles.count)
-        obstacle_log(&traffic->obstacles.items[traffic->logged_obstacles++], policy, log);
     if (traffic->omitted > 0 && traffic->denied.count == PROXY_ENTRY_LIMIT && !traffic->has_logged_omitted) {
         log_notice(log, "the report had no room for %" PRId64 " more requests", traffic->omitted);
         traffic->has_logged_omitted = true;

@@ -35,6 +35,6 @@ struct traffic {
 
 void traffic_add(struct traffic *traffic, bool is_denied, struct traffic_entry added);
 void traffic_add_obstacle(struct traffic *traffic, struct obstacle added);
-/* Logs a notice for each denial and obstacle, and for a cap, that it has not logged before. */
+/* Logs a notice for each denial, and for a cap, that it has not logged before. */
 void traffic_log(struct traffic *traffic, const struct policy *policy, const struct log *log);
 void traffic_report(const struct traffic *traffic, bool *failed, json_object *report);

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "report/audit_run.h"
+#include "report/obstacles.h"
 #include "report/result.h"
 #include "wasm/verdict.h"
 
@@ -134,6 +135,7 @@ void exec_conclude(struct exec *exec)
     end->captures[0] = &exec->outputs[0].capture;
     end->captures[1] = &exec->outputs[1].capture;
     end->argv = &exec->request->argv;
+    obstacles_log(&report->traffic, report->policy, &exec->log);
     traffic_log(&report->traffic, report->policy, &exec->log);
     verdict_reach(report, end);
     if (wasm)

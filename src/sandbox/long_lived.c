@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "report/audit_run.h"
+#include "report/obstacles.h"
 #include "report/result.h"
 #include "sandbox/exec.h"
 
@@ -45,8 +46,10 @@ bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **erro
 static void log_traffic(struct sandbox *sandbox)
 {
     /* While commands run, each says what it met. */
-    if (!sandbox->execs)
-        traffic_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
+    if (sandbox->execs)
+        return;
+    obstacles_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
+    traffic_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
 }
 
 void sandbox_catch_up(struct sandbox *sandbox)

@@ -22,7 +22,7 @@ HISTORY = """git init -qb main; mkdir .vscode; echo 1 > .vscode/settings.json; e
 SPIN = "until [ -e stop ]; do :; done"
 
 
-@pytest.fixture(params=["native", "docker"])
+@pytest.fixture(params=["native", "docker", "native+exec", "docker+exec"])
 def local(request, make_cordon, user):
     """A remote sandbox has copies of the files, and so no guard."""
     return make_cordon(user, request.param)

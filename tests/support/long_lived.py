@@ -40,6 +40,7 @@ class LongLivedCordon(Cordon):
         if arguments and arguments[0] in {"run", "build"}:
             self.was_used = True
             return ["/usr/bin/python3", "-IS", self.installation / WRAPPER.name, self.program, *arguments]
+        self.was_used |= arguments[:1] == ("start",)
         return super().argv(*arguments)
 
     def owner_of(self, run):
@@ -71,7 +72,7 @@ def is_usual(item, backend, user):
 def choose_long_lived_tests(items):
     for item in list(items):
         choices = item.callspec.params if hasattr(item, "callspec") else {}
-        where, user = choices.get("plain") or (choices.get("cordon", ""), choices.get("user"))
+        where, user = choices.get("plain") or (choices.get("cordon") or choices.get("local", ""), choices.get("user"))
         if not where.endswith(SUFFIX):
             continue
         reason = "a callback cannot follow into a keeper" if "approver" in item.fixturenames else why_not(item.nodeid)
