@@ -1,7 +1,7 @@
-#include "backend/docker/engine.h"
 #include "backend/docker/mount_table.h"
-#include "backend/docker/reference.h"
 #include "base/base64.h"
+#include "engine/engine.h"
+#include "image/reference.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

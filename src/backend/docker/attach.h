@@ -1,7 +1,7 @@
 /* The manager's end of the stream link: a container's attach stream, and the thread that bridges it. */
 #pragma once
 
-#include "backend/docker/engine.h"
+#include "engine/engine.h"
 #include "wire/bridge.h"
 
 #include <pthread.h>

@@ -1,9 +1,9 @@
 #include "backend/docker/image.h"
 
-#include "backend/docker/credentials.h"
-#include "backend/docker/reference.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "image/credentials.h"
+#include "image/reference.h"
 
 #define LAYER_LIMIT 256
 #define PULL_TIMEOUT (300 * SECOND)

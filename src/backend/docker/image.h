@@ -1,8 +1,8 @@
 /* Getting a root file system into the engine: the user's image, or a bare one to mount the host's folders on. */
 #pragma once
 
-#include "backend/docker/engine.h"
 #include "base/log.h"
+#include "engine/engine.h"
 #include "plan/plan.h"
 
 #define BARE_IMAGE_LABEL "cordon.id=bare-image"

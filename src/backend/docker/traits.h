@@ -1,7 +1,7 @@
 /* What an engine can do. Asking is slow, so the answer is cached until the engine changes. */
 #pragma once
 
-#include "backend/docker/engine.h"
+#include "engine/engine.h"
 
 struct traits {
     bool limits_memory, limits_cpus, shares_cpus, limits_pids;

@@ -1,4 +1,4 @@
-#include "backend/docker/reference.h"
+#include "image/reference.h"
 
 #include "base/text.h"
 

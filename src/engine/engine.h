@@ -1,9 +1,9 @@
 /* A client of the Docker Engine API. Several calls may be under way at once, in one thread. */
 #pragma once
 
-#include "backend/docker/route.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "engine/route.h"
 
 #define ENGINE_TIMEOUT (60 * SECOND)
 #define ENGINE_REPLY_LIMIT ((size_t)8 << 20)

@@ -1,4 +1,4 @@
-#include "backend/docker/engine.h"
+#include "engine/engine.h"
 
 #include "base/fd.h"
 #include "base/http.h"

@@ -1,7 +1,5 @@
-#include "backend/docker/credentials.h"
+#include "image/credentials.h"
 
-#include "backend/docker/address.h"
-#include "backend/docker/reference.h"
 #include "base/base64.h"
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -9,6 +7,8 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "engine/address.h"
+#include "image/reference.h"
 
 #include <fcntl.h>
 #include <poll.h>

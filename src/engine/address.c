@@ -1,4 +1,4 @@
-#include "backend/docker/address.h"
+#include "engine/address.h"
 
 #include "base/file.h"
 #include "base/path.h"

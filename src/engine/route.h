@@ -1,9 +1,9 @@
 /* The ways to an engine: a Unix socket, TCP with or without TLS, and the pipes of ssh. */
 #pragma once
 
-#include "backend/docker/address.h"
 #include "base/libcurl.h"
 #include "base/process.h"
+#include "engine/address.h"
 
 struct route {
     const char *base;   /* what a request's URL starts with */

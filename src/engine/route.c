@@ -1,4 +1,4 @@
-#include "backend/docker/route.h"
+#include "engine/route.h"
 
 #include "base/clock.h"
 #include "base/path.h"
