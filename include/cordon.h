@@ -471,6 +471,18 @@ cordon_request *cordon_request_new_wasm(const char *const *argv, uint64_t fuel, 
 /* As cordon_explain, for a module. */
 cordon_answer *cordon_explain_wasm(cordon_manager *manager, const char *workspace, uint64_t fuel, cordon_error **error);
 
+/* The store of images. config gives the caller and the callbacks. docs/images.md describes names and sources. */
+
+bool cordon_image_pull(const cordon_config *config, const char *reference, cordon_error **error);
+/* source is a root file system or an OCI layout (folder or tar), a `docker save` file, "docker:REF", or "-": stdin. */
+bool cordon_image_import(const cordon_config *config, const char *source, const char *name, cordon_error **error);
+/* Writes an OCI archive. file may be "-" for stdout. */
+bool cordon_image_save(const cordon_config *config, const char *name, const char *file, cordon_error **error);
+/* A JSON array of objects with name, id, size, layers and stored, sorted by name. The caller frees it. */
+char *cordon_image_list(const cordon_config *config, cordon_error **error);
+/* Removes the name, and the layers that no other image and no sandbox uses. */
+bool cordon_image_remove(const cordon_config *config, const char *name, cordon_error **error);
+
 /* Housekeeping */
 
 /* Removes what this user's killed runs left behind on this machine. removed may be NULL. */

@@ -71,3 +71,9 @@ bool image_record_publish(const struct image_store *store, struct image_record *
 
 /* Taken briefly, to publish or to sweep. No image has this file name. */
 #define IMAGE_RECORDS_LOCK ".records"
+
+/* Opens the record that a full name points at, and holds it. *hold is -1, with no error, if there is none. */
+bool image_record_hold(const struct image_store *store, const char *full_name, struct image_record *record, int *hold,
+                       cordon_error **error);
+/* Whether the caller's ids own the record's files as they should. */
+bool image_record_check_ids(struct arena *arena, const struct image_record *record, cordon_error **error);

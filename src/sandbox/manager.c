@@ -1,5 +1,6 @@
 #include "sandbox/manager.h"
 
+#include "image/store.h"
 #include "sandbox/one_shot.h"
 #include "sandbox/reaper.h"
 #include "storage/inventory.h"
@@ -207,6 +208,7 @@ bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
     if (collected) {
         collected = inventory_collect(&sandbox.policy.caller, &sandbox.log, &count, error);
         collected &= sandbox_collect(&sandbox, &count, error);
+        collected &= image_collect(&sandbox.policy.caller, &count, error);
     }
     if (removed)
         *removed = count;
