@@ -2,6 +2,10 @@
 #include "backend/backend.h"
 
 #include "base/text.h"
+#include "engine/address.h"
+#include "image/store.h"
+
+#include <fcntl.h>
 
 const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, NULL};
 
@@ -10,7 +14,21 @@ static bool are_alike(const cordon_error *a, const cordon_error *b)
     return (a->cause == CAUSE_HOST_STATE && b->cause == CAUSE_HOST_STATE) || text_equal(a->message, b->message);
 }
 
-/* "auto" means Docker for an image; otherwise native, then Docker. It never means the host. */
+/* Settings that cannot be read count as naming an engine, so that the Docker backend says what is wrong with them. */
+static bool has_engine(const struct caller *caller)
+{
+    auto_arena struct arena arena = {0};
+    struct engine_address address = {0};
+    if (!address_find(&arena, caller, &address, NULL) || address.origin)
+        return true;
+    const char *socket = address.url ? text_after(address.url, "unix://") : NULL;
+    return socket && faccessat(AT_FDCWD, socket, W_OK, AT_EACCESS) == 0;
+}
+
+/*
+ * "auto" means native, then Docker. It never means the host. With an image it tries one backend, since the two may
+ * hold different images under a name: native if cordon stored the name or no engine is in reach, else Docker.
+ */
 bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
                     cordon_error **error)
 {
@@ -18,8 +36,12 @@ bool backend_choose(const struct policy *policy, const struct log *log, backend_
         return attempt(context, &host_backend, error);
     if (policy->backend == BACKEND_NATIVE)
         return attempt(context, &native_backend, error);
-    if (policy->backend == BACKEND_DOCKER || policy->image || policy->runtime)
+    if (policy->backend == BACKEND_DOCKER || policy->runtime)
         return attempt(context, &docker_backend, error);
+    if (policy->image) {
+        bool is_native = image_is_own(&policy->caller, policy->image) || !has_engine(&policy->caller);
+        return attempt(context, is_native ? &native_backend : &docker_backend, error);
+    }
 
     auto_error cordon_error *native_cause = NULL;
     auto_error cordon_error *docker_cause = NULL;

@@ -1,6 +1,7 @@
 /* All that the planner knows about this machine. Plain data, so that a test can make it up. */
 #pragma once
 
+#include "base/id_map.h"
 #include "facts/features.h"
 #include "facts/image.h"
 #include "facts/location.h"
@@ -93,7 +94,8 @@ struct wasm_facts {
 struct facts {
     struct features features;
     struct identity identity;
-    struct image_facts image;
+    struct image_facts image; /* facts_add_image sets it, and the next */
+    struct id_map id_map;
     struct strings environment;  /* the caller's */
     struct strings placeholders; /* random, one for each secret */
 
@@ -127,6 +129,8 @@ struct facts {
 /* Looks at the disk and the caller's environment. Runs nothing that the workspace holds or configures. */
 struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct features *features,
                            cordon_error **error);
+/* Takes an image whose layers are on this machine, and reads what the planner needs of its files. */
+void facts_add_image(struct arena *arena, const struct policy *policy, struct image_facts image, struct facts *facts);
 /* The parts of facts_gather. */
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
 void facts_gather_system(struct arena *arena, const struct policy *policy, struct facts *facts);

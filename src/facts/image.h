@@ -15,5 +15,6 @@ struct image_facts {
     struct strings layers; /* absolute folders, lowest first; none where an engine holds the image */
     const char *upper;     /* the folder that holds upper/ and work/, or NULL */
     struct image_config config;
-    const char *passwd, *group; /* the text of those files of /etc; NULL if there is none, or it cannot be read here */
+    const char *passwd, *group; /* the text of those files of /etc; NULL if there is none */
+    bool are_accounts_known;    /* false: those two have yet to be read */
 };

@@ -111,7 +111,7 @@ static void set_maven_options(struct planner *planner)
 /* The variables are set with --no-cache too, because some tools' own defaults name read-only folders. */
 void plan_cache_variables(struct planner *planner)
 {
-    if (planner->policy->access != WORKSPACE_READ_WRITE)
+    if (planner->policy->access != WORKSPACE_READ_WRITE || planner->policy->writable_root)
         return;
     for (size_t i = 0; i < COUNT_OF(variables); i++)
         set_unless_chosen(planner, variables[i]);

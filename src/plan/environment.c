@@ -11,12 +11,10 @@
 /* A shorter secret could turn up in another value by chance. */
 #define DISTINCT_SECRET_LENGTH 8
 
+static const char *const of_terminal[] = {"TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR*"};
+
+/* These describe the caller's machine and habits, which the policy `container` leaves outside. */
 static const char *const usual[] = {
-    "TERM",
-    "COLORTERM",
-    "NO_COLOR",
-    "FORCE_COLOR",
-    "CLICOLOR*",
     "TZ",
     "LANG",
     "LANGUAGE",
@@ -253,22 +251,50 @@ static void set_mirrors(struct planner *planner)
     }
 }
 
+/* An image's own HOME counts only where it can be written. */
+static void set_account(struct planner *planner)
+{
+    const char *home = variables_get(&planner->facts->image.config.env, "HOME");
+    set(planner, "HOME", planner->policy->writable_root && home && home[0] ? home : planner->home);
+    set(planner, "USER", planner->user_name);
+    set(planner, "LOGNAME", planner->user_name);
+}
+
+static void unshare_variables(struct arena *arena, struct plan *plan)
+{
+    struct strings shared = plan->env;
+    plan->env = (struct strings){0};
+    list_each (variable, &shared)
+        list_add(arena, &plan->env, *variable);
+}
+
+void plan_change_account_variables(struct planner *planner)
+{
+    static const char *const names[] = {"HOME", "USER", "LOGNAME"};
+    struct strings before = planner->plan->env;
+    unshare_variables(planner->arena, planner->plan);
+    set_account(planner);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (variables_get(&planner->policy->env, names[i]))
+            set(planner, names[i], variables_get(&before, names[i]));
+}
+
 void plan_environment(struct planner *planner)
 {
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
+    for (size_t i = 0; i < COUNT_OF(of_terminal); i++)
+        pass(planner, of_terminal[i], plan_default_variable);
+    for (size_t i = 0; i < COUNT_OF(usual) && !planner->policy->is_container; i++)
         pass(planner, usual[i], plan_default_variable);
     plan_sizing_variables(planner);
-    set(planner, "XDG_RUNTIME_DIR", INSIDE_HOME); /* private, of mode 0700, and gone with the sandbox */
+    if (!planner->policy->writable_root)
+        set(planner, "XDG_RUNTIME_DIR", INSIDE_HOME); /* private, of mode 0700, and gone with the sandbox */
     plan_toolchain_variables(planner);
     set_mirrors(planner);
     pass_chosen(planner, true);
 
-    planner->plan->inherits_environment = planner->policy->image != NULL;
     if (!planner->policy->image)
         set_path(planner);
-    set(planner, "HOME", INSIDE_HOME);
-    set(planner, "USER", planner->facts->identity.user);
-    set(planner, "LOGNAME", planner->facts->identity.user);
+    set_account(planner);
     if (planner->has_git_config)
         set(planner, "GIT_CONFIG_SYSTEM", INSIDE_GIT_CONFIG);
     list_each (variable, &planner->facts->git.variables)
@@ -279,6 +305,7 @@ void plan_environment(struct planner *planner)
     set_chosen(planner);
     set_java_trust(planner);
     plan_cache_variables(planner);
+    plan_image_variables(planner);
     set_placeholders(planner);
     drop_proxy_credentials(planner, planner->policy->network.chain.plain);
     drop_proxy_credentials(planner, planner->policy->network.chain.secure);
@@ -299,10 +326,7 @@ void plan_add_variables(struct arena *arena, struct plan *plan, const struct fac
 {
     if (added->count == 0)
         return;
-    struct strings shared = plan->env;
-    plan->env = (struct strings){0};
-    list_each (variable, &shared)
-        list_add(arena, &plan->env, *variable);
+    unshare_variables(arena, plan);
     struct planner planner = {.arena = arena, .policy = plan->policy, .facts = facts, .plan = plan};
     list_each (variable, added)
         if (!text_after(*variable, "SANDBOX_ALLOW_FULL_ACCESS="))

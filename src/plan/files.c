@@ -35,7 +35,7 @@ static const char *group_content(struct arena *arena, const struct identity *ide
 static void add_git_config(struct planner *planner)
 {
     const struct git_facts *git = &planner->facts->git;
-    bool is_foreign = git->folder && !planner->facts->identity.owns_workspace;
+    bool is_foreign = git->folder && (!planner->facts->identity.owns_workspace || uses_image_accounts(planner->policy));
     list_each (copy, &git->copies)
         add_file(planner, copy->path, copy->content);
     planner->has_git_config = git->settings || git->skips_system || is_foreign;
@@ -49,8 +49,10 @@ static void add_git_config(struct planner *planner)
 void plan_files(struct planner *planner)
 {
     const struct identity *identity = &planner->facts->identity;
-    add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, identity));
-    add_etc_file(planner, ETC_GROUP, group_content(planner->arena, identity));
+    if (!uses_image_accounts(planner->policy)) {
+        add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, identity));
+        add_etc_file(planner, ETC_GROUP, group_content(planner->arena, identity));
+    }
     add_etc_file(planner, ETC_HOSTS, "127.0.0.1 localhost " INSIDE_HOSTNAME "\n::1 localhost ip6-localhost\n");
     add_etc_file(planner, ETC_HOSTNAME, INSIDE_HOSTNAME "\n");
     add_etc_file(planner, ETC_RESOLV, "nameserver " INSIDE_NAME_SERVER "\noptions timeout:5 attempts:5\n");

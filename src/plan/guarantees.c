@@ -128,6 +128,35 @@ static void promise_paths(struct planner *planner)
         promise(planner, "git", LEVEL_ENFORCED, "read-only mount");
 }
 
+static void promise_privileges(struct planner *planner)
+{
+    bool allows_namespaces = planner->policy->allow_namespaces;
+    const char *mechanism = planner->plan->has_root_inside ? "eight capabilities for root inside, seccomp"
+                            : allows_namespaces            ? "no new privileges, seccomp"
+                                                           : "no capabilities, no new privileges, seccomp";
+    promise(planner, "privileges", LEVEL_ENFORCED,
+            arena_format(planner->arena, "%s%s", mechanism, allows_namespaces ? "; user namespaces are allowed" : ""));
+}
+
+/* Whether the image's accounts are apart from each other, and who root inside is on the host. */
+static bool promise_identity(struct planner *planner)
+{
+    const struct plan *plan = planner->plan;
+    if (!plan->has_root_inside)
+        return true;
+    if (plan->root.layers.count && plan->id_map.kind == ID_MAP_SINGLE)
+        return concede(planner, "identity", LEVEL_UNSUPPORTED,
+                       "one id, which is yours on the host; calls that change owner or user succeed and do nothing");
+    const char *root = "the engine's root, which is the host's unless the engine remaps ids";
+    if (plan->root.layers.count && plan->id_map.kind == ID_MAP_ROOT)
+        root = "an unused id on the host";
+    else if (plan->root.layers.count || planner->facts->features.caller_is_root_inside)
+        root = "you on the host";
+    promise(planner, "identity", LEVEL_ENFORCED,
+            arena_format(planner->arena, "a range of ids; root inside is %s", root));
+    return true;
+}
+
 bool plan_guarantees(struct planner *planner)
 {
     int landlock = planner->facts->features.landlock;
@@ -138,12 +167,10 @@ bool plan_guarantees(struct planner *planner)
     promise(planner, "filesystem", LEVEL_ENFORCED,
             planner->plan->confinement & CONFINE_LANDLOCK ? "mount namespace and Landlock" : "mount namespace");
     promise(planner, "processes", LEVEL_ENFORCED, "pid namespace");
-    promise(planner, "privileges", LEVEL_ENFORCED,
-            allows_namespaces ? "no new privileges, seccomp; user namespaces are allowed"
-                              : "no capabilities, no new privileges, seccomp");
+    promise_privileges(planner);
     promise_paths(planner);
     enum level sockets = planner->plan->confinement & CONFINE_SOCKETS ? LEVEL_ENFORCED : LEVEL_UNSUPPORTED;
-    return promise_network(planner) && plan_limits(planner) && promise_disk(planner) &&
+    return promise_network(planner) && plan_limits(planner) && promise_disk(planner) && promise_identity(planner) &&
            concede(planner, "unix_sockets", sockets,
                    sockets == LEVEL_ENFORCED ? "Landlock" : "a socket in a mounted folder can be reached");
 }

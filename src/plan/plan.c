@@ -59,28 +59,33 @@ static bool plan_host(struct planner *planner)
     return plan_host_guarantees(planner);
 }
 
+static bool plan_directory(struct planner *planner)
+{
+    if (plan_image_directory(planner))
+        return true;
+    if (!plan_shows_workspace(planner)) {
+        plan_place_directory(planner);
+        return true;
+    }
+    return mount_shows_host(mount_covering(&planner->plan->mounts, planner->plan->directory)) ||
+           fail_with_hint(planner->error, ERROR_INVALID, "choose a folder in it with -C, or show this one with --read",
+                          "the working directory %s lies outside the workspace", planner->policy->directory);
+}
+
 static bool plan_sandbox(struct planner *planner)
 {
     const struct policy *policy = planner->policy;
     const struct network_policy *network = &policy->network;
     struct plan *plan = planner->plan;
-    if (uses_image_accounts(policy) && !planner->facts->features.has_image_accounts)
-        return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "choose another with --backend",
-                              "this backend has no writable root, and cannot run as an image's user");
     plan->has_proxy = network->enabled;
     plan->intercepts = network->enabled && (network->secrets.count || needs_inspection(&network->allow) ||
                                             needs_inspection(&network->deny));
     plan->workspace = policy->mount_at ? policy->mount_at : policy->workspace;
     plan->directory = inside_path(planner, policy->directory);
 
-    if (!plan_views(planner))
+    if (!plan_image(planner) || !plan_views(planner) || !plan_directory(planner))
         return false;
-    if (!plan_shows_workspace(planner))
-        plan_place_directory(planner);
-    else if (!mount_shows_host(mount_covering(&plan->mounts, plan->directory)))
-        return fail_with_hint(planner->error, ERROR_INVALID,
-                              "choose a folder in it with -C, or show this one with --read",
-                              "the working directory %s lies outside the workspace", policy->directory);
+    plan_image_volumes(planner);
     plan_files(planner);
     plan_cpu_list(planner);
     plan_mirror_files(planner);

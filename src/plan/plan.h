@@ -130,6 +130,9 @@ bool plan_make(struct arena *arena, const struct policy *policy, const struct fa
                cordon_error **error);
 /* For one command, on a copy of a plan. Secrets in the added variables become placeholders, as in the plan's own. */
 void plan_add_variables(struct arena *arena, struct plan *plan, const struct facts *facts, const struct strings *added);
+/* Likewise, for one of the accounts that the sandbox has now. It needs has_root_inside. */
+bool plan_change_user(struct arena *arena, struct plan *plan, const struct facts *facts,
+                      const struct image_facts *accounts, const char *user, cordon_error **error);
 void plan_change_timeout(struct arena *arena, struct plan *plan, int64_t timeout);
 /* Adds the paths, relative to the workspace, that a plan hides, protects or keeps absent. */
 void plan_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected);

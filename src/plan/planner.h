@@ -13,12 +13,22 @@ struct planner {
     struct plan *plan;
     cordon_error **error;
 
-    struct strings pins;    /* folders, inside, that must not be renamed */
-    const char *cargo_home; /* set if cargo's cache appears where the caller's is */
+    struct strings pins;          /* folders, inside, that must not be renamed */
+    const char *cargo_home;       /* set if cargo's cache appears where the caller's is */
+    const char *user_name, *home; /* of the command, inside */
     bool has_git_config;
     bool git_is_opened, git_is_watched, paths_are_watched;
 };
 
+/* The root file system, and whom commands run as. */
+bool plan_image(struct planner *planner);
+/* False if the working directory is not one of the image's. */
+bool plan_image_directory(struct planner *planner);
+void plan_image_volumes(struct planner *planner);
+/* After every default: adds the image's variables. */
+void plan_image_variables(struct planner *planner);
+/* For one command, on a copy of a plan. */
+void plan_change_account_variables(struct planner *planner);
 /* What is shown: system folders, scratch space, the workspace, --read and --write. */
 bool plan_views(struct planner *planner);
 /* Whether the workspace is shown whole. If not, the next two go before and after the listed paths. */

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "plan/planner.h"
 
-static const char *const scratch_folders[] = {INSIDE_HOME, "/tmp", "/var/tmp", "/dev/shm"};
+static const char *const scratch_folders[] = {INSIDE_HOME, "/tmp", "/var/tmp"};
 
 bool mount_is_reserved(const char *target)
 {
@@ -176,7 +176,9 @@ static void warn_of_strangers(struct planner *planner)
 bool plan_views(struct planner *planner)
 {
     show_system(planner);
-    for (size_t i = 0; i < COUNT_OF(scratch_folders); i++)
+    add_scratch(planner, "/dev/shm", planner->policy->limits.tmp_size, "scratch space");
+    /* A writable root has room for these itself, and a snapshot then holds them. */
+    for (size_t i = 0; i < COUNT_OF(scratch_folders) && !planner->policy->writable_root; i++)
         add_scratch(planner, scratch_folders[i], planner->policy->limits.tmp_size, "scratch space");
     if (planner->plan->intercepts)
         add_scratch(planner, INSIDE_TRUST, (uint64_t)16 << 20, "the proxy's certificate");

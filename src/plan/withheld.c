@@ -41,7 +41,7 @@ void plan_place_directory(struct planner *planner)
 {
     struct plan *plan = planner->plan;
     if (planner->policy->view == WORKSPACE_ABSENT)
-        plan->directory = INSIDE_HOME;
+        plan->directory = planner->home;
     else if (!mount_shows_host(mount_covering(&plan->mounts, plan->directory)))
         add_empty(planner, plan->directory); /* so that relative names reach the listed paths */
 }

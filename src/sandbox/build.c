@@ -51,7 +51,8 @@ static bool try_plan(struct sandbox *sandbox, cordon_error **error)
     }
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
     sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
-    return stage_gather_facts(sandbox->stage, sandbox->facts, error) && make_plan(sandbox, error);
+    return sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
+           make_plan(sandbox, error);
 }
 
 static bool try_dry_run(struct sandbox *sandbox, cordon_error **error)
@@ -67,11 +68,16 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     if (!sandbox->plan.is_isolated)
         return true;
     /* An engine's filter or runtime may withhold Landlock. A new plan then promises only what is there. */
-    if (link->landlock != sandbox->facts->features.landlock) {
-        sandbox->facts->features.landlock = link->landlock;
-        if (!make_plan(sandbox, error))
+    bool is_outdated = link->landlock != sandbox->facts->features.landlock;
+    sandbox->facts->features.landlock = link->landlock;
+    struct image_facts *image = &sandbox->facts->image;
+    if (sandbox->plan.has_root_inside && !image->are_accounts_known) {
+        if (!sandbox_read_accounts(sandbox, &sandbox->arena, image, error))
             return false;
+        is_outdated = true;
     }
+    if (is_outdated && !make_plan(sandbox, error))
+        return false;
     return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error);
 }
 

@@ -27,6 +27,8 @@ bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const
                                 .call_ended = PTHREAD_COND_INITIALIZER,
                                 .instance = {.link = NO_LINK, .exiting = NO_PROCESS},
                                 .report = {.log = &sandbox->log, .started_at = clock_now()},
+                                .image = NO_HELD_IMAGE,
+                                .upper = NO_UPPER,
                                 .git = NO_GIT_BASELINE,
                                 .poller = NO_POLLER,
                                 .end_fd = -1};
@@ -154,6 +156,7 @@ void sandbox_close(struct sandbox *sandbox)
     pthread_mutex_unlock(&sandbox->storage_lock);
     guard_close(take(sandbox->guard));
     cache_release(&sandbox->cache);
+    sandbox_release_image(sandbox);
     if (!was_open)
         return;
     sandbox->state = SANDBOX_CLOSED;

@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "base/loop.h"
 #include "guard/guard.h"
+#include "image/store.h"
 #include "network/network.h"
 #include "policy/config.h"
 #include "report/report.h"
@@ -67,6 +68,8 @@ struct sandbox {
     struct planted exposed; /* the protected files that the guard has warned of, until a report takes them */
     struct stage *stage;    /* NULL unless changes are staged */
     struct cache cache;
+    struct held_image image; /* where the backend takes images from the store */
+    struct upper upper;      /* with a writable root from the store */
     struct search search;
     struct git_baseline git;  /* has a lock of its own */
     struct report report;     /* of the sandbox itself: totals, and what no command's report has taken */
@@ -110,6 +113,15 @@ bool sandbox_plan(struct sandbox *sandbox, cordon_error **error);
 bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error);
 /* Removes what dead runs left, on every backend. */
 bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **error);
+
+/* image.c */
+
+/* After facts_gather: holds the policy's image, makes its upper folder, and adds both to the facts. */
+bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error);
+/* Reads the accounts as the open sandbox has them now. It needs the lock. */
+bool sandbox_read_accounts(struct sandbox *sandbox, struct arena *arena, struct image_facts *image,
+                           cordon_error **error);
+void sandbox_release_image(struct sandbox *sandbox);
 
 /* The rest need the lock wherever another thread may know the sandbox. */
 

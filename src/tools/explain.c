@@ -27,16 +27,33 @@ static void put_fact(struct answer_draft *draft, const char *key, const char *va
         answer_row(draft, key, value, NULL);
 }
 
+/* The ids of an account in an engine's image show only once a container stands. */
+static void describe_user(struct answer_draft *draft, const struct sandbox *sandbox)
+{
+    const struct plan *plan = &sandbox->plan;
+    if (plan->has_root_inside && !sandbox->facts->image.are_accounts_known) {
+        json_put_text(&draft->failed, draft->json, "uid", NULL);
+        json_put_text(&draft->failed, draft->json, "gid", NULL);
+        answer_row(draft, "user", sandbox->policy.user ? sandbox->policy.user : "the image's own", NULL);
+        return;
+    }
+    json_put_number(&draft->failed, draft->json, "uid", plan->uid);
+    json_put_number(&draft->failed, draft->json, "gid", plan->gid);
+    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", plan->uid, plan->gid), NULL);
+}
+
 static void describe_run(struct answer_draft *draft, const struct sandbox *sandbox)
 {
     put_fact(draft, "backend", sandbox->instance.backend->name);
     put_fact(draft, "policy", sandbox->policy.name);
     put_fact(draft, "image", sandbox->policy.image);
+    put_fact(draft, "image_id", sandbox->facts->image.id);
+    json_put_bool(&draft->failed, draft->json, "writable_root", sandbox->policy.writable_root);
+    if (sandbox->policy.image)
+        answer_row(draft, "root", sandbox->policy.writable_root ? "writable, and private" : "read-only", NULL);
     put_fact(draft, "workspace", sandbox->policy.view == WORKSPACE_ABSENT ? NULL : sandbox->plan.workspace);
     put_fact(draft, "directory", sandbox->plan.directory);
-    json_put_number(&draft->failed, draft->json, "uid", sandbox->plan.uid);
-    json_put_number(&draft->failed, draft->json, "gid", sandbox->plan.gid);
-    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", sandbox->plan.uid, sandbox->plan.gid), NULL);
+    describe_user(draft, sandbox);
     answer_table(draft, NULL);
 }
 
@@ -131,6 +148,7 @@ static void describe_limits(struct answer_draft *draft, const struct limits *lim
         {"timeout_ms", "--timeout", NANOSECONDS, (uint64_t)limits->timeout},
         {"pids", "--pids", COUNT, limits->pids},
         {"tmp_size_bytes", "--tmp-size", BYTES, limits->tmp_size},
+        {"disk_bytes", "--disk", BYTES, limits->disk},
         {"max_output_bytes", "--max-output", BYTES, limits->max_output},
     };
     json_object *object = json_put_object(&draft->failed, draft->json, "limits");
