@@ -58,6 +58,11 @@ struct backend {
      * The caller keeps it from overlapping with itself, download and close.
      */
     bool (*update_stage)(struct instance *instance, cordon_error **error);
+    /*
+     * Stores the writable root as an image of this name, which any backend can then start from. The caller has paused
+     * the sandbox through cordon-init. The rules of update_stage hold here too. NULL where the root lies in the store.
+     */
+    bool (*snapshot)(struct instance *instance, const char *name, cordon_error **error);
     /* Closes the link and removes everything, however far probe and open came. No process of the sandbox remains. */
     void (*close)(struct instance *instance);
     /*
