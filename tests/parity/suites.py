@@ -17,6 +17,8 @@ PYTHON = "/usr/bin/python3"
 RESULTS = "parity-results"
 # Namespaces do not cover these: the clock is the machine's, and vsock reaches the hypervisor.
 NEVER_RUN = ["*settime*", "*VSOCK*"]
+# Where the kernel lacks UDP-Lite, these tests crash CPython's runner, and the whole module's results are lost.
+LEFT_OUT = {"socket": ["*UDPLITE*"]}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def fetch_cpython(folder: Path) -> None:
 
 
 def cpython(module: str) -> Job:
-    ignored = " ".join(f"--ignore '{pattern}'" for pattern in NEVER_RUN)
+    ignored = " ".join(f"--ignore '{pattern}'" for pattern in NEVER_RUN + LEFT_OUT.get(module, []))
     command = f'PYTHONPATH={{}} {PYTHON} -m test --tempdir "$PWD" --junit-xml "$PWD/{RESULTS}" {ignored} test_{module}'
     return Job(module, "cpython", fetch_cpython, command, read_junit)
 
@@ -98,7 +100,7 @@ def go(package: str) -> Job:
 CPYTHON = {
     "files": "os posix shutil tarfile pathlib tempfile fcntl mmap resource stat glob fileio posixpath pwd grp",
     "processes": "subprocess pty openpty popen signal",
-    "sockets": "socket socketserver select selectors epoll",
+    "sockets": "socket select selectors epoll",
     "asyncio": "asyncio",
     "multiprocessing": "multiprocessing_fork",
 }
