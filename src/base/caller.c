@@ -55,3 +55,14 @@ const char *caller_path(struct arena *arena, const struct caller *caller, const 
     bool is_relative = path && path[0] && path[0] != '/';
     return is_relative && caller->directory ? arena_format(arena, "%s/%s", caller->directory, path) : path;
 }
+
+const char *caller_ca_bundle(struct arena *arena, const struct caller *caller)
+{
+    static const char *const variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *path = caller_path(arena, caller, caller_variable(caller, variables[i]));
+        if (path && access(path, R_OK) == 0)
+            return path;
+    }
+    return NULL;
+}

@@ -22,6 +22,8 @@ void caller_set_environment(struct arena *arena, struct caller *caller, const ch
 const char *caller_directory(const struct caller *caller, cordon_error **error);
 /* Puts the caller's directory before a relative path. Any other path, or NULL, comes back as it is. */
 const char *caller_path(struct arena *arena, const struct caller *caller, const char *path);
+/* The readable file of CAs that the caller's variables name, or NULL. */
+const char *caller_ca_bundle(struct arena *arena, const struct caller *caller);
 
 static inline const char *caller_variable(const struct caller *caller, const char *name)
 {

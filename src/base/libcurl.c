@@ -60,7 +60,8 @@ const struct libcurl *libcurl_load(cordon_error **error)
     auto_close int spare = eventfd(0, EFD_CLOEXEC);
     if (spare < 0)
         error_set_errno(error, "cannot load libcurl");
-    error_set(error, ERROR_UNAVAILABLE, "cannot load libcurl, which the Docker backend and MCP over HTTP need");
+    error_set(error, ERROR_UNAVAILABLE,
+              "cannot load libcurl, which pulling images, the Docker backend and MCP over HTTP need");
     error_hint(error, "install libcurl 7.66 or later (the package libcurl4 on Debian and Ubuntu)");
     return NULL;
 }

@@ -19,42 +19,47 @@
 #define ANSWER_LIMIT ((size_t)64 << 10)
 #define HELPER_TIMEOUT (60 * SECOND) /* it may ask the user to unlock a key ring */
 
-struct credentials {
-    const char *username, *password, *token;
-};
-
-/* Whether a sandboxed command could have put something at this path. */
-static bool is_exposed(struct arena *arena, const struct policy *policy, const char *path)
+struct strings credentials_exposed_folders(struct arena *arena, const struct policy *policy)
 {
+    struct strings folders = {0};
     list_each (writable, &policy->write) {
         const char *resolved = path_resolve(arena, *writable);
-        if (path_within(path, resolved ? resolved : *writable))
-            return true;
+        strings_add(arena, &folders, resolved ? resolved : *writable);
     }
-    return policy->workspace && path_within(path, policy->workspace);
+    if (policy->workspace)
+        strings_add(arena, &folders, policy->workspace);
+    return folders;
+}
+
+static bool is_exposed(const struct credentials_query *query, const char *path)
+{
+    list_each (folder, &query->exposed)
+        if (path_within(path, *folder))
+            return true;
+    return false;
 }
 
 /* Checks each folder on the way too, since a link in the workspace may lead to any program outside it. */
-static bool is_safe(struct arena *arena, const struct policy *policy, const char *path)
+static bool is_safe(struct arena *arena, const struct credentials_query *query, const char *path)
 {
     if (!path_resolve(arena, path))
         return false;
     for (; path[0] && !text_equal(path, "/"); path = path_parent(arena, path)) {
         const char *resolved = path_resolve(arena, path);
-        if (resolved && is_exposed(arena, policy, resolved))
+        if (resolved && is_exposed(query, resolved))
             return false;
     }
     return true;
 }
 
-static struct strings safe_search_path(struct arena *arena, const struct policy *policy)
+static struct strings safe_search_path(struct arena *arena, const struct credentials_query *query)
 {
     struct strings all = {0};
     struct strings safe = {0};
-    const char *path = caller_variable(&policy->caller, "PATH");
+    const char *path = caller_variable(query->caller, "PATH");
     strings_split(arena, &all, path ? path : "/usr/local/bin:/usr/bin:/bin", ":");
     list_each (folder, &all)
-        if ((*folder)[0] == '/' && is_safe(arena, policy, path_join(arena, "/", *folder)))
+        if ((*folder)[0] == '/' && is_safe(arena, query, path_join(arena, "/", *folder)))
             strings_add(arena, &safe, path_join(arena, "/", *folder));
     return safe;
 }
@@ -116,24 +121,24 @@ static bool run_helper(const char *program, const struct strings *env, const cha
     return ok;
 }
 
-static bool ask_helper(struct arena *arena, const struct policy *policy, const char *name, const char *server,
-                       int cancel_fd, struct credentials *found, cordon_error **error)
+static bool ask_helper(struct arena *arena, const struct credentials_query *query, const char *name, const char *server,
+                       struct credentials *found, cordon_error **error)
 {
     const char *hint = "install it outside the workspace, or correct credHelpers or credsStore in Docker's config.json";
-    struct strings folders = safe_search_path(arena, policy);
+    struct strings folders = safe_search_path(arena, query);
     const char *program = NULL;
     list_each (folder, &folders) {
         const char *path = arena_format(arena, "%s/docker-credential-%s", *folder, name);
-        if (!program && !strchr(name, '/') && access(path, X_OK) == 0 && is_safe(arena, policy, path))
+        if (!program && !strchr(name, '/') && access(path, X_OK) == 0 && is_safe(arena, query, path))
             program = path;
     }
     if (!program)
         return fail_with_hint(error, ERROR_NOT_FOUND, hint,
                               "the credential helper docker-credential-%s is not on PATH outside the workspace", name);
 
-    struct strings env = helper_environment(arena, &policy->caller, &folders);
+    struct strings env = helper_environment(arena, query->caller, &folders);
     auto_buffer struct buffer answer = BUFFER_UP_TO(ANSWER_LIMIT);
-    if (!arena_check(arena, error) || !run_helper(program, &env, server, cancel_fd, &answer, error))
+    if (!arena_check(arena, error) || !run_helper(program, &env, server, query->cancel_fd, &answer, error))
         return false;
     auto_json json_object *reply = json_parse(buffer_text(&answer), answer.length);
     const char *username = json_get_text(reply, "Username");
@@ -167,12 +172,18 @@ static json_object *entry_for(struct arena *arena, json_object *entries, const c
     return NULL;
 }
 
+static const char *copy_member(struct arena *arena, json_object *entry, const char *key)
+{
+    const char *text = json_get_text(entry, key);
+    return text && text[0] ? arena_copy(arena, text) : NULL;
+}
+
 static bool read_stored(struct arena *arena, json_object *config, const char *origin, const char *server,
                         struct credentials *found, cordon_error **error)
 {
     json_object *entry = entry_for(arena, json_get(config, "auths"), server);
-    *found = (struct credentials){json_get_text(entry, "username"), json_get_text(entry, "password"),
-                                  json_get_text(entry, "identitytoken")};
+    *found = (struct credentials){copy_member(arena, entry, "username"), copy_member(arena, entry, "password"),
+                                  copy_member(arena, entry, "identitytoken")};
     const char *encoded = json_get_text(entry, "auth");
     if (!encoded || !encoded[0])
         return true;
@@ -202,37 +213,50 @@ static bool encode_header(struct arena *arena, const struct credentials *found, 
     return arena_check(arena, error);
 }
 
-static bool read_config(struct arena *arena, const struct policy *policy, json_object *config, const char *server,
-                        int cancel_fd, struct credentials *found, cordon_error **error)
+static bool read_config(struct arena *arena, const struct credentials_query *query, json_object *config,
+                        const char *server, struct credentials *found, cordon_error **error)
 {
     const char *helper = json_get_text(json_get(config, "credHelpers"), server);
     helper = helper ? helper : json_get_text(config, "credsStore");
 
-    if (helper && helper[0] && !ask_helper(arena, policy, helper, server, cancel_fd, found, error))
+    if (helper && helper[0] && !ask_helper(arena, query, helper, server, found, error))
         return false;
     return found->username || found->token || read_stored(arena, config, "Docker's config.json", server, found, error);
+}
+
+static const char *server_of(const char *registry)
+{
+    return text_equal(registry, DEFAULT_REGISTRY) ? DEFAULT_SERVER : registry;
+}
+
+bool credentials_find(struct arena *arena, const struct credentials_query *query, struct credentials *found,
+                      cordon_error **error)
+{
+    const char *server = server_of(query->registry);
+
+    /* As in the docker program, the variable outranks the file and its helpers, one registry at a time. */
+    const char *text = caller_variable(query->caller, AUTH_VARIABLE);
+    auto_json json_object *given = text ? json_parse(text, strlen(text)) : NULL;
+    if (text && text[0] && !json_object_is_type(given, json_type_object))
+        return fail_with_hint(error, ERROR_INVALID, "write it as Docker's config.json is written, or unset it",
+                              AUTH_VARIABLE " is not a JSON object");
+    if (!read_stored(arena, given, AUTH_VARIABLE, server, found, error))
+        return false;
+
+    auto_json json_object *config = NULL;
+    if (!found->username && !found->token &&
+        (!docker_config_read(arena, query->caller, &config, error) ||
+         !read_config(arena, query, config, server, found, error)))
+        return false;
+    return arena_check(arena, error);
 }
 
 bool credentials_header(struct arena *arena, const struct policy *policy, const char *registry, int cancel_fd,
                         const char **header, cordon_error **error)
 {
     *header = NULL;
-    const char *server = text_equal(registry, DEFAULT_REGISTRY) ? DEFAULT_SERVER : registry;
+    struct credentials_query query = {&policy->caller, registry, credentials_exposed_folders(arena, policy), cancel_fd};
     struct credentials found = {0};
-
-    /* As in the docker program, the variable outranks the file and its helpers, one registry at a time. */
-    const char *text = caller_variable(&policy->caller, AUTH_VARIABLE);
-    auto_json json_object *given = text ? json_parse(text, strlen(text)) : NULL;
-    if (text && text[0] && !json_object_is_type(given, json_type_object))
-        return fail_with_hint(error, ERROR_INVALID, "write it as Docker's config.json is written, or unset it",
-                              AUTH_VARIABLE " is not a JSON object");
-    if (!read_stored(arena, given, AUTH_VARIABLE, server, &found, error))
-        return false;
-
-    auto_json json_object *config = NULL;
-    if (!found.username && !found.token &&
-        (!docker_config_read(arena, &policy->caller, &config, error) ||
-         !read_config(arena, policy, config, server, cancel_fd, &found, error)))
-        return false;
-    return (!found.username && !found.token) || encode_header(arena, &found, server, header, error);
+    return credentials_find(arena, &query, &found, error) &&
+           ((!found.username && !found.token) || encode_header(arena, &found, server_of(registry), header, error));
 }

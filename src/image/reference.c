@@ -30,5 +30,10 @@ bool reference_parse(struct arena *arena, const char *text, struct reference *re
     const char *first = arena_copy_bytes(arena, name, strcspn(name, "/"));
     bool is_host = last_slash && (strpbrk(first, ".:") || text_equal(first, "localhost"));
     reference->registry = is_host && !text_equal(first, "index." DEFAULT_REGISTRY) ? first : DEFAULT_REGISTRY;
+
+    bool is_default = text_equal(reference->registry, DEFAULT_REGISTRY);
+    const char *path = is_host && !arena->failed ? reference->repository + strlen(first) + 1 : reference->repository;
+    reference->host = is_default ? "registry-1." DEFAULT_REGISTRY : first;
+    reference->path = is_default && !strchr(path, '/') ? arena_format(arena, "library/%s", path) : path;
     return arena_check(arena, error);
 }

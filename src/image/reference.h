@@ -9,6 +9,8 @@ struct reference {
     const char *registry;
     const char *repository; /* as written, with the registry if that was */
     const char *version;    /* a digest or a tag, and never empty: a pull without one fetches every tag */
+    const char *host;       /* [:PORT] that serves the registry's API */
+    const char *path;       /* the repository, as that API names it */
 };
 
 bool reference_parse(struct arena *arena, const char *text, struct reference *reference, cordon_error **error);

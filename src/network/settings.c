@@ -10,16 +10,9 @@
 #define CERTIFICATE_START "-----BEGIN CERTIFICATE-----"
 #define CERTIFICATE_END "-----END CERTIFICATE-----"
 
-static const char *const bundle_variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
-
 static struct root_store find_roots(struct arena *arena, const struct caller *caller)
 {
-    const char *own = NULL;
-    for (size_t i = 0; !own && i < COUNT_OF(bundle_variables); i++) {
-        const char *path = caller_path(arena, caller, caller_variable(caller, bundle_variables[i]));
-        if (path && access(path, R_OK) == 0)
-            own = path;
-    }
+    const char *own = caller_ca_bundle(arena, caller);
     for (size_t i = 0; i < COUNT_OF(system_stores); i++)
         if (own ? text_equal(own, system_stores[i].bundle) : access(system_stores[i].bundle, R_OK) == 0)
             return system_stores[i];

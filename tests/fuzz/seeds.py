@@ -47,8 +47,17 @@ ARGUMENTS = {"command": "a", "stdin": "", "timeout": 1.5, "offset": 2, "stat": T
 LAYER = '{"status": "Downloading", "id": "a", "progressDetail": {"current": 1, "total": 2}}\n'
 INFO = '0{"MemoryLimit": true, "NCPU": 2, "SecurityOptions": ["name=rootless"], "CgroupVersion": "2"}'
 IMAGE = '0{"Id": "a", "Config": {"Volumes": {"/v": {}}}}'
+BLOB = {"digest": "sha256:" + "0a" * 32, "size": 2}
+MANIFEST = json.dumps({"schemaVersion": 2, "config": BLOB, "layers": [BLOB | {"mediaType": "a+gzip"}]})
+PLATFORMS = [{"os": "linux", "architecture": name, "variant": "v8"} for name in ["arm", "amd64", "arm64"]]
 
 SEEDS = {
+    "manifest": [
+        parts(MANIFEST, json.dumps({"rootfs": {"diff_ids": [BLOB["digest"]]}}), 'Bearer realm="a\\"b",service=c, Basic'),
+        parts(MANIFEST, json.dumps(PLATFORMS[0]), 'Basic realm="a", bearer scope = "b,c" ,realm="\\'),
+        json.dumps({"schemaVersion": 2, "manifests": [BLOB, *(BLOB | {"platform": one} for one in PLATFORMS)]}).encode(),
+        json.dumps({"schemaVersion": 2, "manifests": [BLOB | {"platform": PLATFORMS[0]}]}).encode(),
+    ],
     "policy": [POLICY.encode(), POLICY.encode("utf-16"), *(path.read_bytes() for path in sorted(POLICIES.iterdir()))],
     "rules": [
         parts("GET,PUT *.a.test:8/v1/*/x", "b.a.test:8", "GET", "v1/%2e%2e/a;b/x?q"),

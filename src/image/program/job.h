@@ -11,8 +11,9 @@ struct job {
     struct log log; /* lines and progress go to the library; use it from one thread at a time */
     struct image_store store;
     struct id_map id_map;
-    const char *name; /* that the image will have in the store, as the user wrote it */
-    bool is_own;      /* see image_is_own */
+    const char *name;       /* that the image will have in the store, as the user wrote it */
+    struct strings exposed; /* see credentials_query */
+    bool is_own;            /* see image_is_own */
 };
 
 /* Each of these stores an image under job->name through a draft (draft.h). The name's lock is held already. */
