@@ -160,6 +160,8 @@ cordon_request *cordon_request_new(const char *const *argv, cordon_error **error
 cordon_request *cordon_request_new_shell(const char *shell_line, cordon_error **error);
 void cordon_request_set_workspace(cordon_request *request, const char *workspace);
 void cordon_request_set_directory(cordon_request *request, const char *directory);
+/* NAME|UID[:GID], as --user has it. A long-lived sandbox must have been opened with an image's accounts. */
+void cordon_request_set_user(cordon_request *request, const char *user);
 void cordon_request_set_policy(cordon_request *request, const char *name_or_path);
 /* Makes workspace-write the default policy, as cordon_build does. */
 void cordon_request_set_build(cordon_request *request, bool is_build);

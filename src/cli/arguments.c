@@ -45,7 +45,7 @@ static bool matches(const cordon_option *option, const char *text, const char **
 
 bool accepts_option(const struct subcommand *subcommand, const cordon_option *option)
 {
-    static const char *const of_one_command[] = {"directory", "env", "env-file", "timeout"};
+    static const char *const of_one_command[] = {"directory", "env", "env-file", "timeout", "user"};
     for (size_t i = 0; subcommand->takes_name && i < COUNT_OF(of_one_command); i++)
         if (strcmp(option->name, of_one_command[i]) == 0)
             return true;

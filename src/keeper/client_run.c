@@ -84,6 +84,9 @@ static bool begin(struct call *call, cordon_error **error)
     frame_add_fd(&frame, call->input_end);
     pack_request(&frame, call->request, output_fds);
     frame_add_number(&frame, call->request->is_cancelled);
+    /* Last, and only if there is one: a keeper that knows no users then refuses this request, and takes all others. */
+    if (call->request->choices.user)
+        frame_add_text(&frame, call->request->choices.user);
     call->connection = client_call(call->client, &frame, error);
     return call->connection >= 0;
 }

@@ -12,6 +12,7 @@ struct call_choices {
     const char *workspace;
     const char *directory;
     const char *policy;
+    const char *user;
     bool is_build;
     const struct mirrors *mirrors; /* in place of the saved ones */
     struct strings env;            /* "NAME=VALUE" */

@@ -154,6 +154,8 @@ static bool apply_caller(struct draft *draft, const cordon_config *config, const
 {
     if (!apply_settings(draft, &config->from_environment, error) || !apply_settings(draft, &config->from_caller, error))
         return false;
+    if (call->user && !apply_user(draft, NULL, call->user, error))
+        return false;
     list_each (assignment, &call->env)
         if (!variable_assign(draft, *assignment, error))
             return false;

@@ -136,6 +136,19 @@ static cordon_result *finish(cordon_exec *handle, cordon_error **error)
     return result;
 }
 
+/* The accounts are read anew, since an earlier command may have added this one. */
+static bool change_user(struct exec *exec, const char *user, cordon_error **error)
+{
+    struct sandbox *sandbox = exec->sandbox;
+    struct image_facts accounts = {0};
+    if (!sandbox->plan.has_root_inside)
+        return fail_with_hint(error, ERROR_INVALID,
+                              "start it with --image and one of --user, --writable-root and --policy container",
+                              "this sandbox has only one user, so no command can run as %s", user);
+    return sandbox_read_accounts(sandbox, &exec->report.arena, &accounts, error) &&
+           plan_change_user(&exec->report.arena, &exec->plan, sandbox->facts, &accounts, user, error);
+}
+
 /* Needs the lock. What the proxy and the counters saw before this command is kept out of its tallies. */
 static bool begin(struct exec *exec, cordon_error **error)
 {
@@ -149,6 +162,8 @@ static bool begin(struct exec *exec, cordon_error **error)
     exec_join(exec);
 
     struct arena *arena = &exec->report.arena;
+    if (request->choices.user && !change_user(exec, request->choices.user, error))
+        return false;
     if (request->choices.directory)
         exec->plan.directory = path_join(arena, sandbox->plan.directory, request->choices.directory);
     if (request->has_timeout)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "policy/image_options.h"
 #include "policy/transfer.h"
 
 #include <string.h>
@@ -62,6 +63,11 @@ void cordon_request_set_workspace(cordon_request *request, const char *workspace
 void cordon_request_set_directory(cordon_request *request, const char *directory)
 {
     request->choices.directory = copy(request, directory);
+}
+
+void cordon_request_set_user(cordon_request *request, const char *user)
+{
+    request->choices.user = copy(request, user);
 }
 
 void cordon_request_set_policy(cordon_request *request, const char *name_or_path)
@@ -181,6 +187,9 @@ bool cordon_request_configure(cordon_request *request, const cordon_config *conf
     const char *directory = cordon_config_get(config, "directory");
     if (directory)
         cordon_request_set_directory(request, directory);
+    const char *user = cordon_config_get(config, "user");
+    if (user)
+        cordon_request_set_user(request, user);
     const char *timeout = cordon_config_get(config, "timeout");
     request->has_timeout |= timeout != NULL;
     return (!timeout || units_parse_time(timeout, &request->timeout, error)) &&
@@ -201,7 +210,7 @@ bool request_check(const cordon_request *request, cordon_error **error)
     list_each (assignment, &request->choices.env)
         if (!request->arena.failed && ((*assignment)[0] == '=' || !strchr(*assignment, '=')))
             return fail(error, ERROR_INVALID, "an environment entry is not of the form NAME=VALUE");
-    return arena_check(&request->arena, error);
+    return arena_check(&request->arena, error) && (!request->choices.user || user_check(request->choices.user, error));
 }
 
 void cordon_request_free(cordon_request *request)

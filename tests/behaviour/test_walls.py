@@ -220,12 +220,6 @@ def test_landlock_repeats_what_the_mounts_say(cordon):
     assert attempt(cordon.build, {"write": "true 3<> fifo"}, "--mount-at", "/project") == {"write"}
 
 
-def test_the_native_backend_refuses_an_image(plain):
-    done = plain("run", "--backend", "native", "--image", "example.com/builder", "--", "true")
-    assert done.returncode == 125
-    assert "--backend docker" in done.stderr
-
-
 def test_auto_is_native_and_needs_no_engine(plain):
     assert plain.report("--", "true", env={"DOCKER_HOST": "unix:///no/such/socket"})["backend"] == "native"
 

@@ -84,6 +84,8 @@ static bool unpack_request(struct command_call *call, struct frame *frame, cordo
             request->output_fds[i] = frame->fds[used++];
     if (frame_number(frame))
         cordon_request_cancel(request);
+    if (!frame_is_whole(frame))
+        cordon_request_set_user(request, frame_text(frame));
     return arena_check(&arena, error) && ((frame_is_whole(frame) && used == frame->fd_count) ||
                                           fail(error, ERROR_PROTOCOL, "the keeper cannot read the command"));
 }
