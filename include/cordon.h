@@ -238,10 +238,11 @@ void cordon_sandbox_close(cordon_sandbox *sandbox);
 
 /* Results */
 
-/* The command's own; 128+N for signal N; 137 out of memory; 124 out of time; 126 not executable; 127 not found. */
+/* The command's own; 128+N for signal N; 137 out of memory or disk; 124 out of time; 126 not executable; 127 not found.
+ */
 int cordon_result_exit_code(const cordon_result *result);
-/* "exited", "signaled", "timeout", "out_of_memory", "cpu_time", "cancelled" or "failed"; and for a WebAssembly module,
- * "out_of_fuel" or "trapped". */
+/* "exited", "signaled", "timeout", "out_of_memory", "out_of_disk", "cpu_time", "cancelled" or "failed"; and for a
+ * WebAssembly module, "out_of_fuel" or "trapped". */
 const char *cordon_result_outcome(const cordon_result *result);
 /* Exact bytes, followed by a NUL that length leaves out. length may be NULL. */
 const char *cordon_result_stdout(const cordon_result *result, size_t *length);

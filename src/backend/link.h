@@ -25,6 +25,7 @@ struct usage {
     uint64_t peak_memory;
     uint64_t memory_kills;
     uint64_t refused_forks;
+    uint64_t disk_stops; /* how often the cap on disk was passed, and every command killed */
 };
 
 struct activity {

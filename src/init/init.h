@@ -1,6 +1,7 @@
 /* The state of cordon-init. */
 #pragma once
 
+#include "init/disk_watch.h"
 #include "init/filter.h"
 #include "init/supervisor.h"
 #include "wire/frame.h"
@@ -43,6 +44,7 @@ struct init {
     bool is_supervised; /* by PID 1, whether that is this process or its parent */
     int oom_score;      /* its own oom_score_adj, opened while that was still possible; or -1 */
     struct supervisor supervisor;
+    struct disk_watch disk;
     struct freezer freezer;
     struct filter filter;
     struct refusals *refusals;        /* of this process's commands, as PID 1 notes them; or NULL */

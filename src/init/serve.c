@@ -28,6 +28,8 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_CONNECT] = service_connect,
     [MESSAGE_ACTIVITY] = activity_report,
     [MESSAGE_FREEZE] = activity_freeze,
+    [MESSAGE_LIMIT_DISK] = disk_watch_start,
+    [MESSAGE_CHECK_DISK] = disk_watch_report,
     [MESSAGE_EXEC_HELPER] = exec_helper_start,
     [MESSAGE_RELEASE] = exec_helper_release_output,
     [MESSAGE_FILE_OPEN] = files_open,
@@ -96,7 +98,7 @@ void serve(struct init *init)
                                    {.fd = init->filter.listener, .events = POLLIN}};
         /* The CPU limit would let frozen processes go on. */
         int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
-        int64_t deadline = earlier(commands_expire(init), next_sample);
+        int64_t deadline = earlier(earlier(commands_expire(init), next_sample), disk_watch_tick(init));
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
             break;
         if (watched[2].revents & POLLIN)

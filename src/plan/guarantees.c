@@ -88,14 +88,23 @@ static bool plan_limits(struct planner *planner)
 static bool promise_disk(struct planner *planner)
 {
     enum level level = planner->facts->features.disk;
+    struct disk_places *places = &planner->plan->disk_places;
     if (!planner->plan->limits.disk)
         return true;
+    if (planner->policy->writable_root)
+        list_add(planner->arena, &places->overlays, "/");
+    if (planner->facts->stage.source)
+        list_add(planner->arena, planner->facts->stage.upper ? &places->overlays : &places->folders,
+                 planner->plan->workspace);
+    list_each (mount, &planner->plan->mounts)
+        if (mount->kind == MOUNT_BIND && text_equal(mount->target, INSIDE_CACHE))
+            list_add(planner->arena, &places->folders, mount->target);
+    if (!places->overlays.count && !places->folders.count)
+        return concede(planner, "disk", LEVEL_ENFORCED, "a read-only root, and no stage or cache");
     if (level == LEVEL_UNSUPPORTED)
         return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "--disk 0 goes without the limit",
                               "the disk limit cannot be applied here");
-    return concede(planner, "disk", level,
-                   level == LEVEL_ENFORCED ? "file system quota"
-                                           : "polling, so a fast writer can pass the cap briefly");
+    return concede(planner, "disk", LEVEL_SUPERVISED, "polling, so a fast writer passes the cap before it is killed");
 }
 
 static bool promise_network(struct planner *planner)

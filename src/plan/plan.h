@@ -92,6 +92,12 @@ struct root {
 
 struct groups LIST_OF(gid_t);
 
+/* The folders inside that limits.disk covers. */
+struct disk_places {
+    struct strings overlays; /* a file that is changed there is copied, so all of it counts */
+    struct strings folders;
+};
+
 struct plan {
     const struct policy *policy;
     bool is_isolated; /* false: the command runs on the host */
@@ -117,6 +123,7 @@ struct plan {
     unsigned confinement; /* enum confine_flag */
     struct limits limits;
     struct limits supervised; /* the limits that no cgroup enforces */
+    struct disk_places disk_places;
     struct devices devices;
     struct watches watches;
     struct strings stage_protected; /* with a stage: what plan_find_protected gives for the same run without one */

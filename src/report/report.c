@@ -12,6 +12,7 @@ static const char *const outcome_names[] = {
     [OUTCOME_CPU_TIME] = "cpu_time",       [OUTCOME_CANCELLED] = "cancelled",
     [OUTCOME_REFUSED] = "refused",         [OUTCOME_FAILED] = "failed",
     [OUTCOME_OUT_OF_FUEL] = "out_of_fuel", [OUTCOME_TRAPPED] = "trapped",
+    [OUTCOME_OUT_OF_DISK] = "out_of_disk",
 };
 
 const char *outcome_name(enum outcome outcome)

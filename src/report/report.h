@@ -23,6 +23,7 @@ enum outcome {
     OUTCOME_FAILED,
     OUTCOME_OUT_OF_FUEL,
     OUTCOME_TRAPPED,
+    OUTCOME_OUT_OF_DISK,
 };
 
 struct report {

@@ -15,6 +15,9 @@ static enum outcome outcome_of(struct report *report, const struct command_end *
         return end->stop_reason;
     if (end->has_exited && end->exit.timed_out)
         return OUTCOME_TIMEOUT;
+    /* A command can pass the cap and end between two checks. Its success would hide that. */
+    if (report->usage.disk_stops > 0)
+        return OUTCOME_OUT_OF_DISK;
     /* A build whose compiler was killed fails in its own words, but the cause is the same. */
     if (report->usage.memory_kills > 0 && (!end->has_exited || end->exit.status != 0))
         return OUTCOME_OUT_OF_MEMORY;
@@ -40,6 +43,7 @@ static int exit_code_of(const struct report *report, const struct command_end *e
     case OUTCOME_OUT_OF_FUEL:
         return EXIT_TIMEOUT;
     case OUTCOME_OUT_OF_MEMORY:
+    case OUTCOME_OUT_OF_DISK:
         return EXIT_SIGNAL_BASE + SIGKILL;
     case OUTCOME_TRAPPED:
         return EXIT_SIGNAL_BASE + SIGABRT;
@@ -70,6 +74,9 @@ static void name_limits(struct report *report, const struct command_end *end)
                        units_format_size(amount, limits->memory));
     else if (report->usage.memory_kills > 0)
         log_notice(log, "the machine ran out of memory, and a process was killed");
+    if (report->usage.disk_stops > 0)
+        report_suggest(report, "the sandbox added more than %s to the disk, and its commands were killed; raise --disk",
+                       units_format_size(amount, limits->disk));
     if (report->usage.refused_forks > 0)
         report_suggest(report, "the command reached its limit of %" PRIu64 " processes and threads; raise --pids",
                        limits->pids);

@@ -1,6 +1,7 @@
 /* Builds a sandbox from a policy: probes a backend, gathers facts, plans and opens, with retries. */
 #include "sandbox/sandbox.h"
 
+#include "backend/link_disk.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
@@ -78,7 +79,8 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     }
     if (is_outdated && !make_plan(sandbox, error))
         return false;
-    return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error);
+    return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error) &&
+           link_limit_disk(link, &sandbox->plan, error);
 }
 
 /* A failure to remove what earlier runs left does not fail this run. */

@@ -37,7 +37,8 @@ static bool died_of_sigkill(const struct command_end *end)
 static void measure(struct exec *exec)
 {
     const struct command_end *end = &exec->end;
-    if (end->has_exited && end->exit.status == 0 && clock_now() - exec->report.started_at < BRIEF)
+    bool is_brief = end->has_exited && end->exit.status == 0 && clock_now() - exec->report.started_at < BRIEF;
+    if (is_brief && !exec->plan.limits.disk)
         return;
     sandbox_measure(exec->sandbox);
     const struct usage *now = &exec->sandbox->report.usage;
@@ -46,6 +47,7 @@ static void measure(struct exec *exec)
         usage->cpu_time = now->cpu_time - exec->before.cpu_time;
     if (!exec->had_company || died_of_sigkill(end))
         usage->memory_kills = growth(exec->before.memory_kills, now->memory_kills);
+    usage->disk_stops = growth(exec->before.disk_stops, now->disk_stops);
     usage->refused_forks = growth(exec->before.refused_forks, now->refused_forks);
 }
 

@@ -1,5 +1,6 @@
 #include "sandbox/sandbox.h"
 
+#include "backend/link_disk.h"
 #include "base/clock.h"
 
 const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
@@ -81,8 +82,10 @@ void sandbox_measure(struct sandbox *sandbox)
 {
     struct usage *usage = &sandbox->report.usage;
     uint64_t kills = usage->memory_kills;
-    if (sandbox->has_instance)
+    if (sandbox->has_instance) {
         sandbox->instance.backend->measure(&sandbox->instance, usage);
+        link_check_disk(&sandbox->instance.link, &sandbox->plan, usage);
+    }
     sandbox->measured_at = clock_now();
     if (usage->memory_kills > kills)
         sandbox->memory_killed_at = sandbox->measured_at;

@@ -56,6 +56,9 @@ enum message {
 
     MESSAGE_RESIZE = 48, /* rows << 16 | columns, for the command's terminal; no reply */
 
+    MESSAGE_LIMIT_DISK = 56, /* bytes, paths of overlays, paths of plain folders -> DONE */
+    MESSAGE_CHECK_DISK,      /* -> DONE: how often that cap has been passed */
+
     /* From cordon-init. */
     MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls are built */
     MESSAGE_DONE,

@@ -86,7 +86,7 @@ static void both_versions_confirm_and_measure_alike(void **state)
         assert_int_equal(files.version, i + 1);
         assert_true(cgroup_confirm(&files, &wanted, true, NULL));
         assert_true(cgroup_measure(&files, &usage));
-        assert_memory_equal(&usage, (&(struct usage){7000, 4096, 2, 3}), sizeof usage);
+        assert_memory_equal(&usage, (&(struct usage){7000, 4096, 2, 3, 0}), sizeof usage);
     }
 }
 

@@ -32,6 +32,7 @@ REMOVALS = {
         "    if (step->step == STEP_HIDDEN)\n        return true;\n    bool is_made_up =",
         "a_glob_hides",
     ),
+    "disk-cap": Removal("src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"),
     "scratch-size": Removal(ROOT, "? step->size :", "? step->size * 1000 :", "every_scratch_folder"),
     "network-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWIPC | CLONE_NEWUTS)", "loopback_is_the_only"),
     "ipc-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWNET | CLONE_NEWUTS)", "namespaces_of_its_own"),

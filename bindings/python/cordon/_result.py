@@ -9,7 +9,16 @@ from cordon._errors import Error
 from cordon._library import decode, lib
 
 Outcome = Literal[
-    "exited", "signaled", "timeout", "out_of_memory", "cpu_time", "cancelled", "failed", "out_of_fuel", "trapped"
+    "exited",
+    "signaled",
+    "timeout",
+    "out_of_memory",
+    "out_of_disk",
+    "cpu_time",
+    "cancelled",
+    "failed",
+    "out_of_fuel",
+    "trapped",
 ]
 
 

@@ -51,6 +51,7 @@ static bool docker_probe(struct instance *instance, struct features *features, c
 
     *features = (struct features){
         .cpu_time = LEVEL_SUPERVISED,
+        .disk = LEVEL_SUPERVISED,
         .landlock = instance->policy->runtime ? 0 : landlock_version(),
         .is_isolated = true,
         .needs_overlay_work = true,

@@ -55,6 +55,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
                                   .makes_links_anywhere = true,
                                   .cpu_count = count_cpus(),
                                   .cpu_time = LEVEL_SUPERVISED,
+                                  .disk = LEVEL_SUPERVISED,
                                   .landlock = landlock_version(),
                                   .has_stand_in_for_root = by_root};
     cgroup_make(&native->cgroup, instance, native->monitor.pid, features);
