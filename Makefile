@@ -24,6 +24,7 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -
 # Before 2.34, glibc keeps dlopen in a library of its own.
 LIBRARY_LIBS := -ljson-c -ldl
 PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -lz $(LIBRARY_LIBS)
+IMAGE_LIBS := -larchive -lcrypto $(LIBRARY_LIBS)
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 LIBRARY_SOURCES := $(filter-out src/cli/% src/init/%,$(wildcard src/*/*.c src/backend/*/*.c src/mcp/service/*.c))
@@ -31,6 +32,7 @@ LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(BUILD)/generated/embedde
 CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
 KEEPER_OBJECTS := $(call objects,$(wildcard src/keeper/program/*.c))
 WASM_OBJECTS := $(call objects,$(wildcard src/wasm/program/*.c))
+IMAGE_OBJECTS := $(call objects,$(wildcard src/image/program/*.c))
 PROXY_OBJECTS := $(call objects,$(wildcard proxy/*.c))
 INIT_SOURCES := $(wildcard src/init/*.c src/wire/*.c) $(addprefix src/base/,arena.c buffer.c error.c fd.c file.c file_limit.c path.c text.c)
 INIT_OBJECTS := $(patsubst %.c,$(BUILD)/static/%.o,$(INIT_SOURCES))
@@ -48,7 +50,8 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 all: programs $(BUILD)/share
 
 programs: $(BUILD)/bin/cordon $(BUILD)/lib/libcordon.so $(BUILD)/lib/libcordon.a $(BUILD)/libexec/cordon/cordon-wasm \
-	$(BUILD)/libexec/cordon/cordon-keeper $(BUILD)/libexec/cordon/cordon-init $(BUILD)/libexec/cordon/cordon-proxy
+	$(BUILD)/libexec/cordon/cordon-keeper $(BUILD)/libexec/cordon/cordon-init $(BUILD)/libexec/cordon/cordon-proxy \
+	$(BUILD)/libexec/cordon/cordon-image
 
 unit-tests: $(UNIT_TESTS)
 fuzz-targets: $(FUZZ_TARGETS)
@@ -124,6 +127,10 @@ $(BUILD)/libexec/cordon/cordon-keeper: $(KEEPER_OBJECTS) $(INTERNAL)
 $(BUILD)/libexec/cordon/cordon-wasm: $(WASM_OBJECTS) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -pie $^ -ldl -o $@
+
+$(BUILD)/libexec/cordon/cordon-image: $(IMAGE_OBJECTS) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZER) -pie $^ $(IMAGE_LIBS) -o $@
 
 $(BUILD)/generated/describe: $(call objects,$(wildcard scripts/describe/*.c)) $(filter-out %/main.o,$(CLI_OBJECTS)) $(INTERNAL)
 	$(LINK) $(SANITIZER) $^ $(LIBRARY_LIBS) -o $@

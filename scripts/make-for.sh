@@ -64,7 +64,7 @@ musl() {
             [[ ! -e ${folder#*:}/$name ]] || ln -s "${folder#*:}/$name" "$sysroot/${folder%:*}/$name"
         done
     done
-    ln -s "$libraries"/lib{json-c,curl,microhttpd,ssl,crypto,z}.so "$sysroot/lib"
+    ln -s "$libraries"/lib{json-c,curl,microhttpd,ssl,crypto,z,archive}.so "$sysroot/lib"
     variables=("CC=musl-gcc -isystem $sysroot/include -isystem $sysroot/multiarch" FILTER_CC=gcc
         "LDFLAGS=-L$sysroot/lib -Wl,--allow-shlib-undefined")
 }
@@ -72,7 +72,8 @@ musl() {
 arm64() {
     need aarch64-linux-gnu-gcc "scripts/install-deps.sh test installs it"
     need qemu-aarch64 "scripts/install-deps.sh test installs it"
-    local packages=(libc6-dev libjson-c-dev libcurl4-openssl-dev libmicrohttpd12 libssl-dev zlib1g-dev libseccomp-dev)
+    local packages=(libc6-dev libjson-c-dev libcurl4-openssl-dev libmicrohttpd12 libssl-dev zlib1g-dev libseccomp-dev
+        libarchive13)
     if ! is_prepared "${packages[@]}"; then
         scripts/unpack-debs.sh arm64 "$sysroot" "${packages[@]}" -- libmicrohttpd-dev libarchive-dev
         echo "${packages[*]}" >"$sysroot/prepared"

@@ -164,7 +164,7 @@ static bool start_unpacker(struct download *download, size_t index, cordon_error
     download->pipe = ends[1];
     /* A pipe of the usual size works too, only with more switches between the two processes. */
     fcntl(download->pipe, F_SETPIPE_SZ, PIPE_SIZE);
-    struct layer_source source = {input, download->layer->digest, download->layer->size};
+    struct layer_source source = {input, download->layer->digest, download->layer->size, NULL};
     pthread_mutex_lock(&pull->lock);
     bool ok = draft_unpack_start(pull->draft, index, &source, error);
     pthread_mutex_unlock(&pull->lock);
