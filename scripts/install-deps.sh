@@ -18,7 +18,7 @@ declare -A PACKAGES=(
     [cgroup2]="qemu-system-x86 busybox-static cpio"
     [arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm cpio"
     [bench]="python3 bubblewrap busybox-static docker.io:docker curl openssl nginx squid tinyproxy-bin wrk
-             firejail mitmproxy nodejs:node git python3-venv"
+             firejail mitmproxy nodejs:node git python3-venv docker-registry podman skopeo"
 )
 # The same for other package managers. Their test group is the core; tests that need more say so and are skipped.
 declare -A OTHER_PACKAGES=(

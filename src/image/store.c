@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "image/call.h"
+#include "image/credentials.h"
 #include "image/sweep.h"
 
 #include <fcntl.h>
@@ -101,9 +102,16 @@ static bool fetch(const struct image_store *store, const struct policy *policy, 
     bool is_own = *hold >= 0 && record->is_own;
     close_fd(hold);
     const char *verb = policy->pull == PULL_ALWAYS || is_own ? "pull" : policy->pull == PULL_NEVER ? "copy" : "obtain";
-    struct image_request request = {IMAGE_WORDS(verb, policy->image, is_own ? "own" : "cached"), &policy->caller, -1,
-                                    -1};
-    return image_call(&request, log, cancel_fd, error) && image_record_hold(store, full_name, record, hold, error) &&
+    struct strings words = {0};
+    list_add(store->arena, &words, verb);
+    list_add(store->arena, &words, policy->image);
+    list_add(store->arena, &words, is_own ? "own" : "cached");
+    struct strings exposed = credentials_exposed_folders(store->arena, policy);
+    list_each (folder, &exposed)
+        list_add(store->arena, &words, *folder);
+    struct image_request request = {words.items, &policy->caller, -1, -1};
+    return arena_check(store->arena, error) && image_call(&request, log, cancel_fd, error) &&
+           image_record_hold(store, full_name, record, hold, error) &&
            (*hold >= 0 || fail(error, ERROR_NOT_FOUND, "the image %s was removed as it arrived", policy->image));
 }
 

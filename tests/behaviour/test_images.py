@@ -4,8 +4,6 @@ import base64
 import json
 import os
 import secrets
-import shutil
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -13,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from support.engine import busybox_image, created, docker_cli, inspect, relay_for
-from support.leftovers import eventually
+from support.registry import real_registry
 from support.relay import CREATE, answer
-from support.runner import SYSTEM_PATH, unavailable
+from support.runner import SYSTEM_PATH
 
 USERNAME = "tester"
 PASSWORD = 'p:ss "wörd"???>>>'
@@ -35,40 +33,17 @@ def configure(cordon, config):
     cordon.write(cordon.home / ".docker/config.json", json.dumps(config))
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory):
     """Holds one repository with the tags `latest` and `other`, behind a password."""
-    if not (shutil.which("docker-registry") and shutil.which("htpasswd")):
-        unavailable("docker-registry or htpasswd is not installed")
     folder = tmp_path_factory.mktemp("registry")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    host = f"127.0.0.1:{port}"
-    subprocess.run(["htpasswd", "-Bbc", folder / "users", USERNAME, PASSWORD], check=True, capture_output=True)
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
-        "http": {"addr": host},
-        "auth": {"htpasswd": {"realm": "test", "path": str(folder / "users")}},
-    }
-    (folder / "settings.yml").write_text(json.dumps(settings))
-    (folder / "config.json").write_text(json.dumps(stored_login(host)))
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(["docker-registry", "serve", folder / "settings.yml"], **quiet) as server:
-        try:
-            eventually(lambda: is_listening(port))
-            repository = f"{host}/cordon-test-{secrets.token_hex(4)}"
-            for tag in ["latest", "other"]:
-                with busybox_image(f"ENV TAG={tag}", name=f"{repository}:{tag}") as name:
-                    docker_cli("--config", folder, "push", name)
-            yield SimpleNamespace(host=host, repository=repository)
-        finally:
-            server.terminate()
+    with real_registry(folder, USERNAME, PASSWORD) as host:
+        (folder / "config.json").write_text(json.dumps(stored_login(host)))
+        repository = f"{host}/cordon-test-{secrets.token_hex(4)}"
+        for tag in ["latest", "other"]:
+            with busybox_image(f"ENV TAG={tag}", name=f"{repository}:{tag}") as name:
+                docker_cli("--config", folder, "push", name)
+        yield SimpleNamespace(host=host, repository=repository)
 
 
 def tags_of(repository):

@@ -53,9 +53,13 @@ PLATFORMS = [{"os": "linux", "architecture": name, "variant": "v8"} for name in 
 
 SEEDS = {
     "manifest": [
-        parts(MANIFEST, json.dumps({"rootfs": {"diff_ids": [BLOB["digest"]]}}), 'Bearer realm="a\\"b",service=c, Basic'),
+        parts(
+            MANIFEST, json.dumps({"rootfs": {"diff_ids": [BLOB["digest"]]}}), 'Bearer realm="a\\"b",service=c, Basic'
+        ),
         parts(MANIFEST, json.dumps(PLATFORMS[0]), 'Basic realm="a", bearer scope = "b,c" ,realm="\\'),
-        json.dumps({"schemaVersion": 2, "manifests": [BLOB, *(BLOB | {"platform": one} for one in PLATFORMS)]}).encode(),
+        json.dumps(
+            {"schemaVersion": 2, "manifests": [BLOB, *(BLOB | {"platform": one} for one in PLATFORMS)]}
+        ).encode(),
         json.dumps({"schemaVersion": 2, "manifests": [BLOB | {"platform": PLATFORMS[0]}]}).encode(),
     ],
     "policy": [POLICY.encode(), POLICY.encode("utf-16"), *(path.read_bytes() for path in sorted(POLICIES.iterdir()))],

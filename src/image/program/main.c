@@ -53,11 +53,14 @@ static void send_answer(const struct unpacked *result, const cordon_error *error
     send_frame(&frame);
 }
 
+/* The words after the first are folders that the sandbox can write. */
 static bool run_pull(struct job *job, char **words, cordon_error **error)
 {
     job->is_own = text_equal(words[0], "own");
     job->is_pulled = true;
-    return pull_from_registry(job, error);
+    for (char **folder = words + 1; *folder; folder++)
+        strings_add(job->arena, &job->exposed, *folder);
+    return arena_check(job->arena, error) && pull_from_registry(job, error);
 }
 
 static bool is_lacking(const cordon_error *error)

@@ -6,12 +6,12 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "image/manifest.h"
+#include "image/program/digest.h"
 #include "image/program/draft.h"
 #include "image/program/registry.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <openssl/evp.h>
 
 #define PARALLEL_LAYERS 4
 #define PIPE_SIZE (1 << 20)
@@ -40,17 +40,6 @@ struct download {
     bool is_refused; /* the unpacker has stopped reading, and knows why */
 };
 
-static const char *digest_of_document(struct arena *arena, const struct buffer *document)
-{
-    unsigned char hash[32];
-    if (!EVP_Digest(buffer_text(document), document->length, hash, NULL, EVP_sha256(), NULL))
-        return "";
-    const char *digest = "sha256:";
-    for (size_t i = 0; i < sizeof hash; i++)
-        digest = arena_format(arena, "%s%02x", digest, hash[i]);
-    return digest;
-}
-
 /* wanted->size may be -1 if it is unknown. */
 static bool get_verified(struct pull *pull, struct http_client *client, const char *kind,
                          const struct descriptor *wanted, struct buffer *document, cordon_error **error)
@@ -63,10 +52,10 @@ static bool get_verified(struct pull *pull, struct http_client *client, const ch
     if (wanted->size >= 0 && (uint64_t)wanted->size != document->length)
         return fail(error, ERROR_PROTOCOL, "the size of %s is %zu, and should be %" PRId64, wanted->digest,
                     document->length, wanted->size);
-    const char *digest = digest_of_document(arena, document);
-    return arena_check(arena, error) &&
-           (text_equal(digest, wanted->digest) ||
-            fail(error, ERROR_PROTOCOL, "what the registry sent for %s has the digest %s", wanted->digest, digest));
+    char digest[DIGEST_TEXT_SIZE];
+    digest_of(buffer_text(document), document->length, digest);
+    return text_equal(digest, wanted->digest) ||
+           fail(error, ERROR_PROTOCOL, "what the registry sent for %s has the digest %s", wanted->digest, digest);
 }
 
 static bool get_first_document(struct pull *pull, struct http_client *client, struct buffer *document,
