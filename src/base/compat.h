@@ -7,9 +7,11 @@
 
 /* The C library's own declarations must come before the macros that rename them. */
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -144,6 +146,27 @@
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
 #endif
+#ifndef SECCOMP_RET_USER_NOTIF
+#define SECCOMP_RET_USER_NOTIF 0x7fc00000U
+#endif
+#ifndef SECCOMP_FILTER_FLAG_NEW_LISTENER
+#define SECCOMP_FILTER_FLAG_NEW_LISTENER (1UL << 3)
+#endif
+#ifndef SECCOMP_USER_NOTIF_FLAG_CONTINUE
+#define SECCOMP_USER_NOTIF_FLAG_CONTINUE 1U
+#endif
+#ifndef SECCOMP_IOCTL_NOTIF_RECV
+#define SECCOMP_IOCTL_NOTIF_RECV _IOWR('!', 0, struct seccomp_notif)
+#endif
+#ifndef SECCOMP_IOCTL_NOTIF_SEND
+#define SECCOMP_IOCTL_NOTIF_SEND _IOWR('!', 1, struct seccomp_notif_resp)
+#endif
+#ifndef SECCOMP_IOCTL_NOTIF_ID_VALID
+#define SECCOMP_IOCTL_NOTIF_ID_VALID _IOW('!', 2, uint64_t)
+#endif
+#ifndef SECCOMP_IOCTL_NOTIF_ADDFD
+#define SECCOMP_IOCTL_NOTIF_ADDFD _IOW('!', 3, struct seccomp_notif_addfd)
+#endif
 #ifndef ACCESSPERMS
 #define ACCESSPERMS 0777
 #endif
@@ -168,6 +191,9 @@
 #define open_how compat_open_how
 #define open_tree compat_open_tree
 #define renameat2 compat_renameat2
+#define seccomp_notif compat_seccomp_notif
+#define seccomp_notif_addfd compat_seccomp_notif_addfd
+#define seccomp_notif_resp compat_seccomp_notif_resp
 #define statx compat_statx
 /* NOLINTEND(readability-identifier-naming) */
 
@@ -181,6 +207,24 @@ struct mount_attr {
 
 struct open_how {
     uint64_t flags, mode, resolve;
+};
+
+struct seccomp_notif {
+    uint64_t id;
+    uint32_t pid, flags;
+    struct seccomp_data data;
+};
+
+struct seccomp_notif_resp {
+    uint64_t id;
+    int64_t val;
+    int32_t error;
+    uint32_t flags;
+};
+
+struct seccomp_notif_addfd {
+    uint64_t id;
+    uint32_t flags, srcfd, newfd, newfd_flags;
 };
 
 struct statx {
@@ -197,6 +241,12 @@ struct statx {
     uint64_t stx_mnt_id, reserved[13];
 };
 _Static_assert(sizeof(struct statx) == 256, "the kernel fills 256 bytes");
+
+/* For requests with the top bit set, which do not fit the int that musl's ioctl takes. */
+static inline int ioctl_unsigned(int fd, unsigned long request, const void *argument)
+{
+    return (int)syscall(SYS_ioctl, fd, request, argument);
+}
 
 static inline int fsopen(const char *type, unsigned flags)
 {

@@ -1,10 +1,9 @@
 /* Installs the seccomp filter in PID 1, from which every command inherits it. */
 #pragma once
 
+#include "base/compat.h"
 #include "base/error.h"
 #include "wire/filter.h"
-
-#include <linux/seccomp.h>
 
 struct filter {
     int listener; /* -1 if there is none */

@@ -51,7 +51,7 @@ static int give_descriptor(const struct stopped_call *call, int fd, int type)
 {
     struct seccomp_notif_addfd gift = {
         .id = call->request.id, .srcfd = (uint32_t)fd, .newfd_flags = type & SOCK_CLOEXEC ? O_CLOEXEC : 0};
-    return ioctl(call->filter->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
+    return ioctl_unsigned(call->filter->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
 }
 
 /* The same test as the filter's. It must not be wider, or PID 1's own call would be stopped. */
@@ -127,7 +127,7 @@ static int answer_to(struct init *init, struct stopped_call *call)
 void notifications_answer(struct init *init)
 {
     struct stopped_call call = {.filter = &init->filter};
-    if (ioctl(init->filter.listener, SECCOMP_IOCTL_NOTIF_RECV, &call.request) != 0)
+    if (ioctl_unsigned(init->filter.listener, SECCOMP_IOCTL_NOTIF_RECV, &call.request) != 0)
         return;
     struct seccomp_data *data = &call.request.data;
     for (size_t i = 0; !(data->arch & __AUDIT_ARCH_64BIT) && i < COUNT_OF(data->args); i++)
@@ -144,5 +144,5 @@ void notifications_answer(struct init *init)
     else
         response.error = -answer;
     /* It fails only if the caller has gone. */
-    ioctl(init->filter.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    ioctl_unsigned(init->filter.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }

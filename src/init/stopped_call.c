@@ -16,7 +16,7 @@
 
 bool stopped_call_is_waiting(const struct stopped_call *call)
 {
-    return ioctl(call->filter->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->request.id) == 0;
+    return ioctl_unsigned(call->filter->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->request.id) == 0;
 }
 
 static bool transfer(const struct stopped_call *call, long direction, uint64_t address, struct iovec own)
