@@ -1,13 +1,13 @@
 #include "init/stopped_call.h"
 
 #include "base/arena.h"
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/text.h"
 
 #include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
