@@ -104,7 +104,9 @@ struct facts {
     struct locations linked;    /* what links in /etc lead to */
     struct locations masked;    /* what only root may read in /etc, when the command could */
     struct copies copies;
-    struct copies certificates; /* of the mirrors */
+    struct copies certificates;      /* of the mirrors */
+    struct copies image_apt_sources; /* with a writable root from the store, after cordon setup has found apt */
+    const char *host_apt_sources;    /* likewise */
     struct location etc_files[ETC_FILE_COUNT];
     struct location mount_at; /* on the host */
 

@@ -243,9 +243,13 @@ static void set_chosen(struct planner *planner)
 static void set_mirrors(struct planner *planner)
 {
     const struct mirrors *mirrors = &planner->policy->mirrors;
+    if (planner->has_apt_config)
+        set(planner, "APT_CONFIG", APT_CONFIG);
     list_each (variable, &mirrors->env) {
+        if (planner->policy->writable_root && text_after(*variable, "APT_CONFIG="))
+            continue;
         if (strings_contain(&mirrors->certificates, path_join(planner->arena, "/", strchr(*variable, '=') + 1)))
-            assign(planner, *variable);
+            assign(planner, plan_move_certificates(planner, *variable));
         else
             plan_default_variable(planner, *variable);
     }

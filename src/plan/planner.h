@@ -16,7 +16,7 @@ struct planner {
     struct strings pins;          /* folders, inside, that must not be renamed */
     const char *cargo_home;       /* set if cargo's cache appears where the caller's is */
     const char *user_name, *home; /* of the command, inside */
-    bool has_git_config;
+    bool has_git_config, has_apt_config;
     bool git_is_opened, git_is_watched, paths_are_watched;
 };
 
@@ -42,6 +42,8 @@ void plan_devices(struct planner *planner);
 void plan_files(struct planner *planner);
 void plan_cpu_list(struct planner *planner);
 void plan_mirror_files(struct planner *planner);
+/* A variable or a config file, with the mirrors' CA files named as they are inside. */
+const char *plan_move_certificates(struct planner *planner, const char *text);
 /* The files that version managers look for in HOME. */
 void plan_toolchain_files(struct planner *planner);
 /* Hides and protects paths among those that are shown. */

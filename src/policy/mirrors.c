@@ -8,8 +8,6 @@
 
 #include <glob.h>
 
-#define APT_CONFIG "/run/cordon/mirrors/apt.conf"
-
 /*
  * apt's own folders are missing or read-only. It makes the missing parents of these only below Dir::State and
  * Dir::Cache. No user but the command's own exists for it to download as.
@@ -96,11 +94,17 @@ const char *mirrors_read_system(struct arena *arena, json_object *manager)
         for (size_t at = 0; at < found.gl_pathc; at++) {
             auto_buffer struct buffer text = DOCUMENT_TEXT;
             if (document_read(found.gl_pathv[at], "config file", &text, NULL))
-                all = arena_format(arena, "%s%s", all, mirror_filter_text(arena, buffer_text(&text)));
+                all = arena_format(arena, "%s%s\n", all, mirror_filter_text(arena, buffer_text(&text)));
         }
         globfree(&found);
     }
     return all;
+}
+
+const char *mirrors_read_apt_sources(struct arena *arena)
+{
+    auto_json json_object *table = document_built_in("packages", NULL);
+    return mirrors_read_system(arena, json_get(json_get(table, "managers"), "apt"));
 }
 
 void mirrors_write(const struct mirrors *mirrors, bool *failed, json_object *entry)
@@ -163,6 +167,7 @@ bool mirrors_read(struct arena *arena, json_object *setup, struct mirrors *mirro
         if (!read_entry(arena, arena_format(arena, "setup.managers.%s", manager.key), manager.val, mirrors, error))
             return false;
         if (text_equal(manager.key, "apt")) {
+            mirrors->has_apt = true;
             list_add(arena, &mirrors->files, {APT_CONFIG, apt_config, NULL});
             variables_set(arena, &mirrors->env, "APT_CONFIG", APT_CONFIG);
         }

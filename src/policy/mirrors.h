@@ -9,6 +9,8 @@ bool mirrors_gather(struct arena *arena, const struct caller *caller, json_objec
                     struct mirrors *mirrors, cordon_error **error);
 /* The text of the manager's system-wide settings, which need no copy, without comments and credentials. */
 const char *mirrors_read_system(struct arena *arena, json_object *manager);
+/* The text of the host's apt sources, without credentials. */
+const char *mirrors_read_apt_sources(struct arena *arena);
 void mirrors_write(const struct mirrors *mirrors, bool *failed, json_object *entry);
 /* Adds the settings of every manager in the config's "setup", which may be NULL. */
 bool mirrors_read(struct arena *arena, json_object *setup, struct mirrors *mirrors, cordon_error **error);

@@ -120,11 +120,14 @@ struct mirror_file {
 
 struct mirror_files LIST_OF(struct mirror_file);
 
+#define APT_CONFIG "/run/cordon/mirrors/apt.conf"
+
 /* The user's settings for package managers, without credentials. */
 struct mirrors {
     struct strings env; /* "NAME=VALUE" */
     struct mirror_files files;
     struct strings certificates; /* paths of the CA files that they name */
+    bool has_apt;                /* cordon setup has seen the host's apt work */
 };
 
 struct policy {

@@ -176,6 +176,13 @@ static void hint_read_only(struct report *report, const char *path)
     const struct mount *cover = cover_of(report, path);
     if (hint_restriction(report, path, true))
         return;
+    if (path && !cover && report->policy->image && !report->policy->writable_root && !mount_is_reserved(path)) {
+        report_suggest(report, "%s lies in the image, which is read-only; --writable-root lets the command change it",
+                       path);
+        return;
+    }
+    if (!path && report->policy->image && report->policy->view == WORKSPACE_ABSENT)
+        return;
     if (!path || path_within(path, report->plan->workspace)) {
         if (report->policy->access == WORKSPACE_READ_ONLY && !(cover && cover->writable))
             report_suggest(report,
@@ -229,6 +236,9 @@ static void hint_no_space(struct report *report, struct clue clue)
                    store_of(full));
     else if (store_of(full))
         log_notice(report->log, "the host's disk that holds %s is full; free space there", store_of(full));
+    else if (report->policy->writable_root && !(full && full->kind == MOUNT_SCRATCH))
+        log_notice(report->log,
+                   "either /dev/shm is full, which --tmp-size sizes, or the disk that holds the writable root");
     else if (report->policy->limits.tmp_size)
         report_suggest(report,
                        "/tmp, /var/tmp, /dev/shm and HOME hold %s each; if one of them is full, raise --tmp-size",
@@ -299,6 +309,20 @@ static bool hint_any_restriction(struct report *report, struct clue clue, bool i
     return false;
 }
 
+/* For an error that root inside would not get. */
+static void hint_needs_root(struct report *report, struct clue clue)
+{
+    const char *path = path_in(report, clue);
+    if (!path || !report->policy->image || cover_of(report, path) || mount_is_reserved(path) ||
+        (report->plan->has_root_inside && report->plan->uid == 0))
+        return;
+    if (report->policy->writable_root)
+        log_notice(report->log, "%s is closed to uid %u; --user root opens it", path, report->plan->uid);
+    else
+        report_suggest(report, "%s is closed to uid %u; --user root opens it, and --writable-root allows changing it",
+                       path, report->plan->uid);
+}
+
 void hint_from_output(struct report *report, const struct capture *const captures[2], const struct strings *argv)
 {
     if (report->outcome != OUTCOME_EXITED || report->exit_code == 0 || !report->plan->is_isolated)
@@ -310,8 +334,9 @@ void hint_from_output(struct report *report, const struct capture *const capture
     struct clue clue = CLUE_OF(&clues, EROFS);
     if (clue.line)
         hint_read_only(report, path_in(report, clue));
-    else if (!hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true))
-        hint_any_restriction(report, CLUE_OF(&clues, EACCES), false);
+    else if (!hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true) &&
+             !hint_any_restriction(report, CLUE_OF(&clues, EACCES), false))
+        hint_needs_root(report, CLUE_OF(&clues, EACCES));
     if ((clue = CLUE_OF(&clues, ENOSPC)).line)
         hint_no_space(report, clue);
     if ((clue = CLUE_OF(&clues, EXDEV)).line)

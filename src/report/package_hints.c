@@ -1,10 +1,9 @@
 #include "report/package_hints.h"
 
+#include "base/path.h"
 #include "plan/plan.h"
 
 #include <string.h>
-
-#define WRITABLE_ROOT "a writable root"
 
 /* The variables that images often point at a folder of their own, each with a word of its tool's errors. */
 static const struct {
@@ -16,9 +15,17 @@ static const struct {
 
 bool hint_apt(struct report *report, const char *errors)
 {
-    if (strstr(errors, "/var/lib/dpkg/lock"))
-        report_suggest(report, "installing system packages needs " WRITABLE_ROOT
-                               "; apt-get download, and then dpkg -x, unpacks one without it");
+    const struct policy *policy = report->policy;
+    bool is_locked_out = strstr(errors, "/var/lib/dpkg/lock") != NULL;
+    if (policy->writable_root) {
+        if (report->plan->uid == 0 || !(is_locked_out || strstr(errors, "/var/lib/apt/lists")))
+            return false;
+        log_notice(report->log, "apt needs root inside; add --user root");
+    } else if (policy->image && (is_locked_out || strstr(errors, "/var/lib/apt/lists")))
+        report_suggest(report, "installing system packages needs a writable root; add --writable-root --user root");
+    else if (is_locked_out)
+        report_suggest(report, "apt-get download, and then dpkg -x, unpacks a package here; "
+                               "installing it needs a writable root, which --policy container --image REF gives");
     else if (strstr(errors, "/var/lib/apt/lists") && report->policy->has_packages)
         report_suggest(report,
                        "apt's own folders cannot be written in the sandbox; 'cordon setup apt' gives it others");
@@ -32,7 +39,7 @@ bool hint_apt(struct report *report, const char *errors)
 
 void hint_image_cache(struct report *report, const char *errors)
 {
-    if (!report->policy->image || report->policy->access != WORKSPACE_READ_WRITE ||
+    if (!report->policy->image || report->policy->writable_root || report->policy->access != WORKSPACE_READ_WRITE ||
         !(strcasestr(errors, "Read-only file system") || strstr(errors, "Permission denied")))
         return;
     for (size_t i = 0; i < COUNT_OF(caches); i++) {
@@ -42,7 +49,9 @@ void hint_image_cache(struct report *report, const char *errors)
             (folder && !strings_contain(&report->plan->image_wins, name)))
             continue;
         report_suggest(report, "the image is read-only; if it sets %s, -e %s=%s moves that cache", name, name,
-                       folder ? folder : arena_format(&report->arena, INSIDE_CACHE "/%s", caches[i].word));
+                       folder && path_within(folder, INSIDE_CACHE)
+                           ? folder
+                           : arena_format(&report->arena, INSIDE_CACHE "/%s", caches[i].word));
         return;
     }
 }
