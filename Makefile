@@ -147,6 +147,10 @@ $(BUILD)/fuzz/%: $(BUILD)/objects/tests/fuzz/%.o $(PROXY_INTERNAL) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(PROXY_LIBS) -o $@
 
+$(BUILD)/fuzz/fuzz_layer: $(call objects,tests/fuzz/fuzz_layer.c $(addprefix src/image/program/,digest.c pack.c unpack.c unpack_stream.c)) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(IMAGE_LIBS) -o $@
+
 JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # A make of its own, because it may start only once the packages are there.
 BUILD_ALL = $(MAKE) --silent --no-print-directory $(JOBS) all

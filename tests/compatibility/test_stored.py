@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -115,3 +116,28 @@ def test_a_named_sandboxs_log_of_version_1(plain):
     ]
     stopped = plain("stop", "dev").stderr
     assert "this run wrote .envrc" in stopped and "the sandbox was idle" in stopped
+
+
+@pytest.mark.parametrize("plain", [("native", "ordinary")], indirect=True)
+def test_an_image_store_of_version_1(plain):
+    content = json.loads(sample("images-1.json").replace("@IDS@", f"{plain.user.uid}.{plain.user.gid}"))
+    top = plain.state / "images"
+    for name in content["folders"]:
+        plain.folder(top / name)
+    for path, text in content["files"].items():
+        plain.write(top / path, text)
+    for path, target in content["links"].items():
+        (top / path).symlink_to(target)
+    for path in content["whiteouts"]:
+        os.mknod(top / path, stat.S_IFCHR)
+    for path in content["opaque"]:
+        os.setxattr(top / path, "user.overlay.opaque", b"y")
+    plain("gc", check=True)
+    [image] = json.loads(plain("image", "ls", "--json", check=True).stdout)
+    assert (image["name"], image["size"], image["stored"]) == ("team/task:1", 768, "2026-01-02T03:04:05Z")
+    plain("image", "save", "team/task:1", "saved.tar", check=True)
+    with tarfile.open(plain.workspace / "saved.tar") as saved:
+        [manifest] = json.load(saved.extractfile("manifest.json"))
+        assert json.load(saved.extractfile(manifest["Config"]))["config"] == {"Env": ["A=b"]}
+        names = [set(tarfile.TarFile(fileobj=saved.extractfile(path)).getnames()) for path in manifest["Layers"]]
+    assert names == [{"etc", "etc/lower"}, {"etc", "etc/upper", "etc/.wh..wh..opq", ".wh.gone"}]

@@ -2,6 +2,8 @@
 
 import json
 import struct
+
+from support import images
 from pathlib import Path
 
 POLICIES = Path(__file__).resolve().parents[2] / "policies"
@@ -119,6 +121,15 @@ SEEDS = {
         parts(HEADING % "copy", rows(b"old", b"a"), rows(b"d"), rows(b"token", b"a"), "", "new\n"),
         parts(HEADING % "overlay", "", "", "", rows(b"token", b"old", b"link/kept", b"../kept", mode=0)),
         parts(HEADING % "overlay", "", "", "", rows(b"token", b"..", b"link", mode=0o40777)),
+    ],
+    "layer": [
+        images.compress(images.layer(*entries)[:3584] + padding, compression)
+        for entries in [
+            [images.symlink("a", "../"), images.file("a/kept", "x"), images.hard_link("b", "a/kept")],
+            [images.folder("a/b", pax_headers={"SCHILY.xattr.user.a": "y"}), images.opaque("a"), images.whiteout("a/b")],
+            [images.symlink("a", "../kept"), images.file("a"), images.folder("a"), images.entry("a", b"6")],
+        ]
+        for padding, compression in [(b"", None), (b"\0", None), (b"", "gzip")]
     ],
     "git": [
         b'[core]\n\thooksPath = "a b"\\\n c ; d\n[remote "o\\"x"] url=x\n[a.b]\nbare\n',
