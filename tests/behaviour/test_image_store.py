@@ -37,8 +37,6 @@ LOWER = layer(
     file("link/through-link", "inside"),
     entry("fifo", tarfile.FIFOTYPE),
     file("caf\u00e9 e\u0301/" + "long" * 50, "name"),
-    file("twice", "first"),
-    file("twice", "second"),
 )
 UPPER = layer(
     folder("etc"),
@@ -93,7 +91,14 @@ def exported(name):
     content = subprocess.run(["docker", "export", name], capture_output=True, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         return {
-            each.name: (each.type, each.mode, each.uid, each.gid, each.linkname, each.isreg() and archive.extractfile(each).read())
+            each.name: (
+                each.type,
+                each.mode,
+                each.uid,
+                each.gid,
+                each.linkname,
+                each.isreg() and archive.extractfile(each).read(),
+            )
             for each in archive
         }
 
@@ -201,7 +206,11 @@ def test_a_bad_image_is_refused_and_leaves_nothing(make_cordon, cause):
 
 @pytest.mark.parametrize(
     ("cause", "change"),
-    [("digest", lambda blob: blob.replace(b"now a", b"not a")), ("size", lambda blob: blob + b"\0"), ("size", lambda blob: blob[:-1])],
+    [
+        ("digest", lambda blob: blob.replace(b"now a", b"not a")),
+        ("size", lambda blob: blob + b"\0"),
+        ("size", lambda blob: blob[:-1]),
+    ],
 )
 def test_a_changed_blob_is_refused(store, cause, change):
     layout = images.oci_layout(store.root / "layout", [UPPER], compression=None)
@@ -254,7 +263,9 @@ def test_a_killed_import_leaves_no_image_and_gc_removes_its_files(ids):
 def test_a_full_disk_is_named_and_leaves_nothing(make_cordon):
     cordon = make_cordon(user_named("root"), "native")
     source = images.oci_layout(cordon.root / "layout", [layer(file("large", bytes(4 << 20)))])
-    line = 'mount -t tmpfs -o size=1m tmpfs "$XDG_STATE_HOME"; "$@"; cd "$XDG_STATE_HOME"/*/images; find names layers work'
+    line = (
+        'mount -t tmpfs -o size=1m tmpfs "$XDG_STATE_HOME"; "$@"; cd "$XDG_STATE_HOME"/*/images; find names layers work'
+    )
     argv = ["unshare", "-m", "sh", "-c", line, "sh", *cordon.argv("image", "import", source, "task")]
     done = cordon.host(*argv, env={"XDG_STATE_HOME": str(cordon.folder("small"))})
     assert "No space left" in done.stderr

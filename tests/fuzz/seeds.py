@@ -126,7 +126,11 @@ SEEDS = {
         images.compress(images.layer(*entries)[:3584] + padding, compression)
         for entries in [
             [images.symlink("a", "../"), images.file("a/kept", "x"), images.hard_link("b", "a/kept")],
-            [images.folder("a/b", pax_headers={"SCHILY.xattr.user.a": "y"}), images.opaque("a"), images.whiteout("a/b")],
+            [
+                images.folder("a/b", pax_headers={"SCHILY.xattr.user.a": "y"}),
+                images.opaque("a"),
+                images.whiteout("a/b"),
+            ],
             [images.symlink("a", "../kept"), images.file("a"), images.folder("a"), images.entry("a", b"6")],
         ]
         for padding, compression in [(b"", None), (b"\0", None), (b"", "gzip")]
