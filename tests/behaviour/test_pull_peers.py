@@ -106,7 +106,7 @@ def listing(client, name, *options, **more):
 @pytest.mark.parametrize("maker", ["made_by_docker", "made_by_podman"])
 def test_a_pulled_image_has_the_tree_that_its_maker_sees(client, maker, request):
     name, expected = request.getfixturevalue(maker)
-    assert "./a name ü" in expected and " 6751 1000:50 " in expected and "old" not in expected
+    assert "./a name ü" in expected and " 6751 1000:50 " in expected and "removed" not in expected
     client("image", "pull", name, check=True)
     assert listing(client, name, "--pull=never") == expected
 
