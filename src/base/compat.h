@@ -6,6 +6,7 @@
 #pragma once
 
 /* The C library's own declarations must come before the macros that rename them. */
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -166,6 +167,15 @@
 #endif
 #ifndef SECCOMP_IOCTL_NOTIF_ADDFD
 #define SECCOMP_IOCTL_NOTIF_ADDFD _IOW('!', 3, struct seccomp_notif_addfd)
+#endif
+#ifndef TEMP_FAILURE_RETRY
+#define TEMP_FAILURE_RETRY(call)                                                                                       \
+    ({                                                                                                                 \
+        long outcome_;                                                                                                 \
+        while ((outcome_ = (long)(call)) == -1 && errno == EINTR)                                                      \
+            continue;                                                                                                  \
+        outcome_;                                                                                                      \
+    })
 #endif
 #ifndef ACCESSPERMS
 #define ACCESSPERMS 0777

@@ -1,6 +1,7 @@
 #include "image/layout.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"

@@ -1,4 +1,5 @@
 /* Reads a layer: one thread checks and decompresses it, while the other hashes the tar and writes its entries. */
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/thread.h"
