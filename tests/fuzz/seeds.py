@@ -2,9 +2,9 @@
 
 import json
 import struct
+from pathlib import Path
 
 from support import images
-from pathlib import Path
 
 POLICIES = Path(__file__).resolve().parents[2] / "policies"
 
