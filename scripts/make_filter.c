@@ -23,6 +23,11 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+/* Linux 4.18's headers lack it. */
+#ifndef SECCOMP_FILTER_FLAG_NEW_LISTENER
+#define SECCOMP_FILTER_FLAG_NEW_LISTENER (1UL << 3)
+#endif
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define RULE_COUNT COUNT_OF(filter_rules)
 #define LONGEST_JUMP 250
