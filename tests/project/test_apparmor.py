@@ -24,9 +24,9 @@ def profile(staging):
 
 
 def test_the_profile_names_the_installed_helper(staging, profile):
-    [program] = re.findall(r'^profile \S+ "/(.+)" ', profile.read_text(), re.MULTILINE)
-    assert program == "opt/cordon/libexec/cordon/cordon-init"
-    assert os.access(staging / program, os.X_OK)
+    programs = re.findall(r'^profile \S+ "/(.+)" ', profile.read_text(), re.MULTILINE)
+    assert programs == [f"opt/cordon/libexec/cordon/cordon-{name}" for name in ["init", "image"]]
+    assert all(os.access(staging / program, os.X_OK) for program in programs)
 
 
 def test_apparmor_accepts_the_profile(profile):
