@@ -39,6 +39,13 @@
 /* A list is a header of 4 bytes and at least three entries of 8. */
 #define SMALLEST_ACL 28
 
+/* For root with one id, these succeed and do nothing. */
+static const char *const faked_calls[] = {
+    "chown",       "chown32",   "fchown",      "fchown32",    "fchownat",   "lchown",     "lchown32",
+    "setgid",      "setgid32",  "setgroups",   "setgroups32", "setregid",   "setregid32", "setresgid",
+    "setresgid32", "setresuid", "setresuid32", "setreuid",    "setreuid32", "setuid",     "setuid32",
+};
+
 /* The program is built from its end, so every jump's target is known. A label counts steps from the end. */
 typedef unsigned label;
 static struct sock_filter steps[BPF_MAXINSNS];
@@ -261,6 +268,33 @@ static bool is_same_test(const struct filter_rule *one, const struct filter_rule
     return one->test == other->test && one->argument == other->argument && one->error == other->error;
 }
 
+static void print_steps(const char *name)
+{
+    printf("static const struct sock_filter %s[] = {\n", name);
+    for (label at = step_count; at-- > 0;)
+        printf("    {%u, %u, %u, %uU},\n", steps[at].code, steps[at].jt, steps[at].jf, steps[at].k);
+    printf("};\n");
+}
+
+/* It goes on top of the other filter, whose notifications its verdict overrules. */
+static void print_one_id_filter(const uint32_t *arches)
+{
+    step_count = 0;
+    allow = verdict(SECCOMP_RET_ALLOW);
+    label fake = verdict(SECCOMP_RET_ERRNO);
+    label start = allow;
+    for (; *arches; arches++) {
+        label next = allow;
+        for (size_t i = 0; i < COUNT_OF(faked_calls); i++) {
+            int number = seccomp_syscall_resolve_name_arch(*arches, faked_calls[i]);
+            next = number < 0 ? next : if_equal((uint32_t)number, fake, next);
+        }
+        start = if_equal(*arches, load(offsetof(struct seccomp_data, nr), next), start);
+    }
+    load(offsetof(struct seccomp_data, arch), start);
+    print_steps("one_id_filter");
+}
+
 static void print_filter(const char *name, const uint32_t *arches, bool allows_namespaces)
 {
     step_count = 0;
@@ -276,11 +310,7 @@ static void print_filter(const char *name, const uint32_t *arches, bool allows_n
     for (; *arches; arches++)
         start = compile_architecture(*arches, tests, start);
     load(offsetof(struct seccomp_data, arch), start);
-
-    printf("static const struct sock_filter %s[] = {\n", name);
-    for (label at = step_count; at-- > 0;)
-        printf("    {%u, %u, %u, %uU},\n", steps[at].code, steps[at].jt, steps[at].jf, steps[at].k);
-    printf("};\n");
+    print_steps(name);
 }
 
 /* arches ends in 0. The last of them is tested first. */
@@ -289,6 +319,7 @@ static void print_target(const char *directive, const uint32_t *arches)
     printf("%s\n", directive);
     print_filter("usual_filter", arches, false);
     print_filter("namespace_filter", arches, true);
+    print_one_id_filter(arches);
     printf("static const struct filtered_call filtered_calls[] = {\n");
     for (; *arches; arches++)
         for (size_t i = 0; i < RULE_COUNT; i++)

@@ -126,7 +126,7 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
     auto_arena struct arena arena = {0};
     struct strings writable = {0};
     struct strings scratch = {0};
-    strings_split(&arena, &writable, "/dev /proc", " ");
+    strings_split(&arena, &writable, plan->root.is_writable ? "/" : "/dev /proc", " ");
     list_each (mount, &plan->mounts) {
         if (mount->writable)
             list_add(&arena, &writable, mount->target);
@@ -249,7 +249,7 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
 {
     *command = (struct command){.id = ++link->last_id, .stdio = {-1, -1, -1}};
     auto_frame struct frame frame = frame_new(MESSAGE_SPAWN, command->id);
-    frame_add_number(&frame, spawn->flags);
+    frame_add_number(&frame, spawn->flags | (spawn->user ? SPAWN_USER : 0U));
     frame_add_number(&frame, (uint64_t)spawn->timeout);
     frame_add_number(&frame, (uint64_t)file_limit_for_commands() << 32 | caller_umask(link->caller));
     frame_add_text(&frame, spawn->directory);
@@ -259,6 +259,8 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
         frame_add_strings(&frame, spawn->image_wins);
     if (spawn->flags & SPAWN_TERMINAL)
         frame_add_number(&frame, spawn->terminal_size);
+    if (spawn->user)
+        frame_add_text(&frame, spawn->user);
     if (frame.payload.failed)
         return fail_with_hint(error, ERROR_INVALID, "pass large input through stdin or a file",
                               "the arguments and environment take more than 16 MiB");

@@ -54,6 +54,7 @@ struct spawn {
     int64_t timeout; /* kept by cordon-init, so that it holds while the caller is stopped or busy; 0 is none */
     unsigned flags;  /* enum spawn_flag */
     uint32_t terminal_size;
+    const char *user; /* NAME or UID[:GID], which cordon-init looks up; NULL is the plan's. See SPAWN_USER */
 };
 
 struct command {

@@ -10,12 +10,14 @@
 
 #define TEXT_SIZE 64
 
-static bool write_map(pid_t target, const char *name, unsigned zero, unsigned count)
+static bool write_map(pid_t target, const char *name, unsigned zero, unsigned first)
 {
     char path[TEXT_SIZE];
     char line[TEXT_SIZE];
     text_format(path, sizeof path, "/proc/%d/%s", target, name);
-    text_format(line, sizeof line, "0 %u %u", zero, count);
+    text_format(line, sizeof line, "0 %u 1\n1 %u %u", zero, first, ID_MAP_COUNT - 1);
+    /* With one id there is no second line. */
+    line[first ? strlen(line) : strcspn(line, "\n")] = '\0';
     return file_write_text(AT_FDCWD, path, line);
 }
 
@@ -41,10 +43,10 @@ static pid_t start_mapper(const struct id_map *map, bool is_for_groups, const in
     if (read(go[0], &byte, 1) != 0 || getppid() != target || dup2(complaints, STDERR_FILENO) < 0)
         _exit(1);
     unsigned zero = is_for_groups ? map->gid : map->uid;
+    unsigned first = is_for_groups ? map->first_gid : map->first_uid;
     if (map->kind == ID_MAP_RANGE)
-        exec_mapper(is_for_groups ? map->gid_program : map->uid_program, target, zero,
-                    is_for_groups ? map->first_gid : map->first_uid);
-    else if (write_map(target, is_for_groups ? "gid_map" : "uid_map", zero, ID_MAP_COUNT))
+        exec_mapper(is_for_groups ? map->gid_program : map->uid_program, target, zero, first);
+    else if (write_map(target, is_for_groups ? "gid_map" : "uid_map", zero, first))
         _exit(0);
     (void)!write(STDERR_FILENO, text_of_errno(errno), strlen(text_of_errno(errno)));
     _exit(1);
@@ -92,7 +94,7 @@ bool id_map_enter(const struct id_map *map, cordon_error **error)
                 fail_errno(error, "cannot become root in a user namespace"));
     if (unshare(CLONE_NEWUSER) != 0)
         return fail_errno(error, "cannot make a user namespace");
-    return (file_write_text(AT_FDCWD, "/proc/self/setgroups", "deny") && write_map(getpid(), "uid_map", map->uid, 1) &&
-            write_map(getpid(), "gid_map", map->gid, 1)) ||
+    return (file_write_text(AT_FDCWD, "/proc/self/setgroups", "deny") && write_map(getpid(), "uid_map", map->uid, 0) &&
+            write_map(getpid(), "gid_map", map->gid, 0)) ||
            fail_errno(error, "cannot map ids in a user namespace");
 }

@@ -1,8 +1,10 @@
 #include "init/attributes.h"
 
 #include "base/arena.h"
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "init/user.h"
 
 #include <fcntl.h>
 #include <linux/limits.h>
@@ -23,6 +25,69 @@ static int answer_of(long status)
     return status == 0 ? 0 : errno;
 }
 
+/* 0 if it is unknown. */
+static uint64_t mount_of(int folder, const char *path)
+{
+    struct statx status;
+    bool is_known = statx(folder, path, AT_EMPTY_PATH, STATX_MNT_ID, &status) == 0 && (status.stx_mask & STATX_MNT_ID);
+    return is_known ? status.stx_mnt_id + 1 : 0;
+}
+
+static void note_private(struct filter *filter, const char *path)
+{
+    uint64_t mount = mount_of(AT_FDCWD, path);
+    if (mount && filter->private_count < PRIVATE_MOUNT_LIMIT)
+        filter->private_mounts[filter->private_count++] = mount;
+}
+
+void attributes_note_private(struct filter *filter, const struct strings *scratch)
+{
+    note_private(filter, "/");
+    note_private(filter, "/dev/pts");
+    list_each (path, scratch)
+        note_private(filter, *path);
+}
+
+static bool is_private(const struct stopped_call *call, int fd)
+{
+    uint64_t mount = call->filter->private_count ? mount_of(fd, "") : 0;
+    for (size_t i = 0; i < call->filter->private_count; i++)
+        if (call->filter->private_mounts[i] == mount)
+            return true;
+    return false;
+}
+
+static bool shares_user_namespace(const struct stopped_call *call)
+{
+    char path[PROC_PATH_SIZE];
+    text_format(path, sizeof path, "/proc/%u/ns/user", call->request.pid);
+    struct stat own;
+    struct stat theirs;
+    return stat("/proc/self/ns/user", &own) != 0 || stat(path, &theirs) != 0 || own.st_ino == theirs.st_ino;
+}
+
+static void return_credentials(const struct stopped_call **call)
+{
+    if ((*call)->has_many_ids)
+        user_return();
+}
+
+/* PID 1 has its own credentials again when such a variable leaves its scope. */
+#define auto_return __attribute__((cleanup(return_credentials)))
+
+/* PID 1 must do no more for a caller than the caller could. Capabilities in a nested user namespace do not count. */
+static bool act_as_caller(const struct stopped_call *call)
+{
+    auto_arena struct arena arena = {0};
+    struct user user;
+    if (!call->has_many_ids)
+        return true;
+    if (!user_of_process(&user, &arena, (pid_t)call->request.pid))
+        return false;
+    user.capabilities = shares_user_namespace(call) ? user.capabilities : 0;
+    return stopped_call_is_waiting(call) && user_borrow(&user);
+}
+
 /* On a folder, the setgid bit only chooses the group of new files, and the setuid bit does nothing. */
 int attributes_set_mode(const struct stopped_call *call)
 {
@@ -30,8 +95,13 @@ int attributes_set_mode(const struct stopped_call *call)
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
         return errno == EPERM ? ANSWER_REFUSED : errno;
-    if (!S_ISDIR(status.st_mode))
-        return S_ISLNK(status.st_mode) ? EOPNOTSUPP : ANSWER_REFUSED;
+    if (S_ISLNK(status.st_mode))
+        return EOPNOTSUPP;
+    if (!S_ISDIR(status.st_mode) && !is_private(call, fd))
+        return ANSWER_REFUSED;
+    auto_return const struct stopped_call *borrowed = call;
+    if (!act_as_caller(borrowed))
+        return EPERM;
     char path[PROC_PATH_SIZE];
     long mode = (long)(call->request.data.args[call->rule->argument] & 07777);
     return answer_of(syscall(SYS_fchmodat, (long)AT_FDCWD, path_of(path, fd), mode, 0L, 0L, call->filter->key));
@@ -56,19 +126,13 @@ int attributes_set_extended(const struct stopped_call *call)
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
         return errno;
-    if (!S_ISDIR(status.st_mode) && (status.st_mode & S_ISGID) && text_after(name, "system."))
+    if (!S_ISDIR(status.st_mode) && (status.st_mode & S_ISGID) && text_after(name, "system.") && !is_private(call, fd))
         return ANSWER_REFUSED;
+    auto_return const struct stopped_call *borrowed = call;
+    if (!act_as_caller(borrowed))
+        return EPERM;
     char path[PROC_PATH_SIZE];
     return answer_of(syscall(SYS_setxattr, path_of(path, fd), name, value, size, arguments[4], call->filter->key));
-}
-
-static bool shares_user_namespace(const struct stopped_call *call)
-{
-    char path[PROC_PATH_SIZE];
-    text_format(path, sizeof path, "/proc/%u/ns/user", call->request.pid);
-    struct stat own;
-    struct stat theirs;
-    return stat("/proc/self/ns/user", &own) != 0 || stat(path, &theirs) != 0 || own.st_ino == theirs.st_ino;
 }
 
 static bool is_member(gid_t group)
@@ -89,7 +153,25 @@ static bool is_allowed_outside(const struct stat *status, uid_t user, gid_t grou
 
 static int set_owner(const struct stopped_call *call, int fd, uid_t user, gid_t group)
 {
-    return answer_of(syscall(SYS_fchownat, (long)fd, "", (long)user, (long)group, AT_EMPTY_PATH, call->filter->key));
+    return answer_of(filter_set_owner(call->filter, fd, user, group));
+}
+
+/* Owners are real, except in the host's folders. There the call succeeds and the file stays as it is. */
+static int set_owner_among_many(const struct stopped_call *call)
+{
+    auto_close int fd = stopped_call_open_target(call);
+    if (fd < 0)
+        return errno;
+    if (!shares_user_namespace(call))
+        return is_private(call, fd) ? EPERM : 0;
+    const __u64 *ids = &call->request.data.args[call->rule->argument];
+    bool is_real = is_private(call, fd);
+    auto_return const struct stopped_call *borrowed = call;
+    if (!act_as_caller(borrowed))
+        return EPERM;
+    int answer = is_real ? set_owner(call, fd, (uid_t)ids[0], (gid_t)ids[1]) : EINVAL;
+    /* Archives hold ids above the sandbox's highest. */
+    return answer == EINVAL ? set_owner(call, fd, UNCHANGED, UNCHANGED) : answer;
 }
 
 /*
@@ -98,6 +180,8 @@ static int set_owner(const struct stopped_call *call, int fd, uid_t user, gid_t 
  */
 int attributes_set_owner(const struct stopped_call *call)
 {
+    if (call->has_many_ids)
+        return set_owner_among_many(call);
     if (!shares_user_namespace(call))
         return ANSWER_CONTINUE;
     auto_close int fd = stopped_call_open_target(call);

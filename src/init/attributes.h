@@ -4,7 +4,11 @@
  */
 #pragma once
 
+#include "base/arena.h"
 #include "init/stopped_call.h"
+
+/* With root inside: lets owners and setuid modes be real on the root and in these scratch folders. */
+void attributes_note_private(struct filter *filter, const struct strings *scratch);
 
 /* Each returns the call's answer. */
 int attributes_set_mode(const struct stopped_call *call);

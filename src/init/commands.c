@@ -127,6 +127,35 @@ static void report_start(struct init *init, const struct command *command, int e
         report_exit(init, command, W_EXITCODE(exec_errno == ENOENT ? 127 : 126, 0), &(struct rusage){0});
 }
 
+/* With one id, every user is that id, as after su. */
+static bool choose_user(const struct init *init, const char *name, uint64_t flags, struct user *user,
+                        struct strings *env, struct arena *arena, cordon_error **error)
+{
+    if (!user_find(user, arena, name, error))
+        return false;
+    if (!init->users.has_root && user->uid != geteuid())
+        return fail_with_hint(error, ERROR_UNSUPPORTED,
+                              "start the sandbox with that --user, or with --policy container",
+                              "this sandbox has no root inside, so it cannot run a command as %s", name);
+    if (user->name) {
+        variables_set(arena, env, "USER", user->name);
+        variables_set(arena, env, "LOGNAME", user->name);
+    }
+    if (user->home && user->home[0] && !(flags & SPAWN_KEEP_HOME))
+        variables_set(arena, env, "HOME", user->home);
+    return arena_check(arena, error);
+}
+
+/* So that the command can open /dev/stdout again, also after su. */
+static void hand_over_streams(const struct init *init, const struct pipes *pipes, const struct user *user,
+                              bool has_terminal)
+{
+    for (int i = 0; i < 3; i++)
+        if ((has_terminal ? filter_set_owner(&init->filter, pipes->near[i], user->uid, user->gid)
+                          : fchmod(pipes->near[i], 0666)) != 0)
+            errno = 0;
+}
+
 void command_spawn(struct init *init, struct frame *request)
 {
     auto_arena struct arena arena = {0};
@@ -139,6 +168,7 @@ void command_spawn(struct init *init, struct frame *request)
     struct strings env = read_environment(request, &arena, flags & SPAWN_INHERIT_ENVIRONMENT);
     bool has_terminal = flags & SPAWN_TERMINAL;
     uint32_t size = has_terminal ? (uint32_t)frame_number(request) : 0;
+    const char *name = flags & SPAWN_USER ? frame_text(request) : NULL;
     if (!frame_is_whole(request) || argv.count == 0 || arena.failed) {
         reply_failure(init, request->id, arena.failed ? ENOMEM : EPROTO, "cannot read the command");
         return;
@@ -146,6 +176,13 @@ void command_spawn(struct init *init, struct frame *request)
 
     if (init->is_pid_1 && !init->is_confined) {
         reply_failure(init, request->id, EPROTO, "the sandbox is not confined yet");
+        return;
+    }
+
+    struct user user = init->users.usual;
+    auto_error cordon_error *error = NULL;
+    if (name && !choose_user(init, name, flags, &user, &env, &arena, &error)) {
+        reply_refusal(init, request->id, error);
         return;
     }
 
@@ -167,9 +204,12 @@ void command_spawn(struct init *init, struct frame *request)
     command.deadline = timeout > 0 ? deadline_in(timeout) : NO_DEADLINE;
     if (init->refusals && !commands_are_running(init))
         *init->refusals = (struct refusals){0};
+    if (init->users.has_many_ids)
+        hand_over_streams(init, &pipes, &user, has_terminal);
     confine_set_oom_score(init, "1000");
     struct launch launch = {.argv = &argv,
                             .env = &env,
+                            .user = init->users.has_many_ids ? &user : NULL,
                             .directory = directory,
                             .umask = (mode_t)inherited,
                             .stdio = pipes.near,

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
+#include "init/attributes.h"
 #include "init/reply.h"
 #include "init/stream.h"
 
@@ -31,10 +32,25 @@ void confine_set_oom_score(const struct init *init, const char *score)
 }
 
 /* Last, because a change of uid can make a process dumpable again. */
-static bool give_up_privileges(cordon_error **error)
+static bool give_up_privileges(const struct users *users, cordon_error **error)
 {
-    return (prctl(PR_SET_DUMPABLE, 0) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0) ||
+    /*
+     * sudo needs new privileges. Only the image's root honours setuid, only for the sandbox's ids, and the bounding
+     * set holds them to ROOT_CAPABILITIES.
+     */
+    return (prctl(PR_SET_DUMPABLE, 0) == 0 && (users->has_many_ids || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)) ||
            fail_errno(error, "cannot give up privileges");
+}
+
+/* Without no-new-privileges, Landlock and seccomp ask for a capability, so the others go only now. */
+static bool confine_root(struct init *init, const struct strings *scratch, cordon_error **error)
+{
+    if (!init->users.has_root)
+        return true;
+    attributes_note_private(&init->filter, scratch);
+    return (init->users.has_many_ids || filter_fake_ids(error)) &&
+           (user_set_capabilities(INIT_CAPABILITIES, INIT_CAPABILITIES) ||
+            fail_errno(error, "cannot drop capabilities"));
 }
 
 /* A path that cannot be opened goes without its rights, which errs on the safe side. */
@@ -85,9 +101,10 @@ void confine_self(struct init *init, struct frame *request)
         reply_failure(init, request->id, EPROTO, "cannot read the walls");
         return;
     }
-    if (!give_up_privileges(&error) || !supervisor_start(supervisor, &error) ||
+    if (!give_up_privileges(&init->users, &error) || !supervisor_start(supervisor, &error) ||
         ((flags & CONFINE_LANDLOCK) && !apply_landlock(flags, &writable, &error)) ||
-        !filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, &error)) {
+        !filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, init->users.has_root, &error) ||
+        !confine_root(init, &scratch, &error)) {
         reply_refusal(init, request->id, error);
         return;
     }

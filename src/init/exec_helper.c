@@ -58,8 +58,9 @@ static void become_helper(struct init *init, int link, struct refusals *refusals
         stream_close_copies(link);
     *init = (struct init){.link = link,
                           .is_helper = true,
-                          .filter.listener = -1,
+                          .filter = {.listener = -1, .key = init->filter.key},
                           .refusals = refusals,
+                          .users = init->users,
                           .is_supervised = init->is_supervised,
                           .oom_score = -1,
                           .signals = -1,

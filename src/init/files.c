@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <sys/fsuid.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -72,9 +73,9 @@ static bool make_parents(const char *path)
 static bool can_be_replaced(int fd, const struct stat *status)
 {
     struct statx extended;
-    return status->st_nlink == 1 && status->st_uid == geteuid() && status->st_gid == getegid() &&
-           flistxattr(fd, NULL, 0) <= 0 && statx(fd, "", AT_EMPTY_PATH, 0, &extended) == 0 &&
-           !(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    return status->st_nlink == 1 && status->st_uid == (uid_t)setfsuid((uid_t)-1) &&
+           status->st_gid == (gid_t)setfsgid((gid_t)-1) && flistxattr(fd, NULL, 0) <= 0 &&
+           statx(fd, "", AT_EMPTY_PATH, 0, &extended) == 0 && !(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
 static int open_beside(struct draft_file *draft, mode_t mode)

@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <string.h>
@@ -46,7 +47,8 @@ static void remove_notifications(const struct sock_fprog *program)
     }
 }
 
-/* openat2 can make a setuid file. The first write removes the bit, unless the writer has this capability. */
+/* openat2 can make a setuid file. The first write removes the bit, unless the writer has this capability in the
+ * host's user namespace, which root inside does not. */
 static bool may_keep_setuid(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -59,9 +61,21 @@ static int install(const struct sock_fprog *program, unsigned long flags)
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program);
 }
 
-bool filter_install(struct filter *filter, bool allows_namespaces, cordon_error **error)
+bool filter_fake_ids(cordon_error **error)
 {
-    if (may_keep_setuid())
+    struct sock_fprog program = {COUNT_OF(one_id_filter), (struct sock_filter *)one_id_filter};
+    return install(&program, SECCOMP_FILTER_FLAG_SPEC_ALLOW) == 0 ||
+           fail_errno(error, "cannot install the seccomp filter");
+}
+
+int filter_set_owner(const struct filter *filter, int fd, uid_t user, gid_t group)
+{
+    return (int)syscall(SYS_fchownat, (long)fd, "", (long)user, (long)group, AT_EMPTY_PATH, filter->key);
+}
+
+bool filter_install(struct filter *filter, bool allows_namespaces, bool has_root, cordon_error **error)
+{
+    if (!has_root && may_keep_setuid())
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that drops capabilities",
                               "the command would have CAP_FSETID, and could leave a setuid program");
     if (getrandom(&filter->key, sizeof filter->key, 0) != sizeof filter->key)

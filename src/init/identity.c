@@ -4,22 +4,21 @@
 #include "base/text.h"
 
 #include <grp.h>
-#include <linux/capability.h>
 #include <linux/securebits.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define MAP_SIZE 64
 
-bool identity_enter_own_namespace(cordon_error **error)
+bool identity_enter_own_namespace(uid_t uid, gid_t gid, cordon_error **error)
 {
     char users[MAP_SIZE];
     char groups[MAP_SIZE];
-    text_format(users, sizeof users, "%u %u 1", geteuid(), geteuid());
-    text_format(groups, sizeof groups, "%u %u 1", getegid(), getegid());
+    text_format(users, sizeof users, "%u %u 1", uid, geteuid());
+    text_format(groups, sizeof groups, "%u %u 1", gid, getegid());
     if (unshare(CLONE_NEWUSER) != 0)
         return fail_errno(error, "cannot make a user namespace");
     return (file_write_text(AT_FDCWD, "/proc/self/setgroups", "deny") &&
@@ -28,10 +27,31 @@ bool identity_enter_own_namespace(cordon_error **error)
            fail_errno(error, "cannot map ids in a user namespace");
 }
 
-static bool write_map(int fd, unsigned id)
+bool identity_enter_image_namespace(const struct walls *walls, cordon_error **error)
+{
+    const struct image_walls *image = &walls->image;
+    if (image->id_map.kind == ID_MAP_SINGLE)
+        return identity_enter_own_namespace(walls->uid, walls->gid, error);
+    if (!id_map_enter(&image->id_map, error))
+        return false;
+    if (!image->pids)
+        return true;
+    /* RLIMIT_NPROC counts each uid apart. But a namespace counts as a whole, against the limit that its maker had. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NPROC, &limit) != 0)
+        return fail_errno(error, "cannot limit the number of processes");
+    /* The monitor and the two processes that write the maps count too. */
+    limit.rlim_cur = limit.rlim_max > image->pids + 3 ? image->pids + 3 : limit.rlim_max;
+    return (setrlimit(RLIMIT_NPROC, &limit) == 0 || fail_errno(error, "cannot limit the number of processes")) &&
+           id_map_enter(&(struct id_map){.kind = ID_MAP_ROOT, .first_uid = 1, .first_gid = 1}, error);
+}
+
+static bool write_map(const struct walls *walls, int fd, unsigned id)
 {
     char map[MAP_SIZE] = "0 0 4294967295";
-    if (id == 0)
+    if (walls->image.layers.count)
+        text_format(map, sizeof map, "0 %u %u", STAND_IN_FOR_ROOT, ID_MAP_COUNT);
+    else if (id == 0)
         text_format(map, sizeof map, "0 %u 1\n1 1 %u", STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT - 1);
     return write(fd, map, strlen(map)) > 0;
 }
@@ -68,8 +88,33 @@ bool identity_make_namespace(struct walls *walls, cordon_error **error)
 
 bool identity_map_ids(struct walls *walls, cordon_error **error)
 {
-    return (write_map(walls->id_maps[0], walls->uid) && write_map(walls->id_maps[1], walls->gid)) ||
+    return (write_map(walls, walls->id_maps[0], walls->uid) && write_map(walls, walls->id_maps[1], walls->gid)) ||
            fail_errno(error, "cannot map ids in a user namespace");
+}
+
+/* The sandbox's other ids reach the disk as they are, and so are no account of the host's. */
+static bool write_owner_map(int fd, unsigned owner, unsigned id)
+{
+    auto_buffer struct buffer map = BUFFER_UP_TO(4 * MAP_SIZE);
+    unsigned own = STAND_IN_FOR_ROOT + id;
+    buffer_format(&map, "%u %u 1\n", owner - STAND_IN_FOR_ROOT < ID_MAP_COUNT ? own : owner, own);
+    if (id > 0)
+        buffer_format(&map, "%u %u %u\n", STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT, id);
+    if (id < ID_MAP_COUNT - 1)
+        buffer_format(&map, "%u %u %u\n", own + 1, own + 1, ID_MAP_COUNT - 1 - id);
+    return !map.failed && write(fd, map.bytes, map.length) > 0;
+}
+
+int identity_make_owner_map(const struct walls *walls, const struct stat *owner, cordon_error **error)
+{
+    struct walls made = {.user_namespace = -1, .id_maps = {-1, -1}};
+    bool is_made =
+        identity_make_namespace(&made, error) && ((write_owner_map(made.id_maps[0], owner->st_uid, walls->uid) &&
+                                                   write_owner_map(made.id_maps[1], owner->st_gid, walls->gid)) ||
+                                                  fail_errno(error, "cannot map ids in a user namespace"));
+    int user_namespace = is_made ? take_fd(&made.user_namespace) : -1;
+    identity_close(&made);
+    return user_namespace;
 }
 
 void identity_close(struct walls *walls)
@@ -90,13 +135,37 @@ static bool keep_only_device_groups(const struct walls *walls)
     return !arena.failed && setgroups(groups.count, groups.items) == 0;
 }
 
-bool identity_assume(const struct walls *walls, cordon_error **error)
+static bool enter_and_bound(const struct walls *walls, uint64_t kept, cordon_error **error)
 {
     if (walls->by_root && (!keep_only_device_groups(walls) || setns(walls->user_namespace, CLONE_NEWUSER) != 0))
         return fail_errno(error, "cannot enter the user namespace");
-    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
+    for (unsigned long capability = 0;
+         (capability < 64 && (kept >> capability & 1)) || prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
         capability++;
-    if (errno != EINVAL || prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) != 0 ||
+    return errno == EINVAL || fail_errno(error, "cannot drop capabilities");
+}
+
+bool identity_assume_root(const struct walls *walls, struct users *users, cordon_error **error)
+{
+    /* It lasts as long as the process. */
+    static struct arena arena;
+    *users = (struct users){.has_root = true, .has_many_ids = walls->image.id_map.kind != ID_MAP_SINGLE};
+    users->usual = (struct user){walls->uid, walls->gid, .capabilities = walls->uid == 0 ? ROOT_CAPABILITIES : 0};
+    list_each (group, &walls->image.groups)
+        list_add(&arena, &users->usual.groups, *group);
+    return arena_check(&arena, error) && enter_and_bound(walls, ROOT_CAPABILITIES, error) &&
+           (!users->has_many_ids || (setresgid(0, 0, 0) == 0 && setresuid(0, 0, 0) == 0) ||
+            fail_errno(error, "cannot become root inside"));
+}
+
+bool identity_assume(const struct walls *walls, cordon_error **error)
+{
+    const struct image_walls *image = &walls->image;
+    if (!enter_and_bound(walls, 0, error))
+        return false;
+    bool has_groups = image->groups.count && image->id_map.kind != ID_MAP_SINGLE;
+    if ((has_groups && setgroups(image->groups.count, image->groups.items) != 0) ||
+        prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) != 0 ||
         setresgid(walls->gid, walls->gid, walls->gid) != 0 || setresuid(walls->uid, walls->uid, walls->uid) != 0)
         return fail_errno(error, "cannot become user %u", walls->uid);
     return true;
@@ -104,7 +173,5 @@ bool identity_assume(const struct walls *walls, cordon_error **error)
 
 bool identity_drop_capabilities(cordon_error **error)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    return syscall(SYS_capset, &header, none) == 0 || fail_errno(error, "cannot drop capabilities");
+    return user_set_capabilities(0, 0) || fail_errno(error, "cannot drop capabilities");
 }

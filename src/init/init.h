@@ -4,6 +4,7 @@
 #include "init/disk_watch.h"
 #include "init/filter.h"
 #include "init/supervisor.h"
+#include "init/user.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
 
@@ -47,6 +48,7 @@ struct init {
     struct disk_watch disk;
     struct freezer freezer;
     struct filter filter;
+    struct users users;
     struct refusals *refusals;        /* of this process's commands, as PID 1 notes them; or NULL */
     struct refusals *helper_refusals; /* one for each slot of helpers; or NULL */
     struct command commands[COMMAND_LIMIT];

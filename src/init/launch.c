@@ -41,9 +41,6 @@ static int become_program(void *context)
     const struct launch *launch = child->launch;
     restore_signals();
     umask(launch->umask);
-    /* A command that kills its exec helper would otherwise run on unwatched. */
-    if (getppid() != 1)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
     bool is_ready = setsid() >= 0 && fchdir(launch->directory) == 0;
     for (int i = 0; i < 3 && is_ready; i++)
         is_ready = dup2(launch->stdio[i], i) == i;
@@ -54,6 +51,11 @@ static int become_program(void *context)
         is_ready = kill(1, SIGCHLD) == 0;
     if (is_ready && launch->file_limit)
         file_limit_set(launch->file_limit);
+    if (is_ready && launch->user)
+        is_ready = user_become(launch->user);
+    /* A command that kills its exec helper would otherwise run on unwatched. A change of ids clears this. */
+    if (getppid() != 1)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (is_ready)
         execvpe(launch->argv->items[0], (char *const *)launch->argv->items, environ);
     child->exec_errno = errno;
@@ -78,6 +80,8 @@ int launch_program(const struct launch *launch, pid_t *pid)
     else if (child.exec_errno != 0)
         waitpid(*pid, NULL, 0);
     environ = own;
+    if (launch->user)
+        prctl(PR_SET_DUMPABLE, 0);
     munmap(stack, size);
     return child.exec_errno;
 }

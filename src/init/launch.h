@@ -1,13 +1,14 @@
 /* Starting one program. */
 #pragma once
 
-#include "base/arena.h"
+#include "init/user.h"
 
 #include <sys/types.h>
 
 struct launch {
     const struct strings *argv;
     const struct strings *env;
+    const struct user *user; /* NULL keeps cordon-init's */
     int directory;
     mode_t umask;
     const int *stdio;

@@ -57,9 +57,11 @@ static bool enter(struct init *init, int argc, char **argv, cordon_error **error
     if (argc == 2 && text_equal(argv[1], INIT_MODE_HOST))
         return take_link(init, error) && enter_host(error);
     if (argc == 2 && text_equal(argv[1], INIT_MODE_NATIVE))
-        return take_link(init, error) && native_enter(init, false, error);
+        return take_link(init, error) && native_enter(init, false, false, error);
     if (argc == 2 && text_equal(argv[1], INIT_MODE_NATIVE_ROOT))
-        return take_link(init, error) && native_enter(init, true, error);
+        return take_link(init, error) && native_enter(init, true, false, error);
+    if (argc == 2 && text_equal(argv[1], INIT_MODE_NATIVE_IMAGE))
+        return take_link(init, error) && native_enter(init, false, true, error);
     return fail(error, ERROR_INVALID, "this is a helper that cordon starts by itself");
 }
 

@@ -6,6 +6,7 @@
 #include "init/confine.h"
 #include "init/cover.h"
 #include "init/identity.h"
+#include "init/reclaim.h"
 #include "init/reply.h"
 #include "init/root.h"
 
@@ -107,6 +108,7 @@ __attribute__((noreturn)) static void run_monitor(int link, int pidfd, int mount
     struct pollfd watched[] = {{.fd = link, .events = POLLRDHUP},
                                {.fd = pidfd, .events = POLLIN},
                                {.fd = walls->cover_socket, .events = POLLIN}};
+    time_t start = time(NULL) - 2; /* some file systems round times down this far */
     while (!watched[0].revents) {
         if (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR)
             break;
@@ -121,17 +123,39 @@ __attribute__((noreturn)) static void run_monitor(int link, int pidfd, int mount
     close_fd(&mount_namespace);
     syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
     wait(NULL);
+    reclaim_files(walls, start);
     list_each (folder, &walls->cgroups)
         rmdir(*folder);
     _exit(0);
 }
 
-bool native_enter(struct init *init, bool by_root, cordon_error **error)
+/* With an image, the map of ids depends on the plan. Without one, the namespace is made while the plan is. */
+static bool prepare_ids(struct walls *walls, bool has_image, int link, struct arena *arena, cordon_error **error)
+{
+    if (!has_image)
+        return (walls->by_root ? identity_make_namespace(walls, error)
+                               : identity_enter_own_namespace(geteuid(), getegid(), error)) &&
+               walls_receive(walls, WALLS_FIRST_PART, link, arena, error);
+    if (!walls_receive(walls, WALLS_FIRST_PART, link, arena, error) ||
+        !walls_receive(walls, WALLS_IMAGE_PART, link, arena, error))
+        return false;
+    walls->by_root = walls->image.id_map.kind == ID_MAP_ROOT;
+    return walls->by_root ? identity_make_namespace(walls, error) : identity_enter_image_namespace(walls, error);
+}
+
+static bool assume_identity(struct init *init, const struct walls *walls, cordon_error **error)
+{
+    const struct image_walls *image = &walls->image;
+    if (image->has_root_inside && (walls->uid == 0 || image->id_map.kind != ID_MAP_SINGLE))
+        return identity_assume_root(walls, &init->users, error);
+    return identity_assume(walls, error) && identity_drop_capabilities(error);
+}
+
+bool native_enter(struct init *init, bool by_root, bool has_image, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     struct walls walls = {.by_root = by_root, .user_namespace = -1, .cover_socket = -1, .id_maps = {-1, -1}};
-    if (!(by_root ? identity_make_namespace(&walls, error) : identity_enter_own_namespace(error)) ||
-        !walls_receive(&walls, WALLS_FIRST_PART, init->link, &arena, error))
+    if (!prepare_ids(&walls, has_image, init->link, &arena, error))
         return false;
 
     int ready[2];
@@ -152,7 +176,7 @@ bool native_enter(struct init *init, bool by_root, cordon_error **error)
     close(ready[1]);
     bool is_inside = join_cgroups(&walls, &arena, error) && root_enter(&walls, init->link, &arena, error) &&
                      join_monitor_namespaces(monitor, ready[0], error) && confine_become_pid_1(init, error) &&
-                     identity_assume(&walls, error) && identity_drop_capabilities(error);
+                     assume_identity(init, &walls, error);
     close(ready[0]);
     identity_close(&walls);
     return is_inside;

@@ -8,4 +8,4 @@
 #include "init/init.h"
 
 /* Returns true only in PID 1, inside the walls. */
-bool native_enter(struct init *init, bool by_root, cordon_error **error);
+bool native_enter(struct init *init, bool by_root, bool has_image, cordon_error **error);

@@ -126,7 +126,7 @@ static int answer_to(struct init *init, struct stopped_call *call)
 
 void notifications_answer(struct init *init)
 {
-    struct stopped_call call = {.filter = &init->filter};
+    struct stopped_call call = {.filter = &init->filter, .has_many_ids = init->users.has_many_ids};
     if (ioctl_unsigned(init->filter.listener, SECCOMP_IOCTL_NOTIF_RECV, &call.request) != 0)
         return;
     struct seccomp_data *data = &call.request.data;

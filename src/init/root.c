@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "init/cover.h"
 #include "init/identity.h"
+#include "init/image_root.h"
 #include "init/overlay.h"
 
 #include <inttypes.h>
@@ -30,6 +31,8 @@ struct builder {
     struct arena arena;
     int root;
     unsigned stored;
+    int owner_map; /* the latest from identity_make_owner_map, or -1 */
+    struct stat owner;
     struct LIST_OF(int) to_freeze;
     cordon_error **error;
 };
@@ -100,13 +103,34 @@ static int clone_source(const struct wall_step *step)
     return open_tree(source, "", AT_EMPTY_PATH | AT_RECURSIVE | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 }
 
+static bool needs_mapped_mounts(const struct walls *walls)
+{
+    return walls->by_root && (walls->image.layers.count || walls->uid == 0 || walls->gid == 0);
+}
+
+static int owner_map_of(struct builder *builder, int tree)
+{
+    struct stat status;
+    if (fstat(tree, &status) != 0)
+        return -1;
+    if (builder->owner_map < 0 || status.st_uid != builder->owner.st_uid || status.st_gid != builder->owner.st_gid) {
+        close_fd(&builder->owner_map);
+        builder->owner = status;
+        builder->owner_map = identity_make_owner_map(builder->walls, &status, builder->error);
+    }
+    return builder->owner_map;
+}
+
 /* Where a mount cannot be id-mapped, world-readable files can still be read, but nothing can be written. */
 static bool show_as_owner(struct builder *builder, const struct wall_step *step, int tree)
 {
     const struct walls *walls = builder->walls;
-    if (!walls->by_root || !(step->flags & STEP_AS_OWNER) || (walls->uid != 0 && walls->gid != 0))
+    if (!needs_mapped_mounts(walls) || !(step->flags & STEP_AS_OWNER))
         return true;
-    struct mount_attr mapped = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)walls->user_namespace};
+    int map = walls->image.layers.count ? owner_map_of(builder, tree) : walls->user_namespace;
+    if (map < 0)
+        return false;
+    struct mount_attr mapped = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)map};
     if (set_attributes(tree, AT_RECURSIVE, mapped) || set_attributes(tree, 0, mapped) ||
         !(step->flags & STEP_IS_WRITABLE))
         return true;
@@ -154,7 +178,7 @@ static int make_overlay(struct builder *builder, const struct wall_step *step)
                   : attach_layer(builder, *step, path_parent(&builder->arena, step->text + length), STORE "/stage");
     if (stage < 0)
         return -1;
-    bool is_mapped = walls->by_root && (walls->uid == 0 || walls->gid == 0);
+    bool is_mapped = needs_mapped_mounts(walls);
     auto_close int tree = overlay_make(lower, stage, is_mapped ? walls_outside_id(walls, walls->uid) : geteuid(),
                                        is_mapped ? walls_outside_id(walls, walls->gid) : getegid(), INERT);
     if (tree < 0) {
@@ -288,10 +312,15 @@ static bool finish(struct builder *builder)
     if (builder->walls->by_root && builder->walls->uid == 0 &&
         fchownat(builder->root, ".", STAND_IN_FOR_ROOT, (gid_t)-1, 0) != 0)
         errno = 0;
+    bool has_image = builder->walls->image.layers.count > 0;
+    struct grafts grafts = {0};
+    if (has_image && !image_root_mount(builder->walls, builder->root, &grafts, &builder->arena, builder->error))
+        return false;
     list_each (tree, &builder->to_freeze)
         if (!set_attributes(*tree, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY}))
             return fail_errno(builder->error, "cannot make a folder read-only");
-    if (!arena_check(&builder->arena, builder->error))
+    if ((has_image && !image_root_take_over(&builder->root, &grafts, &builder->arena, builder->error)) ||
+        !arena_check(&builder->arena, builder->error))
         return false;
     return (fchdir(builder->root) == 0 && syscall(SYS_pivot_root, ".", ".") == 0 && umount2(".", MNT_DETACH) == 0) ||
            fail_errno(builder->error, "cannot move into the fresh root");
@@ -299,12 +328,13 @@ static bool finish(struct builder *builder)
 
 bool root_enter(struct walls *walls, int link, struct arena *arena, cordon_error **error)
 {
-    struct builder builder = {.walls = walls, .root = -1, .error = error};
+    struct builder builder = {.walls = walls, .root = -1, .owner_map = -1, .error = error};
     mode_t callers_mask = umask(0);
     bool is_built = begin(&builder) && walls_receive(walls, WALLS_SECOND_PART, link, arena, error) &&
                     (!walls->by_root || identity_map_ids(walls, error)) && finish(&builder);
     umask(callers_mask);
     close_fd(&builder.root);
+    close_fd(&builder.owner_map);
     list_each (tree, &builder.to_freeze)
         close_fd(tree);
     arena_free(&builder.arena);

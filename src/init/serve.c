@@ -46,7 +46,13 @@ static bool handle_request(struct init *init)
         return false;
     if (frame.type >= COUNT_OF(handlers) || !handlers[frame.type])
         return false;
+    bool is_for_user =
+        init->users.has_many_ids && frame.type >= MESSAGE_FILE_OPEN && frame.type <= MESSAGE_FILE_INSPECT;
+    if (is_for_user && !user_borrow(&init->users.usual))
+        return false;
     handlers[frame.type](init, &frame);
+    if (is_for_user)
+        user_return();
     return true;
 }
 

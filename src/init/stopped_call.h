@@ -11,6 +11,7 @@
 
 struct stopped_call {
     const struct filter *filter;
+    bool has_many_ids; /* so the caller may be another user than PID 1 */
     const struct filter_rule *rule;
     struct seccomp_notif request;
     int result; /* what the call returns if the answer is 0 */

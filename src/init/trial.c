@@ -12,7 +12,7 @@
 /* Under AppArmor's restriction the namespace itself is granted, and what is done in it fails. */
 static bool enter_scratch(cordon_error **error)
 {
-    if (!identity_enter_own_namespace(error))
+    if (!identity_enter_own_namespace(geteuid(), getegid(), error))
         return false;
     return (unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
             mount("tmpfs", "/dev", "tmpfs", 0, "size=1m") == 0 && chdir("/dev") == 0) ||

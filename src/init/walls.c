@@ -21,23 +21,56 @@ static void read_steps(struct walls *walls, struct arena *arena, struct frame *f
     }
 }
 
+static void copy_strings(struct frame *frame, struct arena *arena, struct strings *copies)
+{
+    struct strings texts = {0};
+    frame_strings(frame, arena, &texts);
+    list_each (text, &texts)
+        strings_add(arena, copies, *text);
+}
+
+static void read_ids(struct walls *walls, struct frame *frame)
+{
+    walls->uid = (uid_t)frame_number(frame);
+    walls->gid = (gid_t)frame_number(frame);
+}
+
+static void read_image(struct image_walls *image, struct arena *arena, struct frame *frame)
+{
+    struct id_map *map = &image->id_map;
+    map->kind = (enum id_map_kind)frame_number(frame);
+    map->uid = (uid_t)frame_number(frame);
+    map->gid = (gid_t)frame_number(frame);
+    map->first_uid = (uid_t)frame_number(frame);
+    map->first_gid = (gid_t)frame_number(frame);
+    map->uid_program = arena_copy(arena, frame_text(frame));
+    map->gid_program = arena_copy(arena, frame_text(frame));
+    image->has_root_inside = frame_number(frame) != 0;
+    image->pids = frame_number(frame);
+    image->upper = arena_copy(arena, frame_text(frame));
+    copy_strings(frame, arena, &image->layers);
+    copy_strings(frame, arena, &image->shared);
+    for (uint64_t left = frame_number(frame); left > 0 && !frame->malformed; left--)
+        list_add(arena, &image->groups, (gid_t)frame_number(frame));
+    frame->malformed |= image->layers.count == 0;
+}
+
 bool walls_receive(struct walls *walls, enum walls_part part, int link, struct arena *arena, cordon_error **error)
 {
     auto_frame struct frame frame = {0};
     if (!frame_receive(link, &frame, FRAME_LIMIT, deadline_in(PLAN_TIMEOUT)))
         return fail_errno(error, "the plan did not arrive whole");
     if (part == WALLS_FIRST_PART) {
-        struct strings cgroups = {0};
         walls->cover_socket = frame.fd_count ? frame_take_fd(&frame, 0, S_IFSOCK) : -1;
         walls->cgroup_version = frame_number(&frame);
-        frame_strings(&frame, arena, &cgroups);
-        list_each (folder, &cgroups)
-            strings_add(arena, &walls->cgroups, *folder);
+        copy_strings(&frame, arena, &walls->cgroups);
     } else {
-        walls->uid = (uid_t)frame_number(&frame);
-        walls->gid = (gid_t)frame_number(&frame);
+        read_ids(walls, &frame);
     }
-    read_steps(walls, arena, &frame);
+    if (part == WALLS_IMAGE_PART)
+        read_image(&walls->image, arena, &frame);
+    else
+        read_steps(walls, arena, &frame);
     if (frame.type != MESSAGE_WALLS || frame.fd_count > (part == WALLS_FIRST_PART ? 1U : 0U) || !frame_is_whole(&frame))
         return fail(error, ERROR_PROTOCOL, "the plan did not arrive whole");
     return arena_check(arena, error);

@@ -86,7 +86,7 @@ struct preopens LIST_OF(struct preopen);
 /* An image from the store as the root file system. */
 struct root {
     struct strings layers; /* absolute folders, lowest first; none if the root is not such an image */
-    const char *upper;     /* a folder that holds upper/ and work/; NULL keeps a writable root's changes in memory */
+    const char *upper;     /* a folder that holds upper/ and work/; NULL unless it is writable */
     bool is_writable;
 };
 

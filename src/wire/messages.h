@@ -12,8 +12,9 @@
 #define INIT_MODE_HOST "host"               /* cordon-init host: a subreaper, with the link as INIT_LINK_FD */
 #define INIT_MODE_NATIVE "native"           /* builds the walls in a user namespace; the link is INIT_LINK_FD */
 #define INIT_MODE_NATIVE_ROOT "native-root" /* builds them as root, and enters the user namespace last */
-#define INIT_MODE_TRY "try"                 /* cordon-init try TRIAL: says TRIAL_PASSED or the cause on stderr */
-#define INIT_NO_LINK_TAG "[no-link] "       /* starts the message on stderr when INIT_MODE_CONNECT cannot connect */
+#define INIT_MODE_NATIVE_IMAGE "native-image" /* either of those, with an image as the root */
+#define INIT_MODE_TRY "try"                   /* cordon-init try TRIAL: says TRIAL_PASSED or the cause on stderr */
+#define INIT_NO_LINK_TAG "[no-link] "         /* starts the message on stderr when INIT_MODE_CONNECT cannot connect */
 #define TRIAL_NAMESPACES "namespaces"
 #define TRIAL_OVERLAY "overlay"
 #define TRIAL_PASSED "passed"
@@ -33,7 +34,8 @@ enum message {
     MESSAGE_READ,      /* path of a small file -> DONE: content */
     MESSAGE_WRITE,     /* path of a new file, content -> DONE */
     MESSAGE_WALLS,     /* native only, and first: cgroup version and folders, count, mounts. While the plan is still
-                          being made, those are built. Then again: uid, gid, count, mounts -> HELLO */
+                          being made, those are built. Then again: uid, gid, count, mounts -> HELLO. For an image,
+                          a third comes between them: see read_image in init/walls.c */
     MESSAGE_CONFINE,   /* flags, writable paths, scratch paths, supervised memory, pids and millicpus -> DONE.
                           A sandbox spawns nothing before it */
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
@@ -72,6 +74,8 @@ enum message {
 enum spawn_flag {
     SPAWN_INHERIT_ENVIRONMENT = 1, /* start from the image's. The names that keep its values follow the environment */
     SPAWN_SOLE = 2,                /* the sandbox's only command: when it ends, everything else is killed */
+    SPAWN_USER = 32,               /* NAME or UID[:GID] comes last. Its account gives HOME, USER and LOGNAME */
+    SPAWN_KEEP_HOME = 64,          /* but HOME stays as given */
     SPAWN_TERMINAL = 16, /* its size follows the environment. stdin and stdout are its far end; stderr is empty */
 };
 

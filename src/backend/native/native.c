@@ -12,12 +12,14 @@
 
 #define START_TIMEOUT (30 * SECOND)
 #define END_TIMEOUT (10 * SECOND)
+#define RECLAIM_TIMEOUT (600 * SECOND)
 
 struct native {
     struct process monitor;
     int cover_socket; /* to the monitor */
     struct cgroup cgroup;
-    bool is_surveyed; /* the cgroups do not count all that matters */
+    bool is_surveyed;    /* the cgroups do not count all that matters */
+    bool reclaims_files; /* the monitor walks the host's writable folders before it ends */
 };
 
 static unsigned count_cpus(void)
@@ -35,9 +37,9 @@ static bool send_walls(struct instance *instance, const struct frame *walls, cor
 
 static bool native_probe(struct instance *instance, struct features *features, cordon_error **error)
 {
-    if (instance->policy->image || instance->policy->runtime)
+    if (instance->policy->runtime)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "pass --backend docker, or leave it out",
-                              "the native backend cannot use %s", instance->policy->image ? "an image" : "a runtime");
+                              "the native backend cannot use a runtime");
     struct native *native = arena_alloc(instance->arena, sizeof *native);
     if (!native)
         return fail_no_memory(error);
@@ -47,12 +49,16 @@ static bool native_probe(struct instance *instance, struct features *features, c
 
     /* cordon-init starts this early so that it makes the namespaces while the plan is being made. */
     bool by_root = id_map_is_real_root();
-    if (!init_process_start(instance, by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE, &native->monitor, error))
+    bool has_image = instance->policy->image != NULL;
+    const char *mode = by_root ? INIT_MODE_NATIVE_ROOT : INIT_MODE_NATIVE;
+    if (!init_process_start(instance, has_image ? INIT_MODE_NATIVE_IMAGE : mode, &native->monitor, error))
         return false;
     *features = (struct features){.is_isolated = true,
                                   .has_user_namespace = true,
                                   .is_proven_by_opening = true,
                                   .makes_links_anywhere = true,
+                                  .needs_image_store = has_image,
+                                  .has_image_accounts = true,
                                   .cpu_count = count_cpus(),
                                   .cpu_time = LEVEL_SUPERVISED,
                                   .disk = LEVEL_SUPERVISED,
@@ -84,6 +90,12 @@ static bool native_open(struct instance *instance, const struct plan *plan, cord
     native->is_surveyed = plan->supervised.memory || plan->supervised.pids ||
                           (plan->limits.cpu_time && !cgroup_counts_cpu_time(&native->cgroup));
 
+    if (plan->root.layers.count) {
+        auto_frame struct frame image = frame_new(MESSAGE_WALLS, 0);
+        native->reclaims_files = steps_add_image(&image, instance->arena, plan);
+        if (!arena_check(instance->arena, error) || !send_walls(instance, &image, error))
+            return false;
+    }
     auto_frame struct frame walls = frame_new(MESSAGE_WALLS, 0);
     frame_add_number(&walls, plan->uid);
     frame_add_number(&walls, plan->gid);
@@ -136,7 +148,9 @@ static void native_close(struct instance *instance)
     if (!native)
         return;
     close_fd(&native->cover_socket);
-    if (instance->is_empty)
+    if (native->reclaims_files)
+        process_finish(&native->monitor, deadline_in(RECLAIM_TIMEOUT));
+    else if (instance->is_empty)
         instance->exiting = native->monitor;
     else
         process_finish(&native->monitor, deadline_in(END_TIMEOUT));

@@ -84,6 +84,39 @@ void steps_add_kernel(struct frame *frame, const struct kernel_steps *steps)
         add_step(frame, step->step, step->flags | IN_ROOT, step->target, step->text, 0);
 }
 
+/* Where nobody can change user or the image's files, one id does, and gives the command the caller's own files. */
+static enum id_map_kind kind_of_map(const struct plan *plan)
+{
+    bool needs_range = plan->has_root_inside || plan->root.is_writable;
+    return plan->id_map.kind == ID_MAP_RANGE && !needs_range ? ID_MAP_SINGLE : plan->id_map.kind;
+}
+
+bool steps_add_image(struct frame *frame, struct arena *arena, const struct plan *plan)
+{
+    const struct id_map *map = &plan->id_map;
+    enum id_map_kind kind = kind_of_map(plan);
+    struct strings shared = {0};
+    list_each (mount, &plan->mounts)
+        if (kind != ID_MAP_SINGLE && (plan->has_root_inside || kind == ID_MAP_RANGE) && mount->kind == MOUNT_BIND &&
+            mount->writable && mount->is_folder && !mount->is_pin)
+            strings_add_once(arena, &shared, mount->upper ? mount->upper : mount->source);
+
+    const uint64_t numbers[] = {plan->uid, plan->gid, kind, map->uid, map->gid, map->first_uid, map->first_gid};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        frame_add_number(frame, numbers[i]);
+    frame_add_text(frame, kind == ID_MAP_RANGE ? map->uid_program : "");
+    frame_add_text(frame, kind == ID_MAP_RANGE ? map->gid_program : "");
+    frame_add_number(frame, plan->has_root_inside);
+    frame_add_number(frame, plan->supervised.pids);
+    frame_add_text(frame, plan->root.is_writable ? plan->root.upper : "");
+    frame_add_strings(frame, &plan->root.layers);
+    frame_add_strings(frame, &shared);
+    frame_add_number(frame, plan->groups.count);
+    list_each (group, &plan->groups)
+        frame_add_number(frame, *group);
+    return shared.count > 0;
+}
+
 void steps_add(struct frame *frame, const struct plan *plan)
 {
     frame_add_number(frame, plan->devices.count + plan->mounts.count);
