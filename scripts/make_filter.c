@@ -138,7 +138,7 @@ static label if_own_id(unsigned argument, uint32_t own, label yes, label no)
 static label if_other_id(const struct filter_rule *rule)
 {
     uint32_t own = rule->test == TEST_OTHER_UID ? PLACEHOLDER_UID : PLACEHOLDER_GID;
-    label refuse = verdict(SECCOMP_RET_ERRNO | (uint32_t)rule->error);
+    label refuse = verdict(PLACEHOLDER_OTHER_ID);
     label next = allow;
     for (unsigned argument = 0; argument <= rule->argument; argument++)
         next = if_own_id(argument, own, next, refuse);

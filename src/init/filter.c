@@ -29,11 +29,12 @@ int filter_rule_of(const struct seccomp_data *call)
     return -1;
 }
 
-static void fill_placeholders(const struct sock_fprog *program, uint64_t key)
+static void fill_placeholders(const struct sock_fprog *program, uint64_t key, bool has_root)
 {
-    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32)};
+    uint32_t on_other_id = has_root ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | EPERM;
+    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32), on_other_id};
     for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++)
-        if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_KEY_HIGH)
+        if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_OTHER_ID)
             step->k = values[step->k - PLACEHOLDER_UID];
 }
 
@@ -47,8 +48,10 @@ static void remove_notifications(const struct sock_fprog *program)
     }
 }
 
-/* openat2 can make a setuid file. The first write removes the bit, unless the writer has this capability in the
- * host's user namespace, which root inside does not. */
+/*
+ * openat2 can make a setuid file. The first write removes the bit, unless the writer has this capability in the host's
+ * user namespace, which root inside does not.
+ */
 static bool may_keep_setuid(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -83,7 +86,7 @@ bool filter_install(struct filter *filter, bool allows_namespaces, bool has_root
     struct sock_filter steps[BPF_MAXINSNS];
     struct sock_fprog program = {allows_namespaces ? COUNT_OF(namespace_filter) : COUNT_OF(usual_filter), steps};
     memcpy(steps, allows_namespaces ? namespace_filter : usual_filter, program.len * sizeof *steps);
-    fill_placeholders(&program, filter->key);
+    fill_placeholders(&program, filter->key, has_root);
 
     /* Without SPEC_ALLOW, older kernels slow every filtered process with a mitigation that guards only itself. */
     const unsigned long listening = SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_NEW_LISTENER;

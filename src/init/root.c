@@ -108,6 +108,11 @@ static bool needs_mapped_mounts(const struct walls *walls)
     return walls->by_root && (walls->image.layers.count || walls->uid == 0 || walls->gid == 0);
 }
 
+static bool change_root(int folder)
+{
+    return fchdir(folder) == 0 && chroot(".") == 0;
+}
+
 static int owner_map_of(struct builder *builder, int tree)
 {
     struct stat status;
@@ -116,7 +121,13 @@ static int owner_map_of(struct builder *builder, int tree)
     if (builder->owner_map < 0 || status.st_uid != builder->owner.st_uid || status.st_gid != builder->owner.st_gid) {
         close_fd(&builder->owner_map);
         builder->owner = status;
+        /* Only a process whose root is the topmost mount on "/" may make a user namespace. */
+        auto_close int old_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (old_root < 0 || !change_root(builder->root))
+            return -1;
         builder->owner_map = identity_make_owner_map(builder->walls, &status, builder->error);
+        if (!change_root(old_root))
+            return -1;
     }
     return builder->owner_map;
 }

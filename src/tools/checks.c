@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/helper.h"
+#include "base/id_map.h"
 #include "base/landlock.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -215,6 +216,15 @@ static bool check_cgroups(struct checkup *checkup, cordon_error **error)
     return !weak || fail(error, ERROR_UNSUPPORTED, "no cgroup for %s: supervised, and refused by --strict", weak);
 }
 
+static bool check_id_range(struct checkup *checkup, cordon_error **error)
+{
+    struct id_map map;
+    id_map_find(checkup->arena, &map);
+    checkup->detail = arena_format(checkup->arena, "an image's users get the ids from %u", map.first_uid);
+    return map.kind != ID_MAP_SINGLE || fail_with_hint(error, ERROR_UNSUPPORTED, map.remedy,
+                                                       "%s, so su, sudo and PostgreSQL fail in an image", map.lack);
+}
+
 static bool check_overlayfs(struct checkup *checkup, cordon_error **error)
 {
     checkup->detail = "mounted one in a user namespace, and wrote through it";
@@ -267,6 +277,7 @@ const struct check doctor_checks[] = {
     {"native", "helpers", false, check_native, "pass --backend docker"},
     {"idmapped_mounts", "native", false, check_idmapped_mounts, "run as an ordinary user, or pass --backend docker"},
     {"overlayfs", "user_namespaces", false, check_overlayfs, "run modprobe overlay as root"},
+    {"id_range", "user_namespaces", false, check_id_range, "add a range to /etc/subuid and /etc/subgid"},
     {"engine", NULL, false, check_engine, "start Docker, or set DOCKER_HOST"},
     {"docker", "engine", false, check_docker, "run 'cordon run --backend docker -v -- true' to see where it stops"},
     {"seccomp", CHECK_ANY_BACKEND, false, check_seccomp, "use a kernel built with CONFIG_SECCOMP_FILTER"},

@@ -14,6 +14,7 @@ enum placeholder {
     PLACEHOLDER_GID,
     PLACEHOLDER_KEY_LOW,
     PLACEHOLDER_KEY_HIGH,
+    PLACEHOLDER_OTHER_ID, /* the verdict on a change to another user or group */
 };
 
 /* When a call is stopped. Each test reads the rule's argument. */

@@ -20,7 +20,7 @@ def skipping(path, opening, result, likely):
 
 
 CONFINE, ROOT, NATIVE, MATCH = "src/init/confine.c", "src/init/root.c", "src/init/native.c", "src/policy/match.c"
-FILTER_CALL = "!filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, &error)"
+FILTER_CALL = "!filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, init->users.has_root, &error)"
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
 JOIN = "setns(monitor, MONITOR_NAMESPACES)"
 
@@ -49,7 +49,17 @@ REMOVALS = {
         "    supervisor->memory = supervisor->pids = 0;\n    if (!frame_is_whole(request) ||",
         "a_memory_hog",
     ),
-    "stand-in-for-root": Removal("src/init/identity.c", "    if (id == 0)\n", "    if (false)\n", "only_root_may_read"),
+    "stand-in-for-root": Removal("src/init/identity.c", "if (id == 0)\n", "if (false)\n", "only_root_may_read"),
+    "setuid-only-in-the-root": skipping(
+        "src/init/attributes.c", "is_private(const struct stopped_call *call, int fd)", "true", "root_inside_leaves_no"
+    ),
+    "callers-credentials": skipping(
+        "src/init/attributes.c", "act_as_caller(const struct stopped_call *call)", "true", "pid_1_does_no_more"
+    ),
+    "reclaimed-files": Removal(NATIVE, "reclaim_files(walls, start);", "(void)start;", "root_inside_leaves_no"),
+    "eight-capabilities": Removal(
+        "src/init/identity.c", "(walls, ROOT_CAPABILITIES,", "(walls, INIT_CAPABILITIES,", "eight_capabilities"
+    ),
     "bounding-set": Removal("src/init/identity.c", "capability = 0;", "capability = 64;", "has_no_privileges"),
     "capabilities": skipping(
         "src/init/identity.c", "bool identity_drop_capabilities(cordon_error **error)", "true", "pid_1_"
