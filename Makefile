@@ -45,7 +45,7 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-walls test-parity test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-images test-walls test-parity test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
 
 all: programs $(BUILD)/share
 
@@ -178,6 +178,12 @@ FUZZ_SECONDS ?= 600
 fuzz:
 	@+$(MAKE) --silent BUILD=$(BUILD)/address CC=clang SANITIZE=address,undefined,fuzzer-no-link CFLAGS='-O1 -g1' fuzz-targets
 	@PYTHONPATH=tests python3 -m fuzz.run $(BUILD)/address $(FUZZ_SECONDS) $(FUZZ)
+
+# DEBIAN_TAR names a ready root file system, which mmdebstrap otherwise makes.
+test-images:
+	@+$(BUILD_ALL)
+	@PATH="$(CURDIR)/.venv/bin:$$PATH" CORDON_BUILD=$(BUILD) CORDON_TEST_IMAGES=all CORDON_TEST_DEBIAN=$(DEBIAN_TAR) \
+		pytest -q tests/behaviour/test_container*.py
 
 # WALLS='seccomp landlock' chooses removals.
 test-walls:
