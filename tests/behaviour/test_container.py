@@ -71,7 +71,8 @@ def test_a_container_has_the_images_user_directory_and_variables_and_no_workspac
     line = f'id -un; pwd; echo "$HOME $FROM_IMAGE ${{LANG-none}}"; touch ~/new /tmp/new; test ! -e {caller.workspace}'
     report = caller.report(*CONTAINER, "-c", line)
     assert (report["exit_code"], report["stdout"]) == (0, "app\n/home/app\n/home/app yes none\n"), report
-    assert report["guarantees"]["identity"]["level"] == ("unsupported" if caller.ids == "single" else "enforced")
+    levels = {each["name"]: each["level"] for each in report["guarantees"]}
+    assert levels["identity"] == ("unsupported" if caller.ids == "single" else "enforced")
     assert caller.run(*CONTAINER, "-C", "/usr/bin", "-c", "pwd; ls /tmp", cwd=caller.home).stdout == "/usr/bin\n"
     caller.run(*CONTAINER, "--user", "root", "--workspace", ".", "--", "touch", "made", check=True)
     assert (caller.workspace / "made").stat().st_uid == caller.user.uid
@@ -150,6 +151,9 @@ def test_apt_installs_from_the_mirror_that_setup_found(caller, http):
     saved = {"version": 1, "groups": {"packages": [http.host("127.0.0.1")]}, "setup": {"managers": {"apt": {}}}}
     caller.write(config_path(caller), json.dumps(saved))
     bind = f'mount --bind {host_apt} /etc/apt && exec "$@"'
-    caller.launcher = [shutil.which("unshare"), "-m", "sh", "-c", bind, "-", *caller.launcher]
+    # After the caller's own /etc, which would cover it, and before it stops being root.
+    launcher = list(caller.launcher)
+    at = launcher.index(shutil.which("setpriv")) if launcher else 0
+    caller.launcher = [*launcher[:at], shutil.which("unshare"), "-m", "sh", "-c", bind, "-", *launcher[at:]]
     assert caller.run(*CONTAINER, "-c", line, check=True).stdout == "greetings\n"
     assert caller.run(*CONTAINER, "--", "hello").returncode == 127
