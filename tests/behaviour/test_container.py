@@ -14,6 +14,7 @@ import pytest
 from support import images
 from support.packages import config_path
 from support.runner import ORDINARY_UID, User, unavailable
+from support.servers import Handler, serving
 from support.subids import with_subordinate_ids
 
 CONTAINER = ["--policy", "container", "--image", "task"]
@@ -129,6 +130,17 @@ def apt_layer():
         images.file("etc/passwd", images.PASSWD + "_apt:x:42:65534::/nonexistent:/bin/false\n"),
         images.file("etc/apt/sources.list", "deb [trusted=yes] http://archive.test/ ./\n"),
     )
+
+
+class Repository(Handler):
+    def reply(self, body):
+        super().reply(body, 200 if self.path in self.server.files else 404)
+
+
+@pytest.fixture
+def http():
+    with serving(handler=Repository) as server:
+        yield server
 
 
 def publish_hello(cordon, server):
