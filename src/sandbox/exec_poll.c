@@ -206,10 +206,11 @@ void exec_spawn(struct exec *exec)
                           .env = &plan->env,
                           .image_wins = &plan->image_wins,
                           .directory = plan->directory,
+                          .user = request->choices.user,
                           .timeout = plan->limits.timeout,
                           .terminal_size = request->terminal_size,
                           .flags = (request->has_terminal ? SPAWN_TERMINAL : 0) |
-                                   (sandbox->is_one_shot ? SPAWN_SOLE : 0) |
+                                   (sandbox->is_one_shot ? SPAWN_SOLE : 0) | SPAWN_KEEP_HOME |
                                    (plan->inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0)};
     if ((sandbox->wasm && !wasm_shape_spawn(sandbox->wasm, &sandbox->arena, plan, &spawn, &exec->report.error)) ||
         !link_spawn(exec->link, &spawn, &exec->command, &exec->report.error) || !open_streams(exec)) {
