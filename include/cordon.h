@@ -233,6 +233,13 @@ bool cordon_sandbox_check(cordon_sandbox *sandbox, cordon_error **error);
  * cordon_sandbox_close follows.
  */
 cordon_result *cordon_sandbox_shutdown(cordon_sandbox *sandbox, cordon_error **error);
+/* Suspends every process, and the clocks of time-outs. Commands and file transfers are refused until it is resumed. */
+bool cordon_sandbox_pause(cordon_sandbox *sandbox, cordon_error **error);
+bool cordon_sandbox_resume(cordon_sandbox *sandbox, cordon_error **error);
+/* Stores the writable root as an image. The sandbox is paused meanwhile, and calls that begin then wait. */
+bool cordon_sandbox_snapshot(cordon_sandbox *sandbox, const char *image, cordon_error **error);
+/* A snapshot that moves the files, and then cordon_sandbox_shutdown. If the snapshot fails, the sandbox goes on. */
+cordon_result *cordon_sandbox_shutdown_to_image(cordon_sandbox *sandbox, const char *image, cordon_error **error);
 /* Ends the sandbox in any case, logs what cordon_sandbox_shutdown has not reported, and frees. Accepts NULL. */
 void cordon_sandbox_close(cordon_sandbox *sandbox);
 
@@ -408,6 +415,9 @@ cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error);
 cordon_result *cordon_sandbox_stop_with_result(const char *name, const cordon_config *config, cordon_error **error);
 /* The same, but false if that result has an error. */
 bool cordon_sandbox_stop(const char *name, cordon_error **error);
+/* As cordon_sandbox_shutdown_to_image, with the notices of cordon_sandbox_stop_with_result. */
+cordon_result *cordon_sandbox_stop_to_image(const char *name, const char *image, const cordon_config *config,
+                                            cordon_error **error);
 /* What the sandbox has said, also after its end: a line of text, or of JSON, for each. Release it with free(). */
 char *cordon_sandbox_logs(const char *name, bool as_json, cordon_error **error);
 /* This user's named sandboxes, as JSON. Release it with free(). */

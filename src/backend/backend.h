@@ -23,6 +23,7 @@ struct instance {
     int cancel_fd; /* readable once the caller gives up: long waits then fail with ERROR_CANCELLED */
     char id[RUN_ID_SIZE];
     bool is_empty;     /* only cordon-init is left inside, so close need not wait for the teardown */
+    bool is_paused;    /* by its owner, so the guard must not thaw it */
     bool needs_totals; /* measure must count all CPU time, since no command's exit will bring it */
 
     void *state; /* the backend's own */

@@ -170,11 +170,11 @@ struct activity link_read_activity(struct link *link)
     return frame_is_whole(&frame) ? activity : (struct activity){0};
 }
 
-void link_freeze(struct link *link, bool is_frozen)
+bool link_freeze(struct link *link, enum freeze_level level, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_FREEZE, ++link->last_id);
-    frame_add_number(&frame, is_frozen);
-    link_ask(link, &frame, MESSAGE_DONE, NULL);
+    frame_add_number(&frame, level);
+    return link_ask(link, &frame, MESSAGE_DONE, error);
 }
 
 uint32_t link_ask_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)

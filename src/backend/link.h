@@ -5,6 +5,7 @@
 #include "base/caller.h"
 #include "plan/plan.h"
 #include "wire/frame.h"
+#include "wire/messages.h"
 #include "wire/refusals.h"
 
 #define LINK_EXIT_QUEUE_LIMIT 64
@@ -76,8 +77,8 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
 /* What cordon-init has counted by looking at the processes. */
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error);
 struct activity link_read_activity(struct link *link);
-/* Stops every process but PID 1, or lets them go on. A lost link shows at its next use. */
-void link_freeze(struct link *link, bool is_frozen);
+/* Stops processes, or lets them go on. */
+bool link_freeze(struct link *link, enum freeze_level level, cordon_error **error);
 /* A socket bound inside the sandbox, listening if type is SOCK_STREAM; or -1. */
 int link_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error);
 /* The same in two steps, so that several share a round trip. The id, or 0; await each in the order asked. */

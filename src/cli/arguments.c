@@ -18,6 +18,7 @@ const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_STAT] = {"stat", NULL, "Output", "list the changed paths, with counts of lines", 0},
     [FLAG_REPORT] = {"report", "FILE", "Output", "save the report in FILE", 0},
     [FLAG_CACHES] = {"caches", NULL, "Files", "also drop the package and compiler caches that are not in use", 0},
+    [FLAG_STOP] = {"stop", NULL, "Files", "also stop the sandbox, so that its files are moved and not copied", 0},
     [FLAG_ALL] = {"all", NULL, "Output", "list those of every workspace, and saved remote changes", 0},
     [FLAG_YES] = {"yes", NULL, "Output", "save without asking", 'y'},
     [FLAG_OUTPUT] = {"output", "FILE", "Output", "write the policy to FILE", 0},

@@ -22,6 +22,7 @@ enum flag {
     FLAG_STAT,
     FLAG_REPORT,
     FLAG_CACHES,
+    FLAG_STOP,
     FLAG_ALL,
     FLAG_YES,
     FLAG_OUTPUT,
@@ -64,6 +65,7 @@ extern const struct subcommand shell_subcommand, start_subcommand, exec_subcomma
 extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
 extern const struct subcommand wasm_subcommand, image_subcommand;
+extern const struct subcommand snapshot_subcommand, pause_subcommand, resume_subcommand;
 extern const struct subcommand mcp_subcommand, code_subcommand;
 
 /* arguments.c: false once it has said what is wrong. It reorders argv. */

@@ -105,8 +105,8 @@ const struct subcommand logs_subcommand = {
 
 static const struct {
     const char *key, *heading;
-} columns[] = {{"name", "NAME"},       {"backend", "BACKEND"}, {"policy", "POLICY"},
-               {"started", "STARTED"}, {"pid", "PID"},         {"directory", "DIRECTORY"}};
+} columns[] = {{"name", "NAME"}, {"backend", "BACKEND"}, {"policy", "POLICY"},      {"started", "STARTED"},
+               {"pid", "PID"},   {"state", "STATE"},     {"directory", "DIRECTORY"}};
 
 /* Row 0 is the headings. */
 static const char *cell(json_object *list, size_t row, size_t column)

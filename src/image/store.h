@@ -41,8 +41,8 @@ bool image_upper_make(struct upper *upper, struct arena *arena, const struct cal
 void image_upper_remove(struct upper *upper);
 
 /*
- * Stores base with the upper folder on top, under name. upper may be NULL. With may_move, the folder is renamed, so
- * its overlay must be gone; otherwise it is copied, so nothing may write to it. image_upper_remove follows either way.
+ * Stores base with the upper folder on top, under name. upper may be NULL. With may_move, the folder is renamed, and
+ * renamed back after a failure; otherwise it is copied. Its sandbox is paused. image_upper_remove follows either way.
  */
 bool image_commit(const struct held_image *base, struct upper *upper, bool may_move, const char *name,
                   const struct caller *caller, const struct log *log, cordon_error **error);

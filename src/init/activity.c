@@ -167,15 +167,31 @@ static void thaw(const struct freezer *freezer)
             kill(freezer->shells.items[i], SIGCONT);
 }
 
+/* The time is added first, since an exec helper looks at its deadline as soon as it runs. */
+static void release_helpers(struct init *init)
+{
+    if (init->paused_time)
+        *init->paused_time += clock_now() - init->freezer.held_since;
+    init->freezer.held_since = 0;
+    for (size_t i = 0; i < HELPER_LIMIT; i++)
+        if (init->helpers[i])
+            kill(init->helpers[i], SIGCONT);
+}
+
 /* What the CPU limit has paused stays so, until the supervisor lets it go on. */
 void activity_freeze(struct init *init, struct frame *request)
 {
     struct freezer *freezer = &init->freezer;
-    bool must_freeze = frame_number(request) != 0;
+    uint64_t level = frame_number(request);
+    bool must_freeze = level != FREEZE_NONE;
     if (!frame_is_whole(request) || !init->is_pid_1 || getpid() != 1) {
         reply_failure(init, request->id, EPROTO, "cannot freeze the sandbox");
         return;
     }
+    if (level != FREEZE_ALL && freezer->held_since)
+        release_helpers(init);
+    if (level == FREEZE_ALL && !freezer->held_since)
+        freezer->held_since = clock_now();
     if (must_freeze && !freezer->is_frozen)
         freeze(freezer, init->supervisor.is_paused);
     if (!must_freeze) {

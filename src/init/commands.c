@@ -21,6 +21,12 @@ struct pipes {
     int far[3];  /* the manager's */
 };
 
+/* Deadlines are kept on a clock that stands still while the sandbox is paused. It is this far behind. */
+static int64_t paused_time(const struct init *init)
+{
+    return init->paused_time ? *init->paused_time : 0;
+}
+
 static void close_pipes(struct pipes *pipes)
 {
     for (int i = 0; i < 3; i++) {
@@ -201,7 +207,7 @@ void command_spawn(struct init *init, struct frame *request)
     }
 
     struct command command = {.id = request->id, .is_sole = flags & SPAWN_SOLE};
-    command.deadline = timeout > 0 ? deadline_in(timeout) : NO_DEADLINE;
+    command.deadline = timeout > 0 ? deadline_in(timeout) - paused_time(init) : NO_DEADLINE;
     if (init->refusals && !commands_are_running(init))
         *init->refusals = (struct refusals){0};
     if (init->users.has_many_ids)
@@ -289,16 +295,17 @@ void commands_reap(struct init *init)
 
 int64_t commands_expire(struct init *init)
 {
-    int64_t next = NO_DEADLINE;
+    int64_t next = NO_DEADLINE, now = clock_now();
+    int64_t behind = paused_time(init);
     for (size_t i = 0; i < COMMAND_LIMIT; i++) {
         struct command *command = &init->commands[i];
         if (!command->pid || command->timed_out)
             continue;
-        command->timed_out = clock_now() >= command->deadline;
+        command->timed_out = now - behind >= command->deadline;
         if (command->timed_out)
             kill(-command->pid, SIGKILL);
-        else
-            next = earlier(next, command->deadline);
+        else if (command->deadline < NO_DEADLINE - behind)
+            next = earlier(next, command->deadline + behind);
     }
     return next;
 }

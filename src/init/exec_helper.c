@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -61,6 +62,7 @@ static void become_helper(struct init *init, int link, struct refusals *refusals
                           .filter = {.listener = -1, .key = init->filter.key},
                           .refusals = refusals,
                           .users = init->users,
+                          .paused_time = init->paused_time,
                           .is_supervised = init->is_supervised,
                           .oom_score = -1,
                           .signals = -1,
@@ -72,13 +74,23 @@ static void become_helper(struct init *init, int link, struct refusals *refusals
     }
 }
 
+static bool share_paused_time(struct init *init)
+{
+    if (init->paused_time)
+        return true;
+    void *shared = mmap(NULL, sizeof *init->paused_time, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    init->paused_time = shared == MAP_FAILED ? NULL : shared;
+    return init->paused_time != NULL;
+}
+
 void exec_helper_start(struct init *init, struct frame *request)
 {
     int pair[2];
     pid_t *slot = find_helper(init, 0);
     bool is_allowed = !init->is_helper && (init->is_confined || !init->is_pid_1);
     errno = is_allowed ? EAGAIN : EPROTO;
-    if (!is_allowed || !slot || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
+    if (!is_allowed || !slot || !share_paused_time(init) ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
         reply_failure(init, request->id, errno, "the sandbox has no room for another command");
         return;
     }
@@ -112,7 +124,7 @@ void exec_helper_notice(struct init *init, pid_t pid, int status)
     if (slot && !WIFSTOPPED(status)) {
         *slot = 0;
         init->supervisor.helper_count--;
-    } else if (slot && !init->supervisor.is_paused) {
+    } else if (slot && !init->supervisor.is_paused && !init->freezer.held_since) {
         /* An exec helper that its command has stopped could not enforce the time-out. */
         kill(pid, SIGCONT);
     }

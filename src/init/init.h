@@ -33,6 +33,7 @@ struct pids LIST_OF(pid_t);
 
 struct freezer {
     bool is_frozen;
+    int64_t held_since; /* when the exec helpers were stopped too, or 0 */
     struct arena arena;
     struct pids shells; /* those that have a job */
     struct pids stopped_before;
@@ -47,6 +48,7 @@ struct init {
     struct supervisor supervisor;
     struct disk_watch disk;
     struct freezer freezer;
+    _Atomic int64_t *paused_time; /* how long the exec helpers were stopped in all; shared with them, or NULL */
     struct filter filter;
     struct users users;
     struct refusals *refusals;        /* of this process's commands, as PID 1 notes them; or NULL */

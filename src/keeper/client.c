@@ -71,6 +71,37 @@ static void give_helper(cordon_sandbox *sandbox, struct link *helper, bool is_cl
     close_fd(&helper->loan);
 }
 
+/* The keeper bounds each step, and copying a large root may take long. */
+static bool ask(const struct client *client, const struct frame *frame, cordon_error **error)
+{
+    if (!json_get(client->description, "state")) {
+        error_set(error, ERROR_UNSUPPORTED, "%s was started by an older cordon, which cannot pause or take snapshots",
+                  client->text);
+        error_hint(error, "run 'cordon stop %s', and start it again", client->text);
+        return false;
+    }
+    auto_close int connection = client_call(client, frame, error);
+    auto_answer struct answer answer = answer_new();
+    return connection >= 0 && keeper_await(connection, &answer, &(struct log){0}, NO_DEADLINE, error);
+}
+
+static bool set_paused(cordon_sandbox *sandbox, bool is_paused, cordon_error **error)
+{
+    const struct client *client = (const struct client *)sandbox;
+    auto_frame struct frame frame = client_frame(client, KEEPER_PAUSE);
+    frame_add_number(&frame, is_paused);
+    return ask(client, &frame, error);
+}
+
+static bool snapshot(cordon_sandbox *sandbox, const char *image, bool is_last, cordon_error **error)
+{
+    const struct client *client = (const struct client *)sandbox;
+    auto_frame struct frame frame = client_frame(client, KEEPER_SNAPSHOT);
+    frame_add_text(&frame, image);
+    frame_add_number(&frame, is_last);
+    return ask(client, &frame, error);
+}
+
 static void detach(cordon_sandbox *sandbox)
 {
     struct client *client = (struct client *)sandbox;
@@ -107,6 +138,8 @@ static bool describe(struct client *client, const char *text, cordon_error **err
 cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
 {
     static const struct handle_calls calls = {.exec = client_exec,
+                                              .pause = set_paused,
+                                              .snapshot = snapshot,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .take_helper = take_helper,
@@ -122,4 +155,13 @@ cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
         return &client->handle;
     detach(&client->handle);
     return NULL;
+}
+
+cordon_result *cordon_sandbox_stop_to_image(const char *name, const char *image, const cordon_config *config,
+                                            cordon_error **error)
+{
+    cordon_sandbox *sandbox = cordon_sandbox_attach(name, error);
+    bool is_stored = sandbox && snapshot(sandbox, image ? image : "", true, error);
+    cordon_sandbox_close(sandbox);
+    return is_stored ? cordon_sandbox_stop_with_result(name, config, error) : NULL;
 }

@@ -158,6 +158,16 @@ static void fail_not_running(const struct name *name, cordon_error **error)
     error_set_cause(error, CAUSE_NO_KEEPER);
 }
 
+void name_mark_paused(const struct name *name, bool is_paused)
+{
+    /* The keeper has written the record once, so its offset is the length of the text. */
+    off_t length = lseek(name->record, 0, SEEK_CUR);
+    if (is_paused)
+        (void)!pwrite(name->record, "\n", 1, length);
+    else
+        (void)!ftruncate(name->record, length);
+}
+
 json_object *name_describe(const struct name *name, cordon_error **error)
 {
     auto_close int record = openat(name->folder, file_of(name, RECORD).text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
@@ -171,6 +181,9 @@ json_object *name_describe(const struct name *name, cordon_error **error)
         return NULL;
     }
     json_object *description = json_parse(buffer_text(&content), content.length);
+    bool failed = false;
+    if (json_get(description, "state") && buffer_text(&content)[content.length - 1] == '\n')
+        json_put_text(&failed, description, "state", "paused");
     if (!description && !(description = json_object_new_object()))
         error_set_no_memory(error);
     return description;

@@ -28,6 +28,8 @@ void name_close(struct name *name);
 int name_claim(struct name *name, cordon_error **error);
 /* Removes its files. Does nothing unless the name was claimed. */
 void name_release(struct name *name);
+/* The record then has the state "paused". A newline at its end says so, since readers see one byte come or go whole. */
+void name_mark_paused(const struct name *name, bool is_paused);
 bool name_is_taken(const struct name *name);
 /* These two fail with CAUSE_NO_KEEPER if no keeper has the name. */
 /* The record of a live sandbox; an empty object while it starts; or NULL. */

@@ -28,9 +28,11 @@ enum keeper_message {
     KEEPER_EXEC_HELPER, /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
     KEEPER_SIGNAL,      /* during RUN: the signal, or 0 to ask for KEEPER_ALIVE */
     KEEPER_CANCEL,
-    KEEPER_RESIZE, /* rows << 16 | columns */
-    KEEPER_MUTE,   /* the stream whose reader has gone */
-    KEEPER_READY,  /* the answer to KEEPER_STARTED: output may begin */
+    KEEPER_RESIZE,     /* rows << 16 | columns */
+    KEEPER_MUTE,       /* the stream whose reader has gone */
+    KEEPER_READY,      /* the answer to KEEPER_STARTED: output may begin */
+    KEEPER_PAUSE = 32, /* the sandbox's id, 1 to pause or 0 to resume -> DONE */
+    KEEPER_SNAPSHOT,   /* the sandbox's id, the image, 1 if KEEPER_STOP follows -> DONE */
 
     /* From a keeper, at any time before the end of a call. */
     KEEPER_LOG = 48, /* level, message */

@@ -100,7 +100,8 @@ static struct activity read_activity(struct instance *instance)
 
 static void freeze(struct instance *instance, bool is_frozen)
 {
-    link_freeze(&instance->link, is_frozen);
+    if (!instance->is_paused)
+        link_freeze(&instance->link, is_frozen ? FREEZE_COMMANDS : FREEZE_NONE, NULL);
 }
 
 static bool open_guard(struct sandbox *sandbox, cordon_error **error)

@@ -53,6 +53,7 @@ void exec_join(struct exec *exec)
     exec->report.plan = NULL; /* until the command is sent, no guarantee was applied to it */
     exec->plan = sandbox->plan;
     exec->before = sandbox->report.usage;
+    exec->paused_time = sandbox->paused_time;
     exec->had_company = sandbox->execs || sandbox->has_background;
     for (struct exec *other = sandbox->execs; other; other = other->next)
         other->had_company = true;

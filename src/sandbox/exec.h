@@ -25,6 +25,7 @@ struct exec {
     struct command_end end;
     uint64_t drain_ends[2]; /* the totals past which output is no longer the command's */
     int64_t deadline;
+    int64_t paused_time; /* the sandbox's, as far as the deadline allows for it */
     int64_t next_cpu_check;
 
     /* Under the sandbox's lock. */

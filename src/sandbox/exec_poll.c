@@ -90,6 +90,15 @@ static void step_output(struct exec *exec, size_t index)
         link_release_output(exec->link, index);
 }
 
+/* Time in which the sandbox was paused does not count. False if there was none. */
+static bool extend_deadline(struct exec *exec)
+{
+    int64_t more = sandbox_paused_time(exec->sandbox) - exec->paused_time;
+    exec->paused_time += more;
+    exec->deadline += more;
+    return more > 0;
+}
+
 /* False once the command has ended, or cannot be waited for any longer. */
 static bool step_command(struct exec *exec, const struct pollfd ready[EXEC_FD_LIMIT])
 {
@@ -108,7 +117,7 @@ static bool step_command(struct exec *exec, const struct pollfd ready[EXEC_FD_LI
     }
     if (clock_now() >= exec->next_cpu_check)
         check_cpu_time(exec);
-    if (clock_now() < exec->deadline)
+    if (clock_now() < exec->deadline || (!exec->end.was_stopped && extend_deadline(exec)))
         return true;
     stop(exec, OUTCOME_TIMEOUT);
     return false;

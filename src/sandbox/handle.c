@@ -35,6 +35,27 @@ cordon_result *cordon_sandbox_shutdown(cordon_sandbox *sandbox, cordon_error **e
     return sandbox->calls->shutdown(sandbox, error);
 }
 
+bool cordon_sandbox_pause(cordon_sandbox *sandbox, cordon_error **error)
+{
+    return sandbox->calls->pause(sandbox, true, error);
+}
+
+bool cordon_sandbox_resume(cordon_sandbox *sandbox, cordon_error **error)
+{
+    return sandbox->calls->pause(sandbox, false, error);
+}
+
+bool cordon_sandbox_snapshot(cordon_sandbox *sandbox, const char *image, cordon_error **error)
+{
+    return sandbox->calls->snapshot(sandbox, image ? image : "", false, error);
+}
+
+cordon_result *cordon_sandbox_shutdown_to_image(cordon_sandbox *sandbox, const char *image, cordon_error **error)
+{
+    bool is_stored = sandbox->calls->snapshot(sandbox, image ? image : "", true, error);
+    return is_stored ? sandbox->calls->shutdown(sandbox, error) : NULL;
+}
+
 const char *cordon_sandbox_directory(const cordon_sandbox *sandbox)
 {
     return sandbox->directory;

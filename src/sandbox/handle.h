@@ -14,6 +14,9 @@ struct handle_calls {
     /* Closes the link, or keeps it for the next call if the helper is clean: idle, with no process beneath it. */
     void (*give_helper)(cordon_sandbox *sandbox, struct link *helper, bool is_clean);
     bool (*update_stage)(cordon_sandbox *sandbox, cordon_error **error); /* may be NULL */
+    bool (*pause)(cordon_sandbox *sandbox, bool is_paused, cordon_error **error);
+    /* With is_last, no command runs again after a success, and shutdown must follow. */
+    bool (*snapshot)(cordon_sandbox *sandbox, const char *image, bool is_last, cordon_error **error);
     bool (*check)(cordon_sandbox *sandbox, cordon_error **error);
     cordon_result *(*shutdown)(cordon_sandbox *sandbox, cordon_error **error);
     void (*close)(cordon_sandbox *sandbox);

@@ -28,7 +28,7 @@ static void fail_sandbox(struct sandbox *sandbox, cordon_error **cause)
 
 bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **error)
 {
-    if (sandbox->state == SANDBOX_OPEN && fd_wait(sandbox->instance.link.fd, POLLRDHUP, -1, deadline_in(timeout))) {
+    if (sandbox_is_open(sandbox) && fd_wait(sandbox->instance.link.fd, POLLRDHUP, -1, deadline_in(timeout))) {
         auto_error cordon_error *cause = NULL;
         sandbox_measure(sandbox);
         if (sandbox->memory_killed_at && sandbox->measured_at - sandbox->memory_killed_at < MEMORY_KILL_WINDOW)
@@ -40,7 +40,7 @@ bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **erro
         error_set(error, ERROR_CANCELLED, "the sandbox has been shut down");
     error_copy(error, sandbox->failure);
     sandbox->has_told_end |= error && sandbox->failure;
-    return sandbox->state == SANDBOX_OPEN;
+    return sandbox_is_open(sandbox);
 }
 
 static void log_traffic(struct sandbox *sandbox)
@@ -55,7 +55,7 @@ static void log_traffic(struct sandbox *sandbox)
 void sandbox_catch_up(struct sandbox *sandbox)
 {
     auto_error cordon_error *cause = NULL;
-    if (sandbox->state == SANDBOX_OPEN &&
+    if (sandbox_is_open(sandbox) &&
         (!guard_catch_up(sandbox->guard, &cause) || !network_catch_up(sandbox->network, &cause)))
         fail_sandbox(sandbox, &cause);
     log_traffic(sandbox);
@@ -126,8 +126,12 @@ bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_er
 {
     *helper = NO_LINK;
     helper->caller = &sandbox->policy.caller;
+    sandbox_await_snapshot(sandbox);
     if (sandbox->is_closing)
         return fail(error, ERROR_CANCELLED, "the sandbox is being closed");
+    if (sandbox->state == SANDBOX_PAUSED)
+        return fail_with_hint(error, ERROR_UNAVAILABLE, "resume it first, as with 'cordon resume NAME'",
+                              "the sandbox is paused");
     if (!find_helper(sandbox, helper, error))
         return false;
     sandbox->calls++;
@@ -148,7 +152,7 @@ static void give_helper(cordon_sandbox *handle, struct link *helper, bool is_cle
 {
     struct sandbox *sandbox = sandbox_of(handle);
     pthread_mutex_lock(&sandbox->lock);
-    if (is_clean && helper->fd >= 0 && sandbox->state == SANDBOX_OPEN && sandbox->idle_count < IDLE_HELPER_LIMIT)
+    if (is_clean && helper->fd >= 0 && sandbox_is_open(sandbox) && sandbox->idle_count < IDLE_HELPER_LIMIT)
         sandbox->idle_helpers[sandbox->idle_count++] = take_fd(&helper->fd);
     link_close(helper);
     sandbox->calls--;
@@ -178,14 +182,32 @@ static bool check(cordon_sandbox *handle, cordon_error **error)
     return is_open;
 }
 
+/* Needs the lock. The commands of a paused sandbox stay stopped, and only the exec helpers wake to end them. */
+static void wake_helpers(struct sandbox *sandbox)
+{
+    if (sandbox->state == SANDBOX_PAUSED && sandbox->calls > 0)
+        link_freeze(&sandbox->instance.link, FREEZE_COMMANDS, NULL);
+}
+
+void sandbox_prepare_shutdown(struct sandbox *sandbox)
+{
+    pthread_mutex_lock(&sandbox->lock);
+    sandbox_await_snapshot(sandbox);
+    wake_helpers(sandbox);
+    pthread_mutex_unlock(&sandbox->lock);
+}
+
 static void end_calls(struct sandbox *sandbox)
 {
+    sandbox_await_snapshot(sandbox);
+    wake_helpers(sandbox);
     while (sandbox->calls > 0) {
         sandbox->is_closing = true;
         for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
             cordon_request_cancel(exec->request);
         pthread_cond_wait(&sandbox->call_ended, &sandbox->lock);
     }
+    sandbox_await_snapshot(sandbox);
     sandbox->is_closing = false;
 }
 
@@ -197,7 +219,7 @@ static void conclude(struct sandbox *sandbox)
         return;
     auto_error cordon_error *cause = NULL;
     sandbox->instance.needs_totals = true;
-    if (sandbox->state == SANDBOX_OPEN)
+    if (sandbox_is_open(sandbox))
         sandbox_measure(sandbox);
     sandbox_close(sandbox);
     log_traffic(sandbox);
@@ -219,8 +241,7 @@ static cordon_result *shut_down(cordon_sandbox *handle, cordon_error **error)
     end_calls(sandbox);
     if (sandbox_check(sandbox, 0, NULL))
         sandbox_download(sandbox);
-    if (sandbox->state == SANDBOX_OPEN && sandbox->download_error &&
-        sandbox->download_error->cause == CAUSE_NOT_SAVED) {
+    if (sandbox_is_open(sandbox) && sandbox->download_error && sandbox->download_error->cause == CAUSE_NOT_SAVED) {
         sandbox->has_downloaded = false;
         error_prefix(&sandbox->download_error, "the sandbox stays up, since it has the only copy of its changes");
         error_mark_retryable(&sandbox->download_error);
@@ -288,6 +309,8 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
                                               .take_helper = take_helper,
                                               .give_helper = give_helper,
                                               .update_stage = update_stage,
+                                              .pause = long_lived_pause,
+                                              .snapshot = long_lived_snapshot,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .close = close_handle};

@@ -16,14 +16,21 @@ static inline struct sandbox *sandbox_of(cordon_sandbox *handle)
 void sandbox_signal_failure(struct sandbox *sandbox, int eventfd);
 /* When the proxy last saw traffic, or 0. */
 int64_t sandbox_last_traffic(struct sandbox *sandbox);
+bool sandbox_is_paused(struct sandbox *sandbox);
+/* Waits for a snapshot in progress, and lets the calls of a paused sandbox be cancelled at once. */
+void sandbox_prepare_shutdown(struct sandbox *sandbox);
 
 /* The rest need the lock. */
 
+/* Gives up the lock while a snapshot is being taken. */
+void sandbox_await_snapshot(struct sandbox *sandbox);
 /* False, with the cause, once the sandbox has ended. It waits up to timeout for a link that is about to close. */
 bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **error);
 /* Takes in all that the proxy has seen so far. */
 void sandbox_catch_up(struct sandbox *sandbox);
 bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_error **error);
 
-/* long_lived_exec.c */
+/* Calls of the handle, which take the lock themselves. */
+bool long_lived_pause(cordon_sandbox *handle, bool is_paused, cordon_error **error);
+bool long_lived_snapshot(cordon_sandbox *handle, const char *name, bool is_last, cordon_error **error);
 cordon_exec *long_lived_exec(cordon_sandbox *handle, cordon_request *request, cordon_error **error);

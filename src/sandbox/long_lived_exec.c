@@ -71,7 +71,7 @@ static void search_for_planted(struct exec *exec)
     int64_t start = clock_now();
     if (!search->is_due)
         return;
-    found->is_partial = sandbox->state != SANDBOX_OPEN || sandbox->facts->features.is_remote ||
+    found->is_partial = !sandbox_is_open(sandbox) || sandbox->facts->features.is_remote ||
                         (search->duration > BRIEF && start - search->ended_at < SEARCH_REST * search->duration);
     if (found->is_partial)
         return;

@@ -145,7 +145,7 @@ static void search_at_close(struct sandbox *sandbox)
 
 void sandbox_close(struct sandbox *sandbox)
 {
-    bool was_open = sandbox->state == SANDBOX_OPEN;
+    bool was_open = sandbox_is_open(sandbox);
     sandbox->instance.cancel_fd = -1; /* clean-up is never cancelled */
     if (was_open && !sandbox->has_downloaded)
         sandbox_download(sandbox);

@@ -25,6 +25,7 @@
 enum sandbox_state {
     SANDBOX_PLANNED, /* no command can have run */
     SANDBOX_OPEN,
+    SANDBOX_PAUSED, /* open, with every process stopped */
     SANDBOX_CLOSED,
     SANDBOX_FAILED, /* it ended by itself, or cordon had to end it; failure says why */
 };
@@ -85,7 +86,9 @@ struct sandbox {
     size_t calls; /* exec helpers that are lent */
     pthread_cond_t call_ended;
     bool is_closing;
-    bool has_told_end; /* some call has returned the failure, or the result of closing */
+    bool is_in_snapshot;            /* paused for it; call_ended is signalled afterwards */
+    int64_t paused_at, paused_time; /* when the latest pause began, and how long the finished ones took */
+    bool has_told_end;              /* some call has returned the failure, or the result of closing */
     int idle_helpers[IDLE_HELPER_LIMIT];
     size_t idle_count;
     int64_t traffic_at; /* when the proxy last had news */
@@ -102,6 +105,9 @@ bool sandbox_resolve(struct sandbox *sandbox, const cordon_config *config, const
 /* The same, and refuses a policy under which nothing may run. */
 bool sandbox_prepare(struct sandbox *sandbox, const cordon_config *config, const struct call_choices *call,
                      cordon_error **error);
+
+/* How long it has been paused in all. It takes the lock. */
+int64_t sandbox_paused_time(struct sandbox *sandbox);
 
 /* build.c */
 
@@ -124,6 +130,11 @@ bool sandbox_read_accounts(struct sandbox *sandbox, struct arena *arena, struct 
 void sandbox_release_image(struct sandbox *sandbox);
 
 /* The rest need the lock wherever another thread may know the sandbox. */
+
+static inline bool sandbox_is_open(const struct sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_OPEN || sandbox->state == SANDBOX_PAUSED;
+}
 
 /* Fills in what a report says about the sandbox. */
 void sandbox_describe(const struct sandbox *sandbox, struct report *report);

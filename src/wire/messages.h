@@ -42,7 +42,7 @@ enum message {
     MESSAGE_CONNECT,   /* address inside or "" for localhost, port -> DONE, with the socket */
 
     MESSAGE_ACTIVITY = 24, /* -> DONE: the two fields of struct activity */
-    MESSAGE_FREEZE,        /* 1 to stop every process, 0 to let them go on -> DONE */
+    MESSAGE_FREEZE,        /* enum freeze_level -> DONE */
     MESSAGE_COVER,         /* to the native monitor, on the socket that came with the first WALLS: path, whether to
                               hide it -> DONE: errno or 0 */
 
@@ -69,6 +69,12 @@ enum message {
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
                         whether it left processes beneath its exec helper, and for each wall of struct refusals that
                         it met, the wall << 16 | its entry */
+};
+
+enum freeze_level {
+    FREEZE_NONE,
+    FREEZE_COMMANDS, /* exec helpers go on, and with them time-outs and file transfers */
+    FREEZE_ALL,      /* only PID 1 goes on, and time-outs stand still */
 };
 
 enum spawn_flag {

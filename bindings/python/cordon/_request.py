@@ -45,6 +45,7 @@ class Request:
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         wasm_fuel: int | None = None,
+        user: str | int | None = None,
     ) -> None:
         self._free = lib.request_free
         self._failures: list[BaseException] = []
@@ -59,6 +60,8 @@ class Request:
             lib.request_set_stdin(self.handle, data, len(data))
         if cwd is not None:
             lib.request_set_directory(self.handle, encode(cwd))
+        if user is not None:
+            lib.request_set_user(self.handle, encode(str(user)))
         for name, value in (env or {}).items():
             lib.request_add_env(self.handle, encode(assignment(name, os.fsdecode(value))))
         if timeout is not None:

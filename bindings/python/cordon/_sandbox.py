@@ -130,10 +130,11 @@ class Sandbox:
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
+        user: str | int | None = None,
         on_output: OnOutput | None = None,
     ) -> Result:
         """Runs a shell line, or a list of arguments with no shell. A timeout of None is the policy's; 0 is none."""
-        request = Request(command, input, cwd, env, timeout)
+        request = Request(command, input, cwd, env, timeout, user=user)
         return call(partial(self._perform, request, on_output), request.cancel)
 
     def stream(
@@ -144,8 +145,9 @@ class Sandbox:
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
+        user: str | int | None = None,
     ) -> Stream:
-        return Stream(Request(command, input, cwd, env, timeout), self._perform, self._exec)
+        return Stream(Request(command, input, cwd, env, timeout, user=user), self._perform, self._exec)
 
     def write_file(self, path: Text, content: str | bytes) -> None:
         """Writes from inside, with a command's rights, and makes the folders above the file."""
@@ -170,6 +172,26 @@ class Sandbox:
         except Error as error:
             return error
         return None
+
+    def pause(self) -> None:
+        """Suspends every process, and the clocks of time-outs. Commands are refused until `resume`."""
+        self._handle.use(partial(checked, lib.sandbox_pause))
+
+    def resume(self) -> None:
+        self._handle.use(partial(checked, lib.sandbox_resume))
+
+    def snapshot(self, image: str, *, stop: bool = False) -> None:
+        """Stores the writable root as an image. `stop` adds `shutdown`, and moves the files instead of copying them."""
+        if not stop:
+            self._handle.use(lambda pointer: checked(lib.sandbox_snapshot, pointer, encode(image)))
+        elif error := self._handle.close_with(partial(self._shut_down_to_image, encode(image))).error:
+            raise error
+
+    def _shut_down_to_image(self, image: bytes, pointer: int) -> Result:
+        if not self._name:
+            return _closing_result(lib.sandbox_shutdown_to_image, pointer, image)
+        checked(lib.sandbox_check, pointer)
+        return _closing_result(lib.sandbox_stop_to_image, encode(self._name), image, log_only_config())
 
     def _shut_down(self, pointer: int) -> Result:
         if not self._name:
@@ -267,10 +289,11 @@ class AsyncSandbox:
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
+        user: str | int | None = None,
         on_output: OnOutput | None = None,
     ) -> Result:
         """Cancelling the task cancels the command, and leaves the sandbox usable."""
-        return await self.blocking._exec(Request(command, input, cwd, env, timeout)).run(on_output)
+        return await self.blocking._exec(Request(command, input, cwd, env, timeout, user=user)).run(on_output)
 
     def stream(
         self,
@@ -280,8 +303,9 @@ class AsyncSandbox:
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
+        user: str | int | None = None,
     ) -> Stream:
-        return self.blocking.stream(command, input=input, cwd=cwd, env=env, timeout=timeout)
+        return self.blocking.stream(command, input=input, cwd=cwd, env=env, timeout=timeout, user=user)
 
     async def write_file(self, path: Text, content: str | bytes) -> None:
         await acall(partial(self.blocking.write_file, path, content))
@@ -294,6 +318,15 @@ class AsyncSandbox:
 
     async def ended(self) -> Error | None:
         return await acall(self.blocking.ended)
+
+    async def pause(self) -> None:
+        await acall(self.blocking.pause)
+
+    async def resume(self) -> None:
+        await acall(self.blocking.resume)
+
+    async def snapshot(self, image: str, *, stop: bool = False) -> None:
+        await acall(partial(self.blocking.snapshot, image, stop=stop))
 
     async def shutdown(self) -> Result:
         return await acall(self.blocking.shutdown)

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "keeper/program/keeper.h"
-#include "sandbox/handle.h"
+#include "sandbox/long_lived.h"
 
 void send_log_line(void *connection, cordon_log_level level, const char *message)
 {
@@ -64,6 +64,22 @@ static void lend_helper(cordon_sandbox *sandbox, int connection, cordon_error **
     sandbox->calls->give_helper(sandbox, &helper, is_clean);
 }
 
+/* True if the sandbox must stop, because the client that would have asked for that has gone. */
+static bool serve_pause_or_snapshot(struct keeper *keeper, int connection, struct frame *frame, cordon_error **error)
+{
+    cordon_sandbox *sandbox = keeper->sandbox;
+    const char *image = frame->type == KEEPER_SNAPSHOT ? frame_text(frame) : NULL;
+    bool flag = frame_number(frame) != 0;
+    if (!frame_is_whole(frame))
+        return fail(error, ERROR_PROTOCOL, "the keeper cannot read the request");
+    pthread_mutex_lock(&keeper->pause_lock);
+    bool is_done =
+        image ? sandbox->calls->snapshot(sandbox, image, flag, error) : sandbox->calls->pause(sandbox, flag, error);
+    name_mark_paused(&keeper->name, sandbox_is_paused(sandbox_of(sandbox)));
+    pthread_mutex_unlock(&keeper->pause_lock);
+    return is_done && !keeper_tell(connection, KEEPER_DONE) && image && flag;
+}
+
 static bool admit(struct keeper *keeper, struct frame *frame, cordon_error **error)
 {
     if (!check_version(frame, error))
@@ -93,16 +109,19 @@ bool serve_call(struct keeper *keeper, int connection)
                      frame_receive(connection, &frame, FRAME_LIMIT, deadline_in(KEEPER_TIMEOUT));
     if (has_asked && frame.type == KEEPER_STOP)
         return true;
+    bool must_stop = false;
     if (has_asked && admit(keeper, &frame, &error)) {
         if (frame.type == KEEPER_RUN)
             serve_run(keeper, connection, &frame, &error);
         else if (frame.type == KEEPER_EXEC_HELPER)
             lend_helper(keeper->sandbox, connection, &error);
+        else if (frame.type == KEEPER_PAUSE || frame.type == KEEPER_SNAPSHOT)
+            must_stop = serve_pause_or_snapshot(keeper, connection, &frame, &error);
         else
             error_set(&error, ERROR_PROTOCOL, "the keeper knows no request of type %u", frame.type);
         keeper->admitted--;
     }
     if (error)
         send_failure(connection, error);
-    return false;
+    return must_stop;
 }

@@ -23,6 +23,7 @@ struct keeper {
     int wake_fd;       /* a call has ended */
     int failure_fd;    /* the sandbox has failed */
     atomic_size_t admitted;
+    pthread_mutex_t pause_lock; /* keeps the record in step with the sandbox's state */
 
     pthread_mutex_t lock;
     int connections[CONNECTION_LIMIT]; /* of the calls in progress; -1 is a free place */

@@ -61,6 +61,7 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
     json_put_text(&failed, record, "directory", cordon_sandbox_directory(keeper->sandbox));
     json_put_text(&failed, record, "started", text_time_now(started, false));
     json_put_milliseconds(&failed, record, "idle_limit_ms", keeper->idle_time);
+    json_put_text(&failed, record, "state", "running");
     json_put_number(&failed, record, "pid", getpid());
     json_put_number(&failed, record, "protocol", KEEPER_VERSION);
     const char *text = failed ? NULL : json_text(record);
@@ -71,7 +72,11 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
 
 static int keep(const char *name, cordon_config *config)
 {
-    struct keeper keeper = {.name = NO_NAME, .logs = NO_LOGS, .is_starting = true, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct keeper keeper = {.name = NO_NAME,
+                            .logs = NO_LOGS,
+                            .is_starting = true,
+                            .pause_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
     auto_error cordon_error *error = NULL;
     int signals = watch_signals();
     keeper.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

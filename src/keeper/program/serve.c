@@ -93,13 +93,14 @@ static bool end_calls(struct keeper *keeper, int how)
     }
 }
 
-/* Traffic through the proxy is activity, as a call is. */
+/* Traffic through the proxy is activity, as a call is. A paused sandbox is kept until it is resumed or stopped. */
 static int64_t find_expiry(struct keeper *keeper)
 {
     int64_t traffic_at = sandbox_last_traffic(sandbox_of(keeper->sandbox));
+    bool is_paused = sandbox_is_paused(sandbox_of(keeper->sandbox));
     pthread_mutex_lock(&keeper->lock);
     int64_t used_at = keeper->last_used > traffic_at ? keeper->last_used : traffic_at;
-    bool may_expire = keeper->call_count == 0 && keeper->idle_time > 0;
+    bool may_expire = keeper->call_count == 0 && keeper->idle_time > 0 && !is_paused;
     pthread_mutex_unlock(&keeper->lock);
     return may_expire ? used_at + keeper->idle_time : NO_DEADLINE;
 }
@@ -157,6 +158,7 @@ static void refuse_to_stop(struct keeper *keeper, const cordon_error *error)
 /* A call that is still at work after this would be waited for without end, and its sandbox could not be saved. */
 static cordon_result *shut_down(struct keeper *keeper, cordon_error **error)
 {
+    sandbox_prepare_shutdown(sandbox_of(keeper->sandbox));
     if (end_calls(keeper, SHUT_RD) || end_calls(keeper, SHUT_RDWR))
         return cordon_sandbox_shutdown(keeper->sandbox, error);
     (void)fail_with_hint(error, ERROR_UNAVAILABLE, "try again, or kill its keeper, whose pid 'cordon ls' shows",
