@@ -3,6 +3,7 @@
 #include "image/program/draft.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 
 /* Each layer slows every look-up, so a longer run of snapshots is merged into one layer. The base stays shared. */
@@ -76,6 +77,12 @@ bool commit_image(struct job *job, const char *record_file, const char *way, int
             return false;
     if (!has_upper)
         return draft_publish(&draft, base.config, strlen(base.config), error);
-    return add_top_layer(&draft, &base, merged, text_equal(way, "move"), upper, error) &&
-           publish(&draft, config, merged ? 1 : of_snapshots + 1, error);
+    size_t top = draft.layers.count;
+    if (add_top_layer(&draft, &base, merged, text_equal(way, "move"), upper, error) &&
+        publish(&draft, config, merged ? 1 : of_snapshots + 1, error))
+        return true;
+    /* The sandbox goes on after a failure, so it gets its folder back before the draft is removed. */
+    if (top < draft.layers.count && faccessat(upper, "upper", F_OK, 0) != 0)
+        renameat(draft.layers.items[top].hold, LAYER_FILES, upper, "upper");
+    return false;
 }
