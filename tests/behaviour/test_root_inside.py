@@ -117,3 +117,12 @@ def test_an_exec_runs_as_a_new_account_and_no_mount_point_reaches_the_upper_fold
         assert "no user absent" in caller("exec", "--user", "absent", "s", "-c", "true").stderr
     finally:
         caller("stop", "s")
+
+
+@pytest.mark.parametrize("caller", ["single"], indirect=True)
+def test_many_layers_work_from_a_long_state_path(caller):
+    caller.env["XDG_STATE_HOME"] = str(caller.folder(caller.root / ("s" * 200) / ("a,b:" * 50)))
+    layers = [images.busybox_layer(), *(images.layer(images.file("top", str(number))) for number in range(60))]
+    images.oci_layout(caller.root / "layout", layers)
+    caller("image", "import", caller.root / "layout", "tall", check=True)
+    assert inside(caller, "cat /top && touch /new", image="tall").stdout == "59"
