@@ -180,10 +180,16 @@ fuzz:
 	@PYTHONPATH=tests python3 -m fuzz.run $(BUILD)/address $(FUZZ_SECONDS) $(FUZZ)
 
 # DEBIAN_TAR names a ready root file system, which mmdebstrap otherwise makes.
+# Harbor needs Python 3.12 or later, and an ordinary user must be able to reach HARNESS_VENV and that Python.
+HARNESS_PYTHON ?= >=3.12
+HARNESS_VENV ?= $(abspath $(BUILD))/harnesses
 test-images:
 	@+$(BUILD_ALL)
+	@.venv/bin/uv venv --quiet --allow-existing --python '$(HARNESS_PYTHON)' $(HARNESS_VENV)
+	@.venv/bin/uv pip install --quiet --compile-bytecode --python $(HARNESS_VENV) --requirement tests/harnesses.txt
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" CORDON_BUILD=$(BUILD) CORDON_TEST_IMAGES=all CORDON_TEST_DEBIAN=$(DEBIAN_TAR) \
-		pytest -q tests/behaviour/test_container*.py
+		CORDON_HARNESS_PYTHON=$(HARNESS_VENV)/bin/python \
+		pytest -q tests/behaviour/test_harnesses.py tests/behaviour/test_container*.py
 
 # WALLS='seccomp landlock' chooses removals.
 test-walls:

@@ -13,12 +13,12 @@ declare -A PACKAGES=(
             musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
-            golang-go:go ruby:gem rbenv:rbenv gradle:gradle"
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
     [arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm cpio"
     [bench]="python3 bubblewrap busybox-static docker.io:docker curl openssl nginx squid tinyproxy-bin wrk
-             firejail mitmproxy nodejs:node git python3-venv docker-registry podman skopeo"
+             firejail mitmproxy nodejs:node git python3-venv docker-registry podman skopeo crun runc uidmap"
 )
 # The same for other package managers. Their test group is the core; tests that need more say so and are skipped.
 declare -A OTHER_PACKAGES=(

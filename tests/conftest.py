@@ -6,6 +6,7 @@ A backend with "+exec" after its name is the long-lived mode: see support/long_l
 import itertools
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -125,6 +126,17 @@ def plain(request, make_cordon):
     """For what depends on neither the backend nor the user."""
     where, name = getattr(request, "param", ("auto", None))
     return make_cordon(user_named(name) if name else User(os.geteuid(), os.getegid()), where)
+
+
+@pytest.fixture(scope="session")
+def debian(installation):
+    path = installation / "debian.tar"
+    if ready := os.environ.get("CORDON_TEST_DEBIAN"):
+        return shutil.copy(ready, path)
+    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("sources.list.d/debian.sources")]
+    include = "--include=python3-pip,git,adduser,sudo,ca-certificates"
+    subprocess.run(["mmdebstrap", "--variant=minbase", include, "", path, sources[-1]], check=True)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,6 @@
 """A whole Debian, with packages from this machine's own mirror. `make test-images` runs these."""
 
 import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -22,17 +19,6 @@ echo 'guest ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/guest && su guest -c 'id -
 DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends postgresql >&2
 service postgresql start >&2 && su postgres -c "psql -Atc 'select 6 * 7'"
 """
-
-
-@pytest.fixture(scope="session")
-def debian(installation):
-    path = installation / "debian.tar"
-    if ready := os.environ.get("CORDON_TEST_DEBIAN"):
-        return shutil.copy(ready, path)
-    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("sources.list.d/debian.sources")]
-    include = "--include=python3-pip,sudo,ca-certificates"
-    subprocess.run(["mmdebstrap", "--variant=minbase", include, "", path, sources[-1]], check=True)
-    return path
 
 
 @pytest.mark.timeout(900)

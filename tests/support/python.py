@@ -23,7 +23,7 @@ def raises(kind):
 """
 
 
-def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60):
+def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60, interpreter=None):
     """Returns what it printed. Only the tests' own interpreter has the extras, and only their own user can reach it."""
     packages = cordon.installation / "python"
     if not packages.exists():
@@ -33,7 +33,7 @@ def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60):
         "CORDON_LIBRARY": cordon.installation / "lib/libcordon.so",
         "BACKEND": cordon.backend,
     } | (env or {})
-    interpreter = sys.executable if with_extras else "python3"
+    interpreter = interpreter or (sys.executable if with_extras else "python3")
     path = cordon.write(cordon.root / "script.py", PRELUDE + textwrap.dedent(source))
     done = cordon.host(interpreter, path, *arguments, env=env, timeout=timeout)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
