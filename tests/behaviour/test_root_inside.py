@@ -114,7 +114,7 @@ def test_an_exec_runs_as_a_new_account_and_no_mount_point_reaches_the_upper_fold
         )
         assert done.stdout.split() == ["1234", "77", "/home/new"]
         assert "Permission denied" in done.stderr
-        assert "no user absent" in caller("exec", "--user", "absent", "s", "-c", "true").stderr
+        assert "no user 'absent'" in caller("exec", "--user", "absent", "s", "-c", "true").stderr
     finally:
         caller("stop", "s")
 
