@@ -30,6 +30,7 @@ struct instance {
     struct link link;
     struct process exiting; /* with is_empty, close may leave a helper here for the caller to reap */
     bool needs_stream;      /* open sets it if the engine only looked local; the caller then tries again with it set */
+    const struct image_config *image_config; /* open sets it for an image that an engine holds */
     struct strings more_scratch; /* scratch space that open added to the plan's, as for the volumes of an image */
 };
 

@@ -4,6 +4,7 @@
 #include "init/activity.h"
 #include "init/commands.h"
 #include "init/confine.h"
+#include "init/container_root.h"
 #include "init/exec_helper.h"
 #include "init/files.h"
 #include "init/notifications.h"
@@ -28,6 +29,7 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_CONNECT] = service_connect,
     [MESSAGE_ACTIVITY] = activity_report,
     [MESSAGE_FREEZE] = activity_freeze,
+    [MESSAGE_ASSUME_ROOT] = container_root_assume,
     [MESSAGE_LIMIT_DISK] = disk_watch_start,
     [MESSAGE_CHECK_DISK] = disk_watch_report,
     [MESSAGE_EXEC_HELPER] = exec_helper_start,

@@ -2,6 +2,7 @@
 #include "sandbox/sandbox.h"
 
 #include "backend/link_disk.h"
+#include "backend/link_root.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
@@ -72,14 +73,18 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     bool is_outdated = link->landlock != sandbox->facts->features.landlock;
     sandbox->facts->features.landlock = link->landlock;
     struct image_facts *image = &sandbox->facts->image;
-    if (sandbox->plan.has_root_inside && !image->are_accounts_known) {
+    bool is_engines_root = sandbox->plan.has_root_inside && !image->are_accounts_known;
+    if (is_engines_root) {
+        if (sandbox->instance.image_config)
+            image->config = *sandbox->instance.image_config;
         if (!sandbox_read_accounts(sandbox, &sandbox->arena, image, error))
             return false;
         is_outdated = true;
     }
     if (is_outdated && !make_plan(sandbox, error))
         return false;
-    return link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error) &&
+    return (!is_engines_root || link_assume_root(link, &sandbox->plan, error)) &&
+           link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error) &&
            link_limit_disk(link, &sandbox->plan, error);
 }
 

@@ -88,13 +88,14 @@ static bool put_header(struct packer *packer, const char *path, const struct sta
     const struct libarchive *tar = &packer->tar;
     const struct upload *upload = packer->upload;
     auto_arena struct arena arena = {0};
-    bool is_own = upload->caller_is_root_inside && status->st_uid == geteuid();
+    bool is_own = (upload->caller_is_root_inside || upload->plan->has_root_inside) && status->st_uid == geteuid();
+    bool is_account = upload->plan->has_root_inside;
     struct archive_entry *header = tar->entry_clear(packer->header);
     tar->entry_set_pathname(header, arena_format(&arena, "%zu/%s", (size_t)(packer->part - upload->parts.items), path));
     tar->entry_set_mode(header, status->st_mode & (S_IFMT | ENTRY_PERMISSIONS));
     tar->entry_set_size(header, S_ISREG(status->st_mode) ? status->st_size : 0);
-    tar->entry_set_uid(header, is_own ? 0 : status->st_uid);
-    tar->entry_set_gid(header, is_own ? 0 : status->st_gid);
+    tar->entry_set_uid(header, !is_own ? status->st_uid : is_account ? upload->plan->uid : 0);
+    tar->entry_set_gid(header, !is_own ? status->st_gid : is_account ? upload->plan->gid : 0);
     tar->entry_set_mtime(header, status->st_mtim.tv_sec, 0);
     if (S_ISLNK(status->st_mode))
         tar->entry_set_symlink(header, link);

@@ -61,6 +61,8 @@ enum message {
     MESSAGE_LIMIT_DISK = 56, /* bytes, paths of overlays, paths of plain folders -> DONE */
     MESSAGE_CHECK_DISK,      /* -> DONE: how often that cap has been passed */
 
+    MESSAGE_ASSUME_ROOT = 60, /* in a container, before CONFINE: uid, gid, count, groups of commands -> DONE */
+
     /* From cordon-init. */
     MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls are built */
     MESSAGE_DONE,

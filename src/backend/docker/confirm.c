@@ -67,14 +67,16 @@ static bool confirm_overlay(struct arena *arena, const struct mount_table *table
 }
 
 /* Whether a mount is writable and not covered by a later one, although the layout asks for read-only there. */
-static bool is_wrongly_writable(const struct mount_table *table, const struct layout *layout,
-                                const struct mounted *mounted)
+static bool is_wrongly_writable(const struct mount_table *table, const struct spec *spec, const struct mounted *mounted)
 {
+    const struct layout *layout = spec->layout;
+    bool is_root_meant = spec->plan->root.is_writable;
     const struct mount *deepest = NULL;
     list_each (mount, &layout->mounts)
         if (path_within(mounted->path, mount->target))
             deepest = mount;
-    bool is_meant = deepest ? deepest->kind == MOUNT_SCRATCH || deepest->writable : !text_equal(mounted->path, "/");
+    bool is_meant = deepest ? deepest->kind == MOUNT_SCRATCH || deepest->writable
+                            : is_root_meant || !text_equal(mounted->path, "/");
     if (is_meant || !mounted->writable)
         return false;
     for (const struct mounted *later = mounted + 1; later < table->items + table->count; later++)
@@ -93,8 +95,9 @@ static bool confirm_pin(const struct mount_table *table, const char *pin, cordon
                                         "the engine did not cover its mount at %s", pin);
 }
 
-static bool confirm_mounts(struct arena *arena, struct link *link, const struct layout *layout, cordon_error **error)
+static bool confirm_mounts(struct arena *arena, struct link *link, const struct spec *spec, cordon_error **error)
 {
+    const struct layout *layout = spec->layout;
     auto_buffer struct buffer text = BUFFER_UP_TO(LINK_READ_LIMIT);
     if (!link_read_file(link, "/proc/self/mounts", &text, error)) {
         error_prefix(error, "cannot confirm the container's %zu mounts", layout->mounts.count);
@@ -113,7 +116,7 @@ static bool confirm_mounts(struct arena *arena, struct link *link, const struct 
         if (!confirm_pin(&table, *pin, error))
             return false;
     list_each (mounted, &table)
-        if (is_wrongly_writable(&table, layout, mounted))
+        if (is_wrongly_writable(&table, spec, mounted))
             return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that honours read-only mounts",
                                   "the engine left %s writable", mounted->path);
     return true;
@@ -123,6 +126,6 @@ bool confirm_container(struct arena *arena, struct link *link, const struct spec
 {
     struct cgroup_files files = container_cgroup(link, spec->traits);
     struct limits limits = spec_limits(spec);
-    return confirm_mounts(arena, link, spec->layout, error) &&
+    return confirm_mounts(arena, link, spec, error) &&
            cgroup_confirm(&files, &limits, limits.memory && machine_has_swap(link), error);
 }

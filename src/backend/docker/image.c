@@ -115,6 +115,25 @@ static bool pull_image(struct engine *engine, const struct policy *policy, const
     return false;
 }
 
+static const char *copy_text(struct arena *arena, json_object *object, const char *key)
+{
+    const char *text = json_get_text(object, key);
+    return text ? arena_copy(arena, text) : NULL;
+}
+
+static void read_config(struct arena *arena, json_object *config, struct image *image)
+{
+    image->config_json = arena_copy(arena, config ? json_text(config) : "{}");
+    image->config.user = copy_text(arena, config, "User");
+    image->config.directory = copy_text(arena, config, "WorkingDir");
+    json_object *env = json_get(config, "Env");
+    for (size_t i = 0; i < json_length(env); i++) {
+        const char *variable = json_object_get_string(json_object_array_get_idx(env, i));
+        if (variable)
+            strings_add(arena, &image->config.env, variable);
+    }
+}
+
 /* Leaves image->name NULL if the engine lacks it. It is named by its id, since a tag may move before the create. */
 static bool inspect(struct engine *engine, const char *name, struct image *image, cordon_error **error)
 {
@@ -132,6 +151,7 @@ static bool inspect(struct engine *engine, const char *name, struct image *image
     if (!id)
         return fail(error, ERROR_PROTOCOL, "the engine gave no id for the image %s", name);
     image->name = arena_copy(arena, id);
+    read_config(arena, json_get(call.reply, "Config"), image);
 
     json_object *volumes = json_get(json_get(call.reply, "Config"), "Volumes");
     if (json_object_is_type(volumes, json_type_object)) {

@@ -10,7 +10,9 @@
 struct image {
     const char *name;       /* what to create the container from */
     struct strings volumes; /* normal paths */
-    struct mounts links;    /* the plan's links that a bare image holds */
+    struct image_config config;
+    const char *config_json; /* all of it, as the engine gave it */
+    struct mounts links;     /* the plan's links that a bare image holds */
 };
 
 /* Finds the policy's image, pulling it as the policy says. */

@@ -21,6 +21,7 @@ static const char *const engine_files[] = {"/etc/hosts", "/etc/hostname", "/etc/
 
 struct builder {
     struct arena *arena;
+    const struct plan *plan;
     const struct image *image;
     const char *folder;
     bool has_plain_pins;  /* each is a bind in place */
@@ -28,8 +29,11 @@ struct builder {
     struct layout *layout;
 };
 
-mode_t scratch_mode(const struct mount *mount)
+mode_t scratch_mode(const struct plan *plan, const struct mount *mount)
 {
+    /* Every account of the image needs the run's CA. */
+    if (plan->has_root_inside && text_equal(mount->target, INSIDE_TRUST))
+        return 0755;
     return path_within(mount->target, INSIDE_FOLDER) ? 0700 : 01777;
 }
 
@@ -222,7 +226,7 @@ static bool make_node(const struct builder *builder, const struct mount *mount, 
     case MOUNT_EMPTY:
         return make_folder(path, 0755);
     case MOUNT_SCRATCH: /* runc gives a tmpfs the mode of its mount point */
-        return make_folder(path, scratch_mode(mount));
+        return make_folder(path, scratch_mode(builder->plan, mount));
     case MOUNT_FILE:
         return file_create(AT_FDCWD, path, mount->content, strlen(mount->content), 0444);
     case MOUNT_LINK:
@@ -334,7 +338,7 @@ static bool check_utf8(const char *path, cordon_error **error)
 bool layout_make(struct arena *arena, const struct plan *plan, const struct image *image, const char *folder,
                  bool is_remote, struct layout *layout, cordon_error **error)
 {
-    struct builder builder = {.arena = arena, .image = image, .folder = folder, .layout = layout};
+    struct builder builder = {.arena = arena, .plan = plan, .image = image, .folder = folder, .layout = layout};
     /* Another runtime may have a kernel that cannot tell two binds of one folder. A remote engine binds no folder. */
     builder.has_plain_pins = is_remote || plan->policy->runtime;
     if (!collect_mounts(&builder, plan, error))

@@ -17,4 +17,4 @@ struct layout {
 bool layout_make(struct arena *arena, const struct plan *plan, const struct image *image, const char *folder,
                  bool is_remote, struct layout *layout, cordon_error **error);
 /* The permissions of the top of a scratch space. */
-mode_t scratch_mode(const struct mount *mount);
+mode_t scratch_mode(const struct plan *plan, const struct mount *mount);

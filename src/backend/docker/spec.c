@@ -6,6 +6,19 @@
 
 #define DEFAULT_SHARES 1024
 
+/* What installing packages and changing user take; and two for cordon-init alone, which keeps them from commands. */
+static const char *const root_capabilities[] = {
+    "CHOWN",  "DAC_OVERRIDE",     "FOWNER",  "FSETID",     "KILL", "SETGID",
+    "SETUID", "NET_BIND_SERVICE", "SETPCAP", "SYS_PTRACE", NULL,
+};
+
+/* The mode and owner of an entry of /proc are the whole machine's, and the host's root can change them. */
+static const char shared_proc_entries[] =
+    "buddyinfo cgroups cmdline config.gz consoles cpuinfo crypto devices diskstats dma driver dynamic_debug "
+    "execdomains fb filesystems interrupts iomem ioports kallsyms key-users kmsg kpagecgroup kpagecount kpageflags "
+    "loadavg locks mdstat meminfo misc modules mtrr pagetypeinfo partitions pressure schedstat slabinfo softirqs stat "
+    "swaps sysvipc tty uptime version vmallocinfo vmstat zoneinfo";
+
 struct limits spec_limits(const struct spec *spec)
 {
     const struct traits *traits = spec->traits;
@@ -70,7 +83,7 @@ static void put_mounts(bool *failed, struct arena *arena, json_object *host, con
         if (mount->kind == MOUNT_SCRATCH) {
             json_put_text(failed, scratch, mount->target,
                           arena_format(arena, "rw,exec,nosuid,nodev,size=%" PRIu64 ",mode=%o,%s", mount->size,
-                                       scratch_mode(mount), owner));
+                                       scratch_mode(spec->plan, mount), owner));
             continue;
         }
         json_object *bind = json_put_object(failed, binds, NULL);
@@ -107,7 +120,7 @@ static void put_devices(bool *failed, struct arena *arena, json_object *host, co
 static void put_walls(bool *failed, json_object *host, const struct spec *spec)
 {
     json_put_bool(failed, host, "AutoRemove", true);
-    json_put_bool(failed, host, "ReadonlyRootfs", true);
+    json_put_bool(failed, host, "ReadonlyRootfs", !spec->plan->root.is_writable);
     json_put_bool(failed, host, "Init", false);
     json_put_text(failed, host, "NetworkMode", "none");
     json_put_text(failed, host, "IpcMode", "private");
@@ -115,6 +128,8 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
     if (spec->traits->has_unified_cgroups)
         json_put_text(failed, host, "CgroupnsMode", "private");
     put_list(failed, host, "CapDrop", (const char *const[]){"ALL", NULL});
+    if (spec->plan->has_root_inside)
+        put_list(failed, host, "CapAdd", root_capabilities);
     /*
      * cordon-init installs its own filter before any command starts. An errno from the engine's would outrank that
      * filter's notifications, so no wall could be named, and would refuse harmless calls that the engine does not know.
@@ -127,12 +142,20 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
      * uid 0 owns the tmpfs of the last two paths. This list replaces the engine's own, so it repeats the engine's
      * paths.
      */
-    if (spec->plan->uid == 0)
+    if (spec->plan->uid == 0 || spec->plan->has_root_inside)
         put_list(failed, host, "ReadonlyPaths",
                  (const char *const[]){"/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
                                        "/proc/sysrq-trigger", "/sys/fs/cgroup", "/dev", NULL});
     if (spec->plan->policy->runtime)
         json_put_text(failed, host, "Runtime", spec->plan->policy->runtime);
+}
+
+static void protect_proc(bool *failed, struct arena *arena, json_object *host)
+{
+    struct strings names = {0};
+    strings_split(arena, &names, shared_proc_entries, " ");
+    list_each (name, &names)
+        json_put_text(failed, json_get(host, "ReadonlyPaths"), NULL, arena_format(arena, "/proc/%s", *name));
 }
 
 json_object *spec_to_json(struct arena *arena, const struct spec *spec)
@@ -145,7 +168,9 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
                           : (const char *const[]){INSIDE_INIT, INIT_MODE_CONNECT, INSIDE_LINK_SOCKET, NULL});
     json_put_array(&failed, root, "Cmd");
     json_put_text(&failed, root, "WorkingDir", "/");
-    json_put_text(&failed, root, "User", arena_format(arena, "%u:%u", spec->plan->uid, spec->plan->gid));
+    /* With root inside, cordon-init gives each command its user. */
+    json_put_text(&failed, root, "User",
+                  spec->plan->has_root_inside ? "0:0" : arena_format(arena, "%u:%u", spec->plan->uid, spec->plan->gid));
     json_put_text(&failed, root, "Hostname", INSIDE_HOSTNAME);
     /* Disabling the network halves the start time under Docker, but leaves gVisor with no loopback interface. */
     json_put_bool(&failed, root, "NetworkDisabled", !spec->plan->policy->runtime);
@@ -159,6 +184,8 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
     json_object *host = json_put_object(&failed, root, "HostConfig");
     struct limits limits = spec_limits(spec);
     put_walls(&failed, host, spec);
+    if (spec->plan->has_root_inside && !spec->traits->is_rootless)
+        protect_proc(&failed, arena, host);
     put_limits(&failed, host, &limits);
     put_mounts(&failed, arena, host, spec);
     put_devices(&failed, arena, host, spec);
