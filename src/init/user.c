@@ -146,16 +146,19 @@ bool user_set_capabilities(uint32_t permitted, uint32_t effective)
     return syscall(SYS_capset, &header, sets) == 0;
 }
 
-/* The child shares cordon-init's memory, so it keeps what makes it untraceable. exec then works the sets out anew. */
+/* The child shares cordon-init's memory, so it keeps what makes it untraceable. exec then works the sets out anew. The
+ * C library's calls would try to change the ids of the stream link's thread too. */
 bool user_become(const struct user *user)
 {
-    return prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) == 0 && setgroups(user->groups.count, user->groups.items) == 0 &&
-           setresgid(user->gid, user->gid, user->gid) == 0 && setresuid(user->uid, user->uid, user->uid) == 0;
+    return prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) == 0 &&
+           syscall(SYS_setgroups, user->groups.count, user->groups.items) == 0 &&
+           syscall(SYS_setresgid, user->gid, user->gid, user->gid) == 0 &&
+           syscall(SYS_setresuid, user->uid, user->uid, user->uid) == 0;
 }
 
 bool user_borrow(const struct user *user)
 {
-    if (setgroups(user->groups.count, user->groups.items) != 0)
+    if (syscall(SYS_setgroups, user->groups.count, user->groups.items) != 0)
         return false;
     setfsgid(user->gid);
     setfsuid(user->uid);
