@@ -157,6 +157,10 @@ static bool show_grants(struct planner *planner, const struct locations *grants,
 /* After the grants, so that a folder which the user named keeps its reason and its right to be written. */
 static void show_toolchains(struct planner *planner)
 {
+    /* Real paths come first: a link in a folder that is shown later must not get a mount on top of it. */
+    list_each (part, &planner->facts->toolchains.shown)
+        if (!mount_is_reserved(part->path))
+            show_at(planner, inside_path(planner, part->path), part, false, TOOLCHAIN_REASON);
     list_each (part, &planner->facts->toolchains.shown)
         if (!mount_is_reserved(part->path))
             show(planner, part, false, TOOLCHAIN_REASON);

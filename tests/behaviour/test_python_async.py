@@ -98,14 +98,10 @@ def test_a_sandbox_says_why_it_ended_whichever_way_it_is_closed(plain):
         logging.getLogger("cordon").addHandler(heard)
         def warned(text):
             return any(text in each.getMessage() for each in heard.buffer if each.levelno == logging.WARNING)
-        def replace(name):
-            pathlib.Path("new").write_text("new")
-            os.rename("new", name)
         def wait_for_end(box):
             while not box.ended():
                 time.sleep(0.01)
 
-        replace("guarded")
         options = {"write": ".", "protect": "guarded", "backend": "native"}
         with cordon.Sandbox(**options) as box:
             assert box.ended() is None and box.shutdown().ok and "closed" in box.ended().message
@@ -115,7 +111,7 @@ def test_a_sandbox_says_why_it_ended_whichever_way_it_is_closed(plain):
         assert warned(".envrc")
 
         with cordon.Sandbox(**options) as box:
-            replace("guarded")
+            box.run("for i in $(seq 2000); do echo x > guarded; sleep 0.01; done")
             wait_for_end(box)
             assert "guarded" in box.ended().message
             result = box.shutdown()

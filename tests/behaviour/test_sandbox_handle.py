@@ -46,8 +46,6 @@ def test_each_command_has_its_own_network_events_and_audit_id(cordon, play):
 
 
 def test_a_sandbox_that_has_ended_says_why(cordon, play):
-    cordon.write("protected", "old")
-    cordon.write("replacement", "new")
     play(cordon, ["death"], "write=.", "protect=protected")
 
 

@@ -220,11 +220,11 @@ static void network(void)
     CHECK(prints("cat /tmp/code", "403") && !reports("second.test"));
 }
 
-/* The guard stops a sandbox whose protected file the host has replaced. */
+/* The guard stops a sandbox that keeps creating a protected path. */
 static void death(void)
 {
     CHECK(prints("echo up", "up\n"));
-    CHECK(rename("replacement", "protected") == 0);
+    (void)prints("for i in $(seq 2000); do echo x > protected; sleep 0.01; done", "");
     for (int i = 0; i < 500 && prints("true", ""); i++)
         usleep(10000);
     CHECK(!prints("true", "") && !last && strstr(cordon_error_message(error), "the sandbox has ended"));
