@@ -51,7 +51,8 @@ def test_a_user_alone_leaves_the_root_read_only(docker, image):
 @pytest.mark.parametrize("account", ["root", "app"])
 def test_a_container_leaves_only_the_callers_plain_files_on_the_host(docker, image, account):
     docker.write("given", "one\n", mode=0o600)
-    line = "echo two >> given; mkdir d; cp /bin/busybox d/f; chown -R 77:77 d; chmod 6755 d/f; grep -c cordon-store /proc/mounts"
+    line = "echo two >> given; mkdir d; cp /bin/busybox d/f; chown -R 77:77 d; chmod 6755 d/f"
+    line += "; grep -c cordon-store /proc/mounts"
     done = docker.run(*container(image, "--workspace", docker.workspace, "--user", account), "-c", line)
     assert (docker.workspace / "given").read_text() == "one\ntwo\n", done.stderr
     assert done.stdout != "0\n", "the container was given the folder itself, and not a copy"
@@ -71,3 +72,23 @@ def test_the_disk_cap_covers_a_containers_root(remote, image, before):
     line = f"exec 3> f; {before}; dd if=/dev/zero bs=1M count=24 >&3 2>/dev/null; sleep "
     assert remote.report(*container(image, "--disk", "8M"), "-c", line + "20")["outcome"] == "out_of_disk"
     assert remote.report(*container(image, "--disk", "32M"), "-c", line + "0.3")["outcome"] == "exited"
+
+
+def test_a_containers_snapshot_has_its_files_and_nothing_of_the_run(docker, image):
+    name = f"cordon-test-{secrets.token_hex(6)}"
+    secret = ["--secret", "TOKEN=api.example.test", "--allow", "api.example.test"]
+    try:
+        with started(docker, *container(image, *secret), env={"TOKEN": "made-up-value"}) as run:
+            placeholder = run("-c", "echo kept > note; test -s $SSL_CERT_FILE && echo $TOKEN").stdout.strip()
+            docker("snapshot", "dev", name, check=True)
+            run("-c", "echo later > note")
+        assert placeholder
+        saved = docker_cli("save", name)
+        for text in [placeholder, "made-up-value", "BEGIN CERTIFICATE", "HTTPS_PROXY="]:
+            assert text.encode() not in saved
+        assert b"cordon-init" not in docker_cli("inspect", "--format={{json .Config}}", name)
+        for backend in ["docker", "auto"]:
+            done = docker("run", "--backend", backend, *container(name, "--pull", "never"), "--", "cat", "note")
+            assert done.stdout == "kept\n", done.stderr
+    finally:
+        subprocess.run(["docker", "rmi", name], capture_output=True, check=False, timeout=60)
