@@ -184,6 +184,7 @@ fuzz:
 HARNESS_PYTHON ?= >=3.12
 HARNESS_VENV ?= $(abspath $(BUILD))/harnesses
 test-images:
+	@scripts/install-deps.sh test images
 	@+$(BUILD_ALL)
 	@.venv/bin/uv venv --quiet --allow-existing --python '$(HARNESS_PYTHON)' $(HARNESS_VENV)
 	@.venv/bin/uv pip install --quiet --compile-bytecode --python $(HARNESS_VENV) --requirement tests/harnesses.txt

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the groups named: build (always), demo, test, parity, bench, cgroup2, arm64.
+# Installs what is missing for the groups named: build (always), demo, test, images, parity, bench, cgroup2, arm64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,7 +13,8 @@ declare -A PACKAGES=(
             musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
-            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux"
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo"
+    [images]="mmdebstrap"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
     [arm64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm cpio"

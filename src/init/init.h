@@ -1,7 +1,7 @@
 /* The state of cordon-init. */
 #pragma once
 
-#include "init/disk_watch.h"
+#include "init/disk_state.h"
 #include "init/filter.h"
 #include "init/supervisor.h"
 #include "init/user.h"

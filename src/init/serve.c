@@ -5,6 +5,7 @@
 #include "init/commands.h"
 #include "init/confine.h"
 #include "init/container_root.h"
+#include "init/disk_watch.h"
 #include "init/exec_helper.h"
 #include "init/files.h"
 #include "init/notifications.h"

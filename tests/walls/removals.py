@@ -32,7 +32,9 @@ REMOVALS = {
         "    if (step->step == STEP_HIDDEN)\n        return true;\n    bool is_made_up =",
         "a_glob_hides",
     ),
-    "disk-cap": Removal("src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"),
+    "disk-cap": Removal(
+        "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
+    ),
     "scratch-size": Removal(ROOT, "? step->size :", "? step->size * 1000 :", "every_scratch_folder"),
     "network-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWIPC | CLONE_NEWUTS)", "loopback_is_the_only"),
     "ipc-namespace": Removal(NATIVE, JOIN, "setns(monitor, CLONE_NEWNET | CLONE_NEWUTS)", "namespaces_of_its_own"),
@@ -40,9 +42,7 @@ REMOVALS = {
     "cgroups": Removal(
         NATIVE, "join_cgroups(&walls, &arena, error) &&", "unshare(CLONE_NEWCGROUP) == 0 &&", "a_memory_hog"
     ),
-    "socket-families": Removal(
-        FILTER, "return if_unusual_socket(stop);", "return allow;", "usual_socket_families"
-    ),
+    "socket-families": Removal(FILTER, "return if_unusual_socket(stop);", "return allow;", "usual_socket_families"),
     "supervision": Removal(
         CONFINE,
         "    if (!frame_is_whole(request) ||",
