@@ -15,7 +15,7 @@ SCRIPT = 'mount -t overlay -o "lowerdir=$0:/etc" overlay /etc && exec "$@"'
 
 
 def with_subordinate_ids(cordon, count=65536):
-    """From now on, everything that cordon's user runs sees a range of this many ids. 0 gives an account but no range."""
+    """From now on, all that cordon's user runs sees a range of this many ids. 0 gives an account but no range."""
     if os.geteuid() != 0 or not shutil.which("newuidmap"):
         unavailable("a private /etc/subuid needs root, and newuidmap from the package uidmap")
     user = cordon.user
