@@ -154,7 +154,8 @@ def test_harbor_runs_tasks_under_their_own_network_rules(make_cordon, user, harn
             "open": f"scripted:Scripted --ek allow={HOST}",
             "listed": 'scripted:Scripted --ek resolve=["a.test=127.0.0.1","b.test=127.0.0.1"]',
         }.items():
-            subprocess.run([*harbor, "-p", folder, "--job-name", folder, "-a", *flags.split()], env=env, check=True)
+            argv = [*harbor, "-p", folder, "--job-name", folder, "-a", *flags.split()]
+            subprocess.run(argv, env=env | {"SANDBOX_EXTRA_DOMAINS": "b.test"}, stderr=subprocess.STDOUT, check=True)
     """,
         harness_python,
     )

@@ -1,10 +1,10 @@
 """An environment for Harbor, chosen by `--env cordon.harbor:CordonEnvironment`. Needs the extra `harbor`."""
 
 import io
-import json
 import posixpath
 import tarfile
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,12 @@ from harbor.environments.definition import (
 )
 from harbor.models.trial.config import ResourceMode
 
-from cordon import AsyncSandbox, Error, _tasks, options
+from cordon import AsyncSandbox, Error, _tasks, explain, options
 from cordon._request import Request
 from cordon._threads import acall
 
 DOWNLOAD_LIMIT = 4 << 30
 ROOT = "0"
-# The policy `container` without its hosts, for a task that lists its own.
-WITHOUT_HOSTS = {"container": True, "filesystem": {"writable_root": True}, "limits": {"disk": "10G", "pids": 4096}}
 
 
 def _pack(folder: Path) -> bytes:
@@ -90,23 +88,25 @@ class CordonEnvironment(BaseEnvironment):
         dockerfile, seconds = self.environment_dir / DOCKERFILE_NAME, self.task_env_config.build_timeout_sec
         return await acall(lambda: _tasks.build_image(dockerfile, self.environment_dir, seconds=seconds))
 
-    def _network(self, chosen: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    def _network(self, chosen: dict[str, Any]) -> dict[str, Any]:
         if self._network_disabled:
             return {"no_network": True}
         if not self._network_is_allowlist:
             return {}
-        if chosen["policy"] != "container" or chosen.get("allow"):
-            hint = "leave out policy and allow, and give further hosts to Harbor instead"
-            raise Error("the task lists its hosts, and the options could allow others", "unsupported", hint)
-        (policy := scratch / "policy.json").write_text(json.dumps(WITHOUT_HOSTS))
-        return {"policy": policy, "allow": self.network_policy.allowed_hosts}
+        if chosen.get("allow"):
+            raise Error("the task lists its own hosts", "unsupported", "give further hosts to Harbor, not to `allow`")
+        listed, network = self.network_policy.allowed_hosts, explain(**chosen)["network"]
+        if network["mode"] == "host":
+            raise Error("the task lists its own hosts, and the policy has the host's network", "unsupported")
+        # A policy's rules cannot be taken back, so each one that reaches beyond the task's list is denied.
+        beyond = [rule for rule in network["allow"] if not any(fnmatchcase(rule, host) for host in listed)]
+        return {"allow": listed, "deny": [*network["deny"], *beyond]}
 
     async def start(self, force_build: bool) -> None:
         # Harbor times each phase itself, and an agent is one long command.
         chosen = self._task_limits() | _tasks.task_options(self._given, timeout=0, max_output=_tasks.MAX_OUTPUT)
         chosen["image"] = chosen.get("image") or await self._image(force_build)
-        with tempfile.TemporaryDirectory(prefix="cordon-harbor-") as scratch:
-            self.sandbox = await AsyncSandbox(**chosen | self._network(chosen, Path(scratch))).open()
+        self.sandbox = await AsyncSandbox(**chosen | await acall(lambda: self._network(chosen))).open()
         if self.task_env_config.workdir:
             await _tasks.make_directory(self.sandbox, self.task_env_config.workdir)
         made = await self.ensure_dirs(self._mount_targets(writable_only=True))
