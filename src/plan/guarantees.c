@@ -39,6 +39,14 @@ static void promise_timeout(struct planner *planner)
 
 #define MEMORY_POLLING "polling, which estimates unmapped shared memory and misses some kernel buffers"
 
+/* RLIMIT_NPROC counts each uid apart. Only an ordinary caller's sandbox has an outer namespace that adds them up. */
+static bool counts_processes_by_user(const struct planner *planner)
+{
+    const struct plan *plan = planner->plan;
+    return planner->facts->features.pids == LEVEL_SUPERVISED && plan->has_root_inside && plan->root.layers.count &&
+           plan->id_map.kind == ID_MAP_ROOT;
+}
+
 static bool plan_limits(struct planner *planner)
 {
     const struct features *features = &planner->facts->features;
@@ -69,6 +77,11 @@ static bool plan_limits(struct planner *planner)
             error_hint(planner->error, "it needs the %s cgroup controller; %s 0 goes without the limit",
                        rows[i].controller, rows[i].flag);
             return false;
+        }
+        if (text_equal(rows[i].name, "pids") && counts_processes_by_user(planner)) {
+            if (!concede(planner, "pids", LEVEL_UNSUPPORTED, "with no pids cgroup, each user inside is limited apart"))
+                return false;
+            continue;
         }
         const char *polling = text_equal(rows[i].name, "memory") ? MEMORY_POLLING : "polling";
         if (!concede(planner, rows[i].name, rows[i].level, rows[i].level == LEVEL_ENFORCED ? "cgroup" : polling))
@@ -173,8 +186,9 @@ bool plan_guarantees(struct planner *planner)
     planner->plan->confinement = (landlock >= LANDLOCK_USABLE_VERSION ? CONFINE_LANDLOCK : 0U) |
                                  (landlock >= LANDLOCK_SOCKET_VERSION ? CONFINE_SOCKETS : 0U) |
                                  (allows_namespaces ? CONFINE_ALLOW_NAMESPACES : 0U);
-    promise(planner, "filesystem", LEVEL_ENFORCED,
-            planner->plan->confinement & CONFINE_LANDLOCK ? "mount namespace and Landlock" : "mount namespace");
+    /* Landlock's rights reach all that lies beneath a folder, so a writable root leaves it no write to refuse. */
+    bool has_landlock = planner->plan->confinement & CONFINE_LANDLOCK && !planner->policy->writable_root;
+    promise(planner, "filesystem", LEVEL_ENFORCED, has_landlock ? "mount namespace and Landlock" : "mount namespace");
     promise(planner, "processes", LEVEL_ENFORCED, "pid namespace");
     promise_privileges(planner);
     promise_paths(planner);

@@ -177,6 +177,21 @@ static void warn_of_strangers(struct planner *planner)
                                   *store, *store));
 }
 
+/* A range maps the caller to root inside. Only a root caller can give a mount another owner. */
+static void warn_of_folders_of_root(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    if (!plan->has_root_inside || !plan->root.layers.count || plan->id_map.kind != ID_MAP_RANGE || plan->uid == 0)
+        return;
+    list_each (mount, &plan->mounts)
+        if (mount->kind == MOUNT_BIND && mount->writable)
+            list_add(planner->arena, &plan->warnings,
+                     arena_format(planner->arena,
+                                  "your files in %s appear as root's, so the user %s can write only those that anyone "
+                                  "may; pass --user root to write them all",
+                                  mount->target, planner->user_name));
+}
+
 bool plan_views(struct planner *planner)
 {
     show_system(planner);
@@ -189,6 +204,7 @@ bool plan_views(struct planner *planner)
     if (!show_workspace(planner) || !show_grants(planner, &planner->facts->write, true, "--write") ||
         !show_grants(planner, &planner->facts->read, false, "--read"))
         return false;
+    warn_of_folders_of_root(planner);
     show_toolchains(planner);
     warn_of_strangers(planner);
     return check_mount_at(planner);

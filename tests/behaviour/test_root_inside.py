@@ -126,3 +126,35 @@ def test_many_layers_work_from_a_long_state_path(caller):
     images.oci_layout(caller.root / "layout", layers)
     caller("image", "import", caller.root / "layout", "tall", check=True)
     assert inside(caller, "cat /top && touch /new", image="tall").stdout == "59"
+
+
+def test_a_user_who_cannot_write_the_workspace_is_told_the_remedy(caller):
+    options = ["--workspace", caller.workspace, "--user"]
+    done = inside(caller, "touch first", *options, "app", check=False)
+    is_barred = caller.kind == "range"
+    assert (done.returncode != 0, "--user root" in done.stderr) == (is_barred, is_barred), done.stderr
+    assert "--user root" not in inside(caller, "touch second", *options, "root").stderr
+    assert "--user root" not in inside(caller, "true", "--user", "app").stderr
+
+
+@MANY_IDS
+def test_without_a_cgroup_the_process_limit_covers_all_users_or_is_not_claimed(caller):
+    hide_cgroups = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh"]
+    caller.launcher = [*hide_cgroups, *caller.launcher]
+    sleepers = "for i in $(seq 12); do sleep 600 >/dev/null 2>&1 & done"
+    script = f"set -e; su app -c '{sleepers}'; {sleepers}"
+    options = ["--policy", "container", "--image", "base", "-c", script]
+    assert caller.report("--pids", "40", *options)["exit_code"] == 0
+    report = caller.report("--pids", "20", *options)
+    expected = ("unsupported", True) if caller.kind == "root" else ("supervised", False)
+    [level] = [each["level"] for each in report["guarantees"] if each["name"] == "pids"]
+    assert (level, report["exit_code"] == 0) == expected
+
+
+@pytest.mark.parametrize("caller", ["single"], indirect=True)
+@pytest.mark.parametrize("options", [[], ["--writable-root"]], ids=["read-only", "writable"])
+def test_the_report_claims_landlock_only_where_it_bars_a_fifo(caller, options):
+    caller.host("mkfifo", "fifo", check=True)
+    report = caller.report("--image", "base", *options, "--mount-at", "/project", "-c", "true 3<> fifo")
+    [mechanism] = [each["mechanism"] for each in report["guarantees"] if each["name"] == "filesystem"]
+    assert ("Landlock" in mechanism) == (report["exit_code"] != 0)
