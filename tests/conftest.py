@@ -1,6 +1,7 @@
 """`cordon` runs a test on every backend, as root and as an ordinary user. `plain` and `docker` run it once a user.
 
 A backend with "+exec" after its name is the long-lived mode: see support/long_lived.py.
+"image+root" has root inside: see support/root_inside.py.
 """
 
 import itertools
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support import root_inside
 from support.long_lived import SUFFIX, WRAPPER, LongLivedCordon, choose_long_lived_tests, wants_all_modes
 from support.remote import machine_image, tls_engine
 from support.remote_choice import choose_remote_tests
@@ -19,7 +21,7 @@ from support.runner import BUILD, ORDINARY_UID, Cordon, User, require_engine, un
 from support.servers import Authority, serving
 from support.threat_model import NAMED_TESTS
 
-BACKENDS = ["docker", "native", f"docker{SUFFIX}", f"native{SUFFIX}"]
+BACKENDS = ["docker", "native", f"docker{SUFFIX}", f"native{SUFFIX}", *root_inside.MODES]
 USERS = ["root", "ordinary"]
 
 
@@ -65,11 +67,30 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("plain", [("auto", None), (f"auto{SUFFIX}", None)], indirect=True, ids=lambda x: x[0])
 
 
+@pytest.fixture(scope="session")
+def importer_of_debian(installation, debian):
+    """Gives a user's Cordon whose store holds the image. Each user imports it once."""
+    made = {}
+
+    def importer(user):
+        if user.uid not in made:
+            made[user.uid] = root_inside.RootInsideCordon(installation, user.own(public_folder()), user)
+            made[user.uid]("image", "import", debian, root_inside.IMAGE, timeout=300, check=True)
+        return made[user.uid]
+
+    yield importer
+    for each in made.values():
+        shutil.rmtree(each.root)
+
+
 @pytest.fixture
 def make_cordon(request, installation):
     made = []
 
     def make(user, where):
+        if where == root_inside.MODE:
+            made.append(root_inside.RootInsideCordon(installation, user.own(public_folder()), user))
+            return made[-1].link_images_of(request.getfixturevalue("importer_of_debian")(user))
         backend = where.removesuffix(SUFFIX)
         if backend == "docker":
             require_engine()
@@ -113,6 +134,7 @@ def cordon(request, make_cordon, user):
 def pytest_collection_modifyitems(items):
     choose_remote_tests(items)
     choose_long_lived_tests(items)
+    root_inside.choose_root_inside_tests(items)
 
 
 @pytest.fixture
@@ -134,7 +156,7 @@ def debian(installation):
     if ready := os.environ.get("CORDON_TEST_DEBIAN"):
         return shutil.copy(ready, path)
     sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("sources.list.d/debian.sources")]
-    include = "--include=python3-pip,git,adduser,sudo,ca-certificates"
+    include = "--include=python3-pip,git,curl,adduser,sudo,ca-certificates"
     subprocess.run(["mmdebstrap", "--variant=minbase", include, "", path, sources[-1]], check=True)
     return path
 

@@ -79,7 +79,8 @@ def test_refusals_and_host_runs_are_recorded(plain):
 
 
 def test_a_command_cannot_touch_a_log_in_its_workspace(cordon):
-    attempts = ["cat logs/a", "echo x >> logs/a", "ln logs/a b", "chmod 666 logs/a", "mv logs/a c", "mv logs moved"]
+    read = "grep -q . logs/a" if cordon.has_root_inside else "cat logs/a"  # to root, a hidden file may look empty
+    attempts = [read, "echo x >> logs/a", "ln logs/a b", "chmod 666 logs/a", "mv logs/a c", "mv logs moved"]
     line = "; ".join(f"({each}) >/dev/null 2>&1 && echo yes || echo no" for each in attempts)
     log = cordon.write("logs/a", "")
     assert cordon.build("--audit", "logs/a", "-c", line).stdout.split() == ["no"] * len(attempts)

@@ -12,6 +12,8 @@ from support.probes import attempt
 def test_the_workspace_is_writable_only_for_a_build(cordon):
     cordon.write("input", "text")
     probes = {"read": "grep -q text input", "write": "echo x > made", "system": "touch /usr/x || touch /etc/x"}
+    if cordon.has_root_inside:  # its root is its own
+        del probes["system"]
     assert attempt(cordon.run, probes) == {"read"}
     assert attempt(cordon.build, probes) == {"read", "write"}
     assert sorted(os.listdir(cordon.workspace)) == ["input", "made"]
@@ -26,12 +28,15 @@ def test_scratch_space_is_private_and_nothing_else_of_the_home_shows(cordon):
         "scratch": "touch /var/tmp/x /dev/shm/x",
         "ssh": "ssh -G mock.test",
     }
-    if cordon.is_remote:  # its image has neither cc nor ssh
+    if cordon.is_remote or cordon.has_root_inside:  # its image has neither cc nor ssh
         works["compile"] = 'program=$(mktemp -d)/env && cp /usr/bin/env "$program" && "$program"'
         del works["ssh"]
     fails = {"home": f"cat {secret}", "beside": "mkdir ../out", "root": "mkdir /out", "engine": "ls /run/docker.sock"}
+    if cordon.has_root_inside:  # these land in its own root
+        works |= {name: fails.pop(name) for name in ["beside", "root"]}
     assert attempt(cordon.build, works | fails) == set(works)
     assert not (cordon.home / ".cache").exists()
+    assert not (cordon.root / "out").exists()
 
 
 def test_odd_workspace_paths_work_in_place_and_elsewhere(cordon):
@@ -78,6 +83,8 @@ def test_hidden_and_protected_paths_cannot_be_read_changed_or_moved(cordon):
         "rename_above": "mv ci old-ci",
         "rename_above_hidden": "mv deep/er deep/old",
     }
+    if cordon.has_root_inside:  # to root, a hidden path may look empty
+        fails |= {"file": "grep -q . deep/er/.env", "folder": "ls keys | grep -q ."}
     options = ["--hide", "deep/er/.env", "--hide", "keys", "--protect", "ci/jobs"]
     assert attempt(cordon.build, works | fails, *options) == set(works)
     assert attempt(cordon.build, works | fails) == set(works | fails)

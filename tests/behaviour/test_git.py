@@ -111,6 +111,8 @@ def test_what_the_hosts_git_runs_is_read_only(cordon):
         "rename": "mv .git old",
         "beside": "git worktree add ../w",
     }
+    if cordon.has_root_inside:  # that lands in its own root
+        del fails["beside"]
     assert attempt(cordon.build, works | fails) == set(works)
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from conftest import BACKENDS
 from support.named import started
 from support.probes import attempt, paused
 from support.runner import User
@@ -22,7 +23,7 @@ HISTORY = """git init -qb main; mkdir .vscode; echo 1 > .vscode/settings.json; e
 SPIN = "until [ -e stop ]; do :; done"
 
 
-@pytest.fixture(params=["native", "docker", "native+exec", "docker+exec"])
+@pytest.fixture(params=BACKENDS)
 def local(request, make_cordon, user):
     """A remote sandbox has copies of the files, and so no guard."""
     return make_cordon(user, request.param)
@@ -145,7 +146,8 @@ def test_a_hidden_file_that_the_host_saves_is_covered_again_or_ends_the_sandbox(
     hidden = local.write(".env", "old")
     with started(local, *WRITABLE, "--hide", ".env") as run:
         local.write("draft", "new").rename(hidden)
-        done = run("-c", "cat .env || echo refused")
+        read = "grep . .env" if local.has_root_inside else "cat .env"  # to root, a hidden file may look empty
+        done = run("-c", f"{read} || echo refused")
     if local.backend == "docker":
         assert (done.returncode, done.stdout) == (125, "") and "cannot be hidden again" in done.stderr
     else:

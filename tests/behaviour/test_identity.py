@@ -71,7 +71,7 @@ def test_only_usual_and_chosen_variables_pass(plain):
     passed = {name for name, value in outside.items() if inside.get(name) == value}
     assert passed == {"CC", "LC_TIME", "APP_MODE", "NAMED"}
     assert inside["SET"] == "x=y"
-    assert inside["PATH"].startswith(f"{tools}:{SYSTEM_PATH}")
+    assert plain.has_root_inside or inside["PATH"].startswith(f"{tools}:{SYSTEM_PATH}")  # an image has its own
     assert inside["HOME"] != str(plain.home)
 
 

@@ -149,6 +149,9 @@ def test_a_denied_host_is_reported_to_the_client(plain):
 def test_no_sandbox_reaches_a_keeper(cordon):
     state = cordon.workspace / "state"
     env = {"XDG_STATE_HOME": state}
+    if cordon.has_root_inside:
+        cordon.link_images_of(cordon, state / "cordon")
+        cordon.lend_libraries()
     with started(cordon, "-C", cordon.folder(cordon.root / "other"), env=env) as run:
         assert run("--", "true", env=env).returncode == 0
         line = f"XDG_STATE_HOME={state} {cordon.program} exec dev -- echo reached"

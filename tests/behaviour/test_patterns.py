@@ -8,7 +8,8 @@ FILES = [".env", "a/.env.local", "a/b/.env", "a/b/key.pem", "app/[id]/key.pem", 
 def unreadable(cordon, *arguments, **options):
     for name in FILES:
         cordon.write(name, "x")
-    script = 'for f; do cat "$f" >/dev/null 2>&1 || echo "$f"; done'
+    read = "grep ." if cordon.has_root_inside else "cat"  # to root, a hidden file may look empty
+    script = f'for f; do {read} "$f" >/dev/null 2>&1 || echo "$f"; done'
     return cordon.run(*arguments, "--", "sh", "-c", script, "sh", *FILES, check=True, **options).stdout.split()
 
 

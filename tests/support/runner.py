@@ -66,6 +66,7 @@ class Cordon:
     """One user's view of the product. `root` holds `home`, `workspace` and anything else that the test makes."""
 
     is_long_lived = False
+    has_root_inside = False
     launcher = ()  # a command that starts each program, and becomes the user itself
 
     def __init__(self, installation, root, user, backend):

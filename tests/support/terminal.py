@@ -25,7 +25,7 @@ class Terminal:
         self.resize(rows, columns)
         self.original = self.modes
         self.unread = ""
-        argv = ["setsid", "--ctty", *cordon.argv(*arguments)]
+        argv = [*cordon.launcher, "setsid", "--ctty", *cordon.argv(*arguments)]
         options = cordon._options(stdin=self.slave, stdout=self.slave, stderr=self.slave, env={"TERM": "dumb"})
         self.process = subprocess.Popen([str(word) for word in argv], **options)
 
