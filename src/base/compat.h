@@ -144,6 +144,9 @@
 #ifndef STATX_MODE
 #define STATX_MODE 0x2U
 #endif
+#ifndef STATX_MNT_ID
+#define STATX_MNT_ID 0x1000U
+#endif
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
 #endif

@@ -349,7 +349,9 @@ uint64_t git_index_hash(const struct git_index *index)
     uint64_t hash = HASH_START;
     for (const struct record *record; (record = next_record(&reader));) {
         const unsigned numbers[] = {status_field(record, MODE_OFFSET), record->flags, record->extended_flags};
-        hash = hash_add(hash, numbers, sizeof numbers);
+        unsigned char bytes[sizeof numbers];
+        memcpy(bytes, numbers, sizeof bytes);
+        hash = hash_add(hash, bytes, sizeof bytes);
         hash = hash_add(hash, record->id, reader.added.hash_size);
         hash = hash_add(hash, record->path, record->length + 1);
     }

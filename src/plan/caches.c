@@ -40,7 +40,7 @@ static bool is_cargo_home_free(const struct planner *planner, const struct locat
     const struct mount *cover = mount_covering(&planner->plan->mounts, home->name);
     if (cover && (cover->kind == MOUNT_HIDDEN || text_equal(cover->target, home->name)))
         return false;
-    if (mount_shows_host(cover) && (!cover->is_system || home->kind != LOCATION_FOLDER || home->links.count))
+    if (cover && mount_shows_host(cover) && (!cover->is_system || home->kind != LOCATION_FOLDER || home->links.count))
         return false;
     const char *bin = path_join(planner->arena, home->name, "bin");
     list_each (mount, &planner->plan->mounts)
@@ -64,7 +64,7 @@ static void place_cargo_home(struct planner *planner)
     const char *reason = "cargo's cache";
     const struct location *bin = &found->cargo_bin;
     const struct mount *cover = mount_covering(&planner->plan->mounts, bin->name);
-    if (mount_shows_host(cover) && cover->is_system && bin->kind == LOCATION_FOLDER) {
+    if (cover && mount_shows_host(cover) && cover->is_system && bin->kind == LOCATION_FOLDER) {
         if (bin->links.count)
             return;
         mount_add(planner, (struct mount){MOUNT_BIND, bin->name, bin->path, .is_folder = true, .is_system = true,

@@ -196,7 +196,9 @@ print("ready", flush=True)
 sys.stdin.read()
 """
     fetch = build_opener(ProxyHandler({})).open
-    with cordon.start("--publish", f"{port}:8123", "--", "python3", "-c", script, stdin=-1) as process:
+    argv = ["--publish", f"{port}:8123", "--", "python3", "-c", script]
+    with socket.socket() as reserved, cordon.start(*argv, stdin=-1) as process:
+        reserved.bind(("127.0.0.1", unpublished))  # so that no other test listens there
         assert process.stdout.readline() == "ready\n"
         with ThreadPoolExecutor(8) as pool:
             bodies = pool.map(lambda _: fetch(f"http://127.0.0.1:{port}/large", timeout=20).read(), range(8))

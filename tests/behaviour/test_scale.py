@@ -53,12 +53,10 @@ def test_150_guarded_sandboxes_share_threads_and_inotify_and_leave_nothing(plain
         assert 1 <= threads() <= 16
         assert all(box.run("true").ok for box in boxes)
 
-        pathlib.Path("config").write_text(pathlib.Path(".git/config").read_text())
+        # The host's save takes the mount off the file, and each guard must put it back.
+        pathlib.Path("config").write_text(pathlib.Path(".git/config").read_text() + "# saved\\n")
         os.rename("config", ".git/config")
-        for box in boxes:
-            while not box.ended():
-                time.sleep(0.01)
-            assert ".git/config" in box.ended().message
+        assert all(box.run("grep -q saved .git/config && ! echo >> .git/config && echo > free").ok for box in boxes)
         for box in boxes:
             box.close()
         assert descriptors() == before, descriptors()
@@ -71,8 +69,6 @@ def test_150_guarded_sandboxes_share_threads_and_inotify_and_leave_nothing(plain
 
 def test_a_forked_child_opens_a_guarded_sandbox_of_its_own(plain):
     plain.host("git", "init", "-q", check=True)
-    plain.write("guarded", "old")
-    plain.write("new", "new")
     script(
         plain,
         COUNTING
@@ -82,9 +78,7 @@ def test_a_forked_child_opens_a_guarded_sandbox_of_its_own(plain):
             if (child := os.fork()) == 0:
                 with opened(protect="guarded") as box:
                     assert asyncio.run(cordon.AsyncSandbox.wrap(box).run("true")).ok
-                    os.rename("new", "guarded")
-                    while not box.ended():
-                        time.sleep(0.01)
+                    box.run("for i in $(seq 2000); do echo x > guarded; sleep 0.01; done")
                     os._exit(7 if "guarded" in box.shutdown().error.message else 1)
             assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
             assert parents.run("true").ok

@@ -217,7 +217,7 @@ def test_bad_input_is_named_and_nothing_is_lost(plain):
 
 
 def test_a_denial_says_to_run_setup_until_it_has_run(plain, http):
-    denied = [*PINS, "-c", f"curl -s {http.url()} {http.url(name='other.test')}"]
+    denied = [*PINS, "-c", f"curl -s {http.url()} {http.url(name='other.test')}; echo pip: failed >&2; exit 1"]
     assert plain.build(*denied).stderr.count("run 'cordon setup'") == 1
     stand_in(plain, "pip", "true")
     setup(plain, "pip")

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import tomllib
 
+from support import images
 from support.python import script
 from support.remote import pump
 from support.runner import REPOSITORY, unavailable
@@ -22,6 +23,10 @@ from support.threat_model import address_of
 ELSEWHERE = {
     r"make (demo|test|install)|export PATH|scripts/install-deps|pip install": "make test",
     r"cordon setup|.* -- npm ci": "test_pip_and_npm_use_their_mirrors_and_send_no_password",
+    r"cordon run .*--image REF|.*apt-get install": "tests/behaviour/test_container.py",
+    r"docker login|cordon image pull": "tests/behaviour/test_pull.py",
+    r"cordon image import docker:": "tests/behaviour/test_pull_peers.py",
+    r"cordon run -- unshare": "tests/behaviour/test_walls.py",
     r"DOCKER_HOST=ssh": "test_an_engine_is_reached_through_ssh",
     r"cc examples/embed|build/embed": "test_the_example_in_the_manual_compiles_and_runs",
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
@@ -37,6 +42,7 @@ FILES = {
     "cordon.json": "{}",
     "github.key": "the-github-token",
     "mcp.json": json.dumps({"mcpServers": {"calc": {"command": sys.executable, "args": ["calc.py"]}}}),
+    ".vscode/mcp.json": '{"servers": {}}',
     "calc.py": (REPOSITORY / "tests/support/mcp_official.py").read_text(),
     **dict.fromkeys(["agent.py", "tool.py", "notes.txt", "in.csv", "out/kept", "ci/kept", "../home/data/kept"], ""),
 }
@@ -127,6 +133,12 @@ def add_wasm(project):
     shutil.copy(project.workspace / "count.wasm", project.workspace / "convert.wasm")
 
 
+def add_image(project):
+    tools = [images.file(f"bin/{name}", "#!/bin/sh\n", mode=0o755) for name in ["pip", "pytest"]]
+    images.busybox_tar(project.workspace / "rootfs.tar", images.file("etc/os-release", "ID=test\n"), *tools)
+    project("image", "import", "rootfs.tar", "task", check=True)
+
+
 def run_shell(project, text):
     lines = [line for line in text.splitlines() if not re.match("|".join(ELSEWHERE), line)]
     done = project.host("unshare", "--mount", "bash", "-ec", project.mounts + "\n".join(lines), check=True)
@@ -138,6 +150,8 @@ def run_console(project, text):
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
         if command.startswith("cat "):
             project.write(command[4:], shown)
+        if re.match("|".join(ELSEWHERE), command):
+            continue
         assert run_shell(project, command).replace(str(project.workspace), "/home/me/app") == shown
 
 
@@ -172,6 +186,8 @@ def run_settings(project, language, text):
 def test_example(project, page, language, text):
     if page == "wasm":
         add_wasm(project)
+    if page == "images":
+        add_image(project)
     if page == "code-workers":
         script(project, WORKER_FRAME, text, language)
     elif language == "python":

@@ -53,7 +53,8 @@ def test_it_compiles_for_arm64_with_filters_for_arm64():
     build = make_for("arm64", "syntax", "{build}/libexec/cordon/cordon-init")
     assert "AArch64" in readelf("--file-header", build / "libexec/cordon/cordon-init")
     for name in ["filter.inc", "proxy_filter.inc"]:
-        program = (build / "generated" / name).read_text()
+        argv = ["aarch64-linux-gnu-gcc", "-E", "-x", "c", build / "generated" / name]
+        program = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
         assert f" {AUDIT_ARCH_AARCH64}U" in program and f" {AUDIT_ARCH_X86_64}U" not in program
 
 

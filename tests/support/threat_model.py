@@ -6,6 +6,9 @@ from support.runner import REPOSITORY
 
 ROWS = re.findall(r"^\| (?!the command cannot|---).*", (REPOSITORY / "docs/threat-model.md").read_text(), re.MULTILINE)
 NAMED_TESTS = re.findall(r"`(test_\w+)`", "".join(ROWS))
+# The model names this file as a whole. Its tests need an image, so they run only natively.
+ROOT_INSIDE = (REPOSITORY / "tests/behaviour/test_root_inside.py").read_text()
+WALL_TESTS = NAMED_TESTS + re.findall(r"^def (test_\w+)", ROOT_INSIDE, re.MULTILINE)
 
 
 def address_of(name):

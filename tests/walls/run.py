@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from support.runner import REPOSITORY
-from support.threat_model import NAMED_TESTS, address_of
+from support.threat_model import WALL_TESTS, address_of
 from walls.removals import REMOVALS
 
 
@@ -33,8 +33,8 @@ def noticed_by(copy, removal):
     path.write_text(original.replace(removal.old, removal.new))
     try:
         build(copy)
-        likely = [name for name in NAMED_TESTS if removal.likely in name]
-        return first_failure(copy, likely) or first_failure(copy, NAMED_TESTS)
+        likely = [name for name in WALL_TESTS if removal.likely in name]
+        return first_failure(copy, likely) or first_failure(copy, WALL_TESTS)
     finally:
         path.write_text(original)
 
@@ -46,7 +46,7 @@ def main():
         shutil.copytree(REPOSITORY / folder, copy / folder)
     shutil.copy(REPOSITORY / "Makefile", copy)
     build(copy)
-    if failure := first_failure(copy, NAMED_TESTS):
+    if failure := first_failure(copy, WALL_TESTS):
         sys.exit(f"{failure} fails with every wall in place")
 
     unnoticed = []
