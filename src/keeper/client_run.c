@@ -14,7 +14,7 @@
 /* Once the command should have ended, a keeper that is silent for this long, though asked, is given up. */
 #define SILENCE_LIMIT (5 * SECOND)
 
-/* More chunks than the widest pipe holds. */
+/* Keeps a running command's output from holding up signals and input. */
 #define RELAY_CHUNK_LIMIT 32
 
 struct call {
@@ -169,12 +169,16 @@ static bool check_keeper(struct call *call)
                           "the sandbox's keeper does not answer, so the command was given up");
 }
 
-/* Passes on what the pipes hold, up to a bound. True if a slow reader has yet to take some of it. */
+/*
+ * Passes on what the pipes hold. True if a slow reader has yet to take some of it. The keeper closes its ends before
+ * it sends the result, so after the result the pipes are emptied, however small the pieces that the reader takes.
+ */
 static bool relay(struct call *call)
 {
     bool is_stalled = false;
     for (struct output *output = call->outputs; output < call->outputs + 2; output++) {
-        for (int chunks = 0; chunks < RELAY_CHUNK_LIMIT && output_step(output) && !output->is_stalled; chunks++)
+        for (size_t chunks = 0;
+             (call->result || chunks < RELAY_CHUNK_LIMIT) && output_step(output) && !output->is_stalled; chunks++)
             continue;
         is_stalled |= output->pipe >= 0 && output->is_stalled;
     }

@@ -82,6 +82,15 @@ def test_large_streams_pass_whole(plain):
         assert json.loads(run("--json", "--", "cat", input=content.hex()).stdout)["stdout"] == content.hex()
 
 
+def test_a_reader_that_takes_small_pieces_gets_the_end_of_the_output(plain):
+    """Only a reader that keeps pace with cordon meets the race, so the command runs many times."""
+    size, rounds = 3 << 20, 300
+    line = f'for _ in $(seq {rounds}); do "$0" exec dev -- head -c {size} /dev/zero | dd bs=4096 of=/dev/null; done'
+    with started(plain, "--max-output", "0"):
+        done = plain.host("sh", "-c", line, plain.program, check=True)
+    assert done.stderr.count(f"\n{size} ") == rounds
+
+
 def test_a_start_that_fails_gives_the_real_error_and_frees_the_name(plain):
     done = plain("start", "dev", "--read", "/no/such/path")
     assert (done.returncode, done.stderr) == (125, plain("run", "--read", "/no/such/path", "--", "true").stderr)
