@@ -1,4 +1,5 @@
 /* The cordon_image_ functions of cordon.h. */
+#include "base/path.h"
 #include "base/text.h"
 #include "image/call.h"
 #include "image/store.h"
@@ -39,6 +40,14 @@ bool cordon_image_import(const cordon_config *config, const char *source, const 
     return arena_check(&arena, error) && image_import(&caller, source, name, config_log(config), error);
 }
 
+/* A link under /dev/fd or /proc stands for an open file, which a rename would not reach. */
+static const char *follow_links(struct arena *arena, const char *path)
+{
+    bool is_descriptor = path_within(path, "/proc") || path_within(path, "/dev/fd") || text_after(path, "/dev/std");
+    const char *target = is_descriptor ? NULL : path_resolve(arena, path);
+    return target ? target : path;
+}
+
 /* A regular file appears only once it is whole. Anything else, such as a pipe, is written to as it is. */
 bool cordon_image_save(const cordon_config *config, const char *name, const char *file, cordon_error **error)
 {
@@ -46,7 +55,7 @@ bool cordon_image_save(const cordon_config *config, const char *name, const char
         return false;
     auto_arena struct arena arena = {0};
     struct caller caller = config_caller(config, &arena);
-    const char *path = caller_path(&arena, &caller, file);
+    const char *path = follow_links(&arena, caller_path(&arena, &caller, file));
     char unique[13];
     struct stat status;
     if (!text_random(unique, sizeof unique))

@@ -179,6 +179,17 @@ def test_skopeo_reads_what_is_saved(store):
     assert [path.name for path in store.workspace.iterdir()] == ["task.tar"]
 
 
+def test_a_file_behind_a_link_is_replaced_only_by_a_whole_save(store):
+    assert add(store, "task", [LOWER]).returncode == 0
+    file = store.write("v1.tar", "old")
+    (store.workspace / "latest.tar").symlink_to("v1.tar")
+    assert store("image", "save", "missing", "latest.tar").returncode == 125
+    assert file.read_text() == "old"
+    store("image", "save", "task", "latest.tar", check=True)
+    assert (store.workspace / "latest.tar").is_symlink()
+    assert b"oci-layout" in file.read_bytes()
+
+
 BAD_IMAGES = {
     "leads outside": ([layer(file("a/../../escaped"))], {}),
     "../outside leads outside": ([layer(hard_link("a", "../outside"))], {}),
