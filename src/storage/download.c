@@ -143,6 +143,13 @@ static bool unpack_hard_link(struct download *download, const char *original, st
     mode_t source = unpacked.mode ? unpacked.mode : sent ? sent->entry.mode : 0;
     if (!S_ISREG(source) && !S_ISLNK(source))
         return fail_archive(download, "a hard link leads to no file");
+    struct entry local;
+    if (!unpacked.mode && entry_read(download->application.workspace, original, &local) && local.mode &&
+        !entry_equal(&local, &sent->entry))
+        log_warning(download->log,
+                    "%s was a hard link to %s, which has changed here meanwhile; it comes back as a copy of the "
+                    "changed file, and not as the sandbox had it",
+                    change->path, original);
     change->mode = (source & S_IFMT) | (change->mode & ENTRY_PERMISSIONS);
     auto_close int parent = make_parent(download, change->path, &name);
     int from = unpacked.mode ? download->application.files : download->application.workspace;

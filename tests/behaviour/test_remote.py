@@ -83,6 +83,17 @@ def test_a_file_that_the_user_changed_meanwhile_is_kept_and_so_is_the_work(remot
     assert [each.read_text() for each in remote.state.glob("returned/*/files/file")] == ["theirs\n"]
 
 
+def test_a_hard_link_to_a_file_that_the_user_changed_meanwhile_is_named(remote):
+    edited = remote.write("edited", "old")
+    remote.write("kept", "old")
+    with paused(remote, then="ln edited edited.bak; ln kept kept.bak") as run:
+        edited.write_text("mine")
+    assert run.returncode == 0
+    assert "edited.bak" in run.stderr
+    assert "kept.bak" not in run.stderr
+    assert (edited.read_text(), (remote.workspace / "kept.bak").read_text()) == ("mine", "old")
+
+
 def test_a_staged_run_leaves_the_workspace_until_it_is_applied(remote):
     path = remote.write("file", "old\n")
     gone = remote.write("gone", "old\n")
