@@ -200,7 +200,7 @@ void activity_freeze(struct init *init, struct frame *request)
         arena_free(&freezer->arena);
         *freezer = (struct freezer){0};
     }
-    freezer->is_frozen = must_freeze;
+    init->supervisor.is_frozen = freezer->is_frozen = must_freeze;
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     reply(init, &done);
 }

@@ -105,7 +105,6 @@ void serve(struct init *init)
         struct pollfd watched[] = {{.fd = init->link, .events = POLLIN},
                                    {.fd = init->signals, .events = POLLIN},
                                    {.fd = init->filter.listener, .events = POLLIN}};
-        /* The CPU limit would let frozen processes go on. */
         int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
         int64_t deadline = earlier(earlier(commands_expire(init), next_sample), disk_watch_tick(init));
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)

@@ -59,6 +59,8 @@ static void throttle(struct supervisor *supervisor, int64_t elapsed, int64_t use
 {
     int64_t earned = earlier(elapsed, SECOND) / 1000 * (int64_t)supervisor->millicpus;
     supervisor->cpu_credit = earlier(supervisor->cpu_credit + earned - used, CPU_BURST);
+    if (supervisor->is_frozen)
+        return;
     bool must_pause = supervisor->cpu_credit < 0;
     if (must_pause || supervisor->is_paused)
         kill(-1, must_pause ? SIGSTOP : SIGCONT);

@@ -22,6 +22,7 @@ struct supervisor {
     int64_t last_cpu_reading;
     int64_t cpu_credit;
     bool is_paused;
+    bool is_frozen; /* the freezer has stopped the processes, and only it may let them go on */
 
     int64_t cpu_time;
     uint64_t samples_at_pids_limit;

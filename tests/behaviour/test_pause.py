@@ -76,6 +76,20 @@ def test_a_paused_sandbox_stops_without_running_again(plain):
         assert not (plain.workspace / "went").exists()
 
 
+def test_the_cpu_limit_does_not_resume_a_paused_sandbox(make_cordon, user):
+    cordon = make_cordon(user, "native")
+    with started(cordon, "--policy", "workspace-write", "--cpus", "0.05") as run:
+        run("-c", "(until [ -e go ]; do :; done; : > went) >/dev/null 2>&1 &")
+        # A copy leaves an exec helper, and a sandbox that has one is sampled when it stops.
+        assert cordon("cp", cordon.write("file", ""), "dev:/tmp/file").returncode == 0
+        time.sleep(0.5)  # until the command owes CPU time
+        assert cordon("pause", "dev").returncode == 0
+        (cordon.workspace / "go").touch()
+        time.sleep(1)  # until it has earned that back
+        assert cordon("stop", "dev").returncode == 0
+        assert not (cordon.workspace / "went").exists()
+
+
 @pytest.mark.parametrize("words", [["pause", "dev"], ["snapshot", "dev", "task", "--stop"]])
 def test_an_older_keeper_is_named_as_the_cause(plain, words):
     with started(plain) as run:
