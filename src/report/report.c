@@ -68,7 +68,7 @@ void report_guarantees(bool *failed, json_object *parent, const struct guarantee
     }
 }
 
-static void report_error(bool *failed, json_object *report, const cordon_error *error)
+void report_error(bool *failed, json_object *report, const cordon_error *error)
 {
     if (!error) {
         json_put_text(failed, report, "error", NULL);

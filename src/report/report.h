@@ -63,6 +63,8 @@ void report_suggest(struct report *report, const char *format, ...) PRINTF_LIKE(
 void report_fail(struct report *report, cordon_error **cause);
 /* The JSON text, to free(); or NULL. texts are stdout, stderr, and the two together. */
 char *report_to_json(const struct report *report, const struct buffer texts[3], bool is_truncated);
+/* Sets the key "error" of a report. error may be NULL. */
+void report_error(bool *failed, json_object *report, const cordon_error *error);
 void report_free(struct report *report);
 
 void report_guarantees(bool *failed, json_object *parent, const struct guarantees *guarantees);

@@ -63,6 +63,22 @@ void result_replace_report(cordon_result *result, char *json)
     result->json = json;
 }
 
+void result_fail(cordon_result *result, cordon_error **cause)
+{
+    result->outcome = OUTCOME_FAILED;
+    result->exit_code = EXIT_REFUSED;
+    error_move(&result->error, cause);
+    auto_json json_object *json = json_parse(result->json, strlen(result->json));
+    bool failed = !json;
+    json_put_text(&failed, json, "outcome", outcome_name(result->outcome));
+    json_put_number(&failed, json, "exit_code", result->exit_code);
+    report_error(&failed, json, result->error);
+    const char *text = failed ? NULL : json_text(json);
+    char *copy = text ? strdup(text) : NULL;
+    if (copy)
+        result_replace_report(result, copy);
+}
+
 cordon_result *result_assemble(struct result_parts *parts, cordon_error **error)
 {
     auto_error cordon_error *cause = take(parts->error);

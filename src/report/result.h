@@ -8,6 +8,8 @@ cordon_result *result_new(const struct report *report, cordon_error **error);
 bool result_suggests_flag(const cordon_result *result);
 /* Takes over json, which came from malloc. */
 void result_replace_report(cordon_result *result, char *json);
+/* For a step that fails after the command has ended. The output and the rest of the report stay. */
+void result_fail(cordon_result *result, cordon_error **cause);
 
 /* A result as it arrives from a keeper. */
 struct result_parts {

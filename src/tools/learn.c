@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "policy/document.h"
 #include "policy/groups.h"
+#include "report/result.h"
 #include "sandbox/manager.h"
 #include "sandbox/request.h"
 #include "tools/setup_query.h"
@@ -267,9 +268,10 @@ cordon_result *cordon_learn(cordon_manager *manager, cordon_request *request, co
     auto_json json_object *report = json_parse(cordon_result_json(result), strlen(cordon_result_json(result)));
     lesson.report = report;
     lesson.failed = !report;
-    if (!write_policy(&lesson, folder, path, old.st_mode & 0777, error)) {
-        cordon_result_free(result);
-        return NULL;
+    auto_error cordon_error *cause = NULL;
+    if (!write_policy(&lesson, folder, path, old.st_mode & 0777, &cause)) {
+        result_fail(result, &cause);
+        return result;
     }
     log_notice(log, "wrote %s; read it, then pass it to --policy%s", path,
                lesson.policy.env.count ? ". It leaves out the variables that you set" : "");

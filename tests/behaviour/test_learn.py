@@ -107,3 +107,12 @@ def test_a_policy_that_is_there_is_named_before_the_run_and_keeps_its_mode(plain
     done, path = learn(plain, "-c", "echo running >&2")
     assert done.stderr.index("is replaced") < done.stderr.index("running")
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_report_is_kept_when_the_policy_cannot_be_written(plain):
+    done = plain(
+        "learn", "--backend", plain.backend, "--json", "--output", "out.json", "-c", "echo ran; mkdir out.json"
+    )
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["exit_code"], report["outcome"], report["stdout"]) == (125, 125, "failed", "ran\n")
+    assert "cannot write" in report["error"]["message"]
