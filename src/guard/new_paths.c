@@ -25,7 +25,7 @@ static bool is_hooks_folder(const struct guard *guard, const struct guard_entry 
            text_equal(sighting->name, "hooks") && common && path_within(entry->watch.path, common);
 }
 
-bool new_path_has_no_hooks(const struct guard *guard, const struct guard_entry *entry, const struct sighting *sighting)
+static bool has_no_hooks(const struct guard *guard, const struct guard_entry *entry, const struct sighting *sighting)
 {
     auto_arena struct arena arena = {0};
     struct strings names = {0};
@@ -35,6 +35,27 @@ bool new_path_has_no_hooks(const struct guard *guard, const struct guard_entry *
         if (!text_ends_with(*name, ".sample"))
             return false;
     return !arena.failed;
+}
+
+/*
+ * `git worktree add` makes the worktree's folder, and then these two files, each empty at first. A plan that is made in
+ * between reserves their names. Only commondir can lead git to another config.
+ */
+static bool is_worktree_pointer(const struct guard_entry *entry, const struct sighting *sighting)
+{
+    auto_arena struct arena arena = {0};
+    auto_buffer struct buffer content = BUFFER_UP_TO(PATH_MAX);
+    const char *path = entry->watch.path;
+    if (!sighting->exists || !text_equal(path_name(path_parent(&arena, path_parent(&arena, path))), "worktrees") ||
+        !config_read(sighting, &content))
+        return false;
+    bool leads_home = !content.length || text_equal(buffer_text(&content), "../..\n");
+    return text_equal(path_name(path), "gitdir") || (text_equal(path_name(path), "commondir") && leads_home);
+}
+
+bool new_path_runs_nothing(const struct guard *guard, const struct guard_entry *entry, const struct sighting *sighting)
+{
+    return has_no_hooks(guard, entry, sighting) || (entry->is_unproven && is_worktree_pointer(entry, sighting));
 }
 
 /* A link on the way, or a folder that ".." leaves again, could lead elsewhere when git follows it. */
@@ -77,7 +98,8 @@ bool new_path_may_stay(const struct guard *guard, const struct guard_entry *entr
         return false;
     if (entry->watch.is_config)
         return is_harmless_config(entry, sighting);
-    return is_hooks_folder(guard, entry, sighting) || is_harmless_alternates(guard->setup.plan, entry, sighting);
+    return is_hooks_folder(guard, entry, sighting) || is_worktree_pointer(entry, sighting) ||
+           is_harmless_alternates(guard->setup.plan, entry, sighting);
 }
 
 bool submodule_is_initialised(const struct guard *guard, const char *name)

@@ -224,7 +224,7 @@ static bool follow(struct guard *guard, struct guard_entry *entry, struct sighti
         return correct(guard, entry, sighting, error);
     }
     /* Only the host can remove what has a mount on it. */
-    if ((sighting->exists || was_exposed) && !new_path_has_no_hooks(guard, entry, sighting))
+    if ((sighting->exists || was_exposed) && !new_path_runs_nothing(guard, entry, sighting))
         report_change(guard, entry);
     entry->is_exposed |= sighting->exists && !watch->hides;
     return true;

@@ -188,6 +188,41 @@ def test_a_submodule_can_be_cloned_beside_a_busy_sandbox(either, before):
     assert not moved_aside(either)
 
 
+WORKTREE_POINTERS = [".git/worktrees/tree/gitdir", "tree/.git", ".git/worktrees/tree/commondir"]
+
+
+def half_made_worktree(cordon, missing):
+    """Leaves a worktree as `git worktree add` has it before it writes these files. Returns what they held."""
+    repository(cordon)
+    shell(cordon, "git worktree add -q tree")
+    contents = {path: (cordon.workspace / path).read_text() for path in missing}
+    shell(cordon, "rm " + " ".join(missing))
+    return contents
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_git_can_finish_a_worktree_that_was_half_made_when_the_sandbox_looked(either, written):
+    contents = half_made_worktree(either, WORKTREE_POINTERS[written:])
+    with started(either, *WRITABLE):
+        with running(either, SPIN) as busy:
+            for path, content in contents.items():
+                either.write(path, content)
+        assert busy.returncode == 0, busy.said
+    assert not moved_aside(either)
+    assert shell(either, "git -C tree branch --show-current") == "tree\n"
+
+
+def test_the_command_cannot_lead_a_half_made_worktree_elsewhere(either):
+    path = WORKTREE_POINTERS[-1]
+    half_made_worktree(either, [path])
+    done = either.build("-c", f"git init -q --bare evil; echo ../.. > {path}; sleep 0.3; echo ../../../evil > {path}")
+    refused = "Read-only file system" in done.stderr
+    assert (either.workspace / path).read_text() == "../..\n" if refused else "moved aside" in done.stderr
+    (either.workspace / path).unlink(missing_ok=True)
+    done = either.build("-c", f"echo ../../../evil > {path}")
+    assert "moved aside" in done.stderr and not (either.workspace / path).exists()
+
+
 def test_a_setting_planted_in_the_place_of_an_initialised_submodule_does_not_pass(either):
     repository(either)
     library = repository(either, either.root / "library")
