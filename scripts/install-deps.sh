@@ -144,7 +144,7 @@ done
 wanted=()
 for group in build "$@"; do
     if [[ -z $group || -z ${PACKAGES[$group]:-} ]]; then
-        say "unknown group '$group'; the groups are build, demo, test, parity, bench, cgroup2 and arm64"
+        say "unknown group '$group'; the groups are build, demo, test, images, parity, bench, cgroup2 and arm64"
         exit 2
     fi
     read -r -d '' -a names <<<"${OTHER_PACKAGES[$manager $group]:-${PACKAGES[$group]}}" || true
