@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import stat
 import subprocess
 
@@ -10,6 +11,7 @@ import pytest
 from support import images
 from support.engine import docker_cli, require_engine
 from support.named import started
+from support.runner import ENGINE_SOCKET
 
 EIGHT_CAPABILITIES = "00000000000004fb"
 
@@ -90,5 +92,32 @@ def test_a_containers_snapshot_has_its_files_and_nothing_of_the_run(docker, imag
         for backend in ["docker", "auto"]:
             done = docker("run", "--backend", backend, *container(name, "--pull", "never"), "--", "cat", "note")
             assert done.stdout == "kept\n", done.stderr
+    finally:
+        subprocess.run(["docker", "rmi", name], capture_output=True, check=False, timeout=60)
+
+
+@pytest.mark.parametrize("stop", [[], ["--stop"]], ids=["running", "stopped"])
+def test_a_snapshot_on_a_remote_engine_reaches_the_engine_and_the_store(remote, image, stop):
+    name = f"cordon-test-{secrets.token_hex(6)}"
+    if os.geteuid() == 0:
+        # It is the same engine, so a call that went to its local socket would otherwise succeed.
+        hide = f'mount --bind /dev/null {ENGINE_SOCKET} && exec "$@"'
+        remote.launcher = [shutil.which("unshare"), "-m", "sh", "-c", hide, "-"]
+    remote.write("given", "of-the-workspace\n")
+    options = ["--workspace", remote.workspace, "--secret", "TOKEN=api.example.test", "--allow", "api.example.test"]
+    try:
+        with started(remote, *container(image, *options), env={"TOKEN": "made-up-value"}) as run:
+            line = "echo kept > ~/note; echo also > /tmp/note; echo edit >>given; test -s $SSL_CERT_FILE && echo $TOKEN"
+            placeholder = run("-c", line, check=True).stdout.strip()
+            remote("snapshot", "dev", name, *stop, check=True)
+            assert run("-c", "echo later > ~/note").returncode == (125 if stop else 0)
+        assert (remote.workspace / "given").read_text() == "of-the-workspace\nedit\n"
+        saved = docker_cli("save", name)
+        for text in [placeholder, "made-up-value", "BEGIN CERTIFICATE", "HTTPS_PROXY=", "of-the-workspace"]:
+            assert text.encode() not in saved
+        for backend in ["docker", "native"]:
+            line = "cat note /tmp/note; echo $FROM_IMAGE"
+            done = remote("run", "--backend", backend, *container(name, "--pull", "never"), "-c", line)
+            assert done.stdout == "kept\nalso\nyes\n", done.stderr
     finally:
         subprocess.run(["docker", "rmi", name], capture_output=True, check=False, timeout=60)
