@@ -4,13 +4,12 @@
 #include "base/text.h"
 #include "policy/config.h"
 #include "storage/apply_lock.h"
-#include "storage/diff.h"
 #include "storage/git_notices.h"
 #include "storage/inventory.h"
+#include "storage/planted.h"
+#include "storage/preview.h"
 
 #include <fcntl.h>
-
-#define OUTPUT_LIMIT ((size_t)1 << 30)
 
 bool review_check_finished(const struct store *store, cordon_error **error)
 {
@@ -19,16 +18,6 @@ bool review_check_finished(const struct store *store, cordon_error **error)
     error_set(error, ERROR_DENIED, "an apply of the stage '%s' was cut short", store->name);
     error_hint(error, "finish it with `cordon apply %s`", store->name);
     return false;
-}
-
-static bool add_recorded_protections(const struct store *store, struct strings *protected, cordon_error **error)
-{
-    struct rows rows = {0};
-    if (!rows_read(store->arena, store->folder, STAGE_PROTECTED, &rows, error))
-        return false;
-    list_each (row, &rows)
-        list_add(store->arena, protected, row->path);
-    return arena_check(store->arena, error);
 }
 
 /* Choosing a path also chooses everything below it, and the new folders above it. */
@@ -48,16 +37,6 @@ static bool check_chosen(const struct changes *changes, const char *path, cordon
             return true;
     return !path[0] || fail_with_hint(error, ERROR_NOT_FOUND, "`cordon diff --stat` lists the changes",
                                       "the stage has no change at %s, so nothing was applied", path);
-}
-
-/* The paths that sorted changes write. */
-static struct rows written_paths(struct arena *arena, const struct changes *changes)
-{
-    struct rows paths = {0};
-    list_each (change, changes)
-        if (change->mode)
-            list_add(arena, &paths, (struct row){.path = change->path});
-    return paths;
 }
 
 /* Taking the lock finishes most applies, but not one that an earlier release left. */
@@ -80,7 +59,7 @@ bool review_apply(const struct store *store, const struct review *review, const 
     auto_apply_lock struct apply_lock lock = {store->caller, log, store->workspace_path, store->path,
                                               .recovery = review->is_unnamed ? RECOVERY_REPEAT : RECOVERY_KEEP};
     if (!apply_lock_take(&lock, error) || !resume(store, log, error) || !scan_changes(store, &all, error) ||
-        !add_recorded_protections(store, &protected, error))
+        !scan_add_protected(store, &protected, error))
         return false;
     for (size_t i = 0; paths && !resumes && i < paths->count; i++)
         if (!check_chosen(&all, paths->items[i], error))
@@ -90,7 +69,7 @@ bool review_apply(const struct store *store, const struct review *review, const 
     list_each (change, &all)
         if (!paths || is_chosen(change, paths))
             list_add(store->arena, &application.changes, *change);
-    struct rows written = written_paths(store->arena, &application.changes);
+    struct rows written = scan_written_paths(store->arena, &application.changes);
     if (!arena_check(store->arena, error) || !apply_changes(&application, error))
         return false;
     if (!review->is_unnamed)
@@ -130,7 +109,7 @@ bool cordon_stage_apply(const cordon_config *config, const char *name, const cha
     if (!open_named(config, name, STORE_HOLD, &arena, &policy, &store, error))
         return false;
     const struct facts *facts = plan_run(&arena, &policy, &plan, error);
-    if (!facts || !add_recorded_protections(&store, &protected, error))
+    if (!facts || !scan_add_protected(&store, &protected, error))
         return false;
     plan_find_protected(&arena, &plan, &protected);
     for (const char *const *path = paths; path && *path; path++) {
@@ -182,26 +161,11 @@ char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_di
 {
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
-    auto_buffer struct buffer text = BUFFER_UP_TO(OUTPUT_LIMIT);
+    auto_buffer struct buffer text = BUFFER_UP_TO(PREVIEW_LIMIT);
     struct policy policy;
-    struct changes changes = {0};
-    struct strings protected = {0};
-    if (!open_named(config, name, STORE_LOOK, &arena, &policy, &store, error) ||
-        !scan_changes(&store, &changes, error) || !add_recorded_protections(&store, &protected, error))
-        return NULL;
-    list_each (change, &changes) {
-        if (format == CORDON_DIFF_PATCH && apply_is_protected(&protected, change))
-            log_warning(config_log(config), "%s is protected, so the patch leaves it out", change->path);
-        else if (format == CORDON_DIFF_PATCH && change->is_stale)
-            log_warning(config_log(config), "%s has changed in the workspace since the command saw it", change->path);
-    }
-    struct planted planted = {0};
-    struct rows written = written_paths(&arena, &changes);
-    planted_search_paths(&planted, store.workspace_path, path_join(&arena, store.path, STAGE_LAYER), &written);
-    planted_log_as(&planted, "the stage writes", config_log(config));
-    bool is_written = arena_check(&arena, error) &&
-                      diff_write(&store, &changes, &protected, &planted, config_log(config), format, &text, error);
-    arena_free(&planted.arena);
+    uint64_t count = 0;
+    bool is_written = open_named(config, name, STORE_LOOK, &arena, &policy, &store, error) &&
+                      preview_stage(&store, config_log(config), format, &text, &count, error);
     return is_written ? take_text(&text, length, error) : NULL;
 }
 
@@ -210,11 +174,12 @@ static void describe(bool *failed, json_object *list, const struct policy *polic
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
     auto_error cordon_error *problem = NULL;
-    struct changes changes = {0};
+    uint64_t count = 0;
     json_object *stage = json_put_object(failed, list, NULL);
     json_put_text(failed, stage, "name", name);
-    if (store_open(&store, &arena, policy, name, STORE_LOOK, &problem) && scan_changes(&store, &changes, &problem)) {
-        json_put_number(failed, stage, "changes", (int64_t)changes.count);
+    if (store_open(&store, &arena, policy, name, STORE_LOOK, &problem) &&
+        preview_stage(&store, NULL, CORDON_DIFF_STAT, NULL, &count, &problem)) {
+        json_put_number(failed, stage, "changes", (int64_t)count);
         json_put_text(failed, stage, "layer", store.is_copy ? "copy" : "overlay");
     } else {
         json_put_text(failed, stage, "error", cordon_error_message(problem));
@@ -256,7 +221,7 @@ char *cordon_stage_list(const cordon_config *config, bool as_json, cordon_error 
     rows_sort(&sorted);
     mention_unlisted(&policy.caller, config_log(config));
 
-    auto_buffer struct buffer text = BUFFER_UP_TO(OUTPUT_LIMIT);
+    auto_buffer struct buffer text = BUFFER_UP_TO(PREVIEW_LIMIT);
     auto_json json_object *list = json_object_new_array();
     bool failed = !list || arena.failed;
     list_each (row, &sorted) {
@@ -283,7 +248,7 @@ char *cordon_stage_list_all(const cordon_config *config, bool as_json, cordon_er
     struct inventory inventory = {0};
     if (!inventory_read(&arena, &caller, &inventory, error))
         return NULL;
-    auto_buffer struct buffer text = BUFFER_UP_TO(OUTPUT_LIMIT);
+    auto_buffer struct buffer text = BUFFER_UP_TO(PREVIEW_LIMIT);
     auto_json json_object *list = json_object_new_array();
     bool failed = !list;
     list_each (work, &inventory) {

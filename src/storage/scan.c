@@ -275,3 +275,22 @@ bool scan_settle(const struct store *store, cordon_error **error)
     return run_scan(&scan) &&
            (!(scan.record.count + scan.known.count) || rows_write(store->folder, STAGE_RECORD, &scan.record, error));
 }
+
+bool scan_add_protected(const struct store *store, struct strings *protected, cordon_error **error)
+{
+    struct rows rows = {0};
+    if (!rows_read(store->arena, store->folder, STAGE_PROTECTED, &rows, error))
+        return false;
+    list_each (row, &rows)
+        list_add(store->arena, protected, row->path);
+    return arena_check(store->arena, error);
+}
+
+struct rows scan_written_paths(struct arena *arena, const struct changes *changes)
+{
+    struct rows paths = {0};
+    list_each (change, changes)
+        if (change->mode)
+            list_add(arena, &paths, (struct row){.path = change->path});
+    return paths;
+}

@@ -17,3 +17,7 @@
 bool scan_changes(const struct store *store, struct changes *changes, cordon_error **error);
 /* For a stage that is held and not mounted: also brings the record up to date, and drops needless copies. */
 bool scan_settle(const struct store *store, cordon_error **error);
+/* Adds the paths that the stage's runs protected. */
+bool scan_add_protected(const struct store *store, struct strings *protected, cordon_error **error);
+/* The paths that sorted changes write. */
+struct rows scan_written_paths(struct arena *arena, const struct changes *changes);

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "image/program/job.h"
+#include "image/program/preview.h"
 #include "image/program/workers.h"
 #include "image/sweep.h"
 #include "wire/frame.h"
@@ -117,6 +118,11 @@ static bool run_save(struct job *job, char **words, cordon_error **error)
     return save_image(job, IMAGE_FD_DATA, error);
 }
 
+static bool run_preview(char **words, struct unpacked *result, cordon_error **error)
+{
+    return worker_preview(words, &(struct log){.callback = send_line}, &result->size, error);
+}
+
 /* A job's first word is the image's name, and its function gets the others. */
 static const struct verb {
     const char *name;
@@ -136,6 +142,7 @@ static const struct verb {
     {"pack-host", 1, .worker = worker_pack_host},
     {"measure", 0, .worker = worker_measure},
     {"remove", 1, .worker = worker_remove},
+    {"preview", 6, .worker = run_preview},
 };
 
 static bool run_job(const struct verb *verb, char **words, cordon_error **error)

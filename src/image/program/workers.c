@@ -11,7 +11,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-static bool become_root_inside(struct id_map *map, cordon_error **error)
+bool become_root_inside(struct id_map *map, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     pid_t parent = getppid();

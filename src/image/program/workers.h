@@ -18,5 +18,7 @@ bool worker_measure(char **words, struct unpacked *result, cordon_error **error)
 /* PATH */
 bool worker_remove(char **words, struct unpacked *result, cordon_error **error);
 
+/* Enters a user namespace with the caller's map, which it also returns. */
+bool become_root_inside(struct id_map *map, cordon_error **error);
 /* Whether what was unpacked in this folder is an image's archive, as opposed to a root file system. */
 bool holds_image_archive(int folder);

@@ -1,0 +1,110 @@
+/*
+ * What the other users of a sandbox make belongs to the caller's subordinate ids until the sandbox ends, and may be
+ * private. Only root of a user namespace can read that, so cordon-image previews such a stage.
+ */
+#include "storage/preview.h"
+
+#include "base/file.h"
+#include "base/id_map.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "image/call.h"
+#include "storage/diff.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+bool preview_in_process(const struct store *store, const struct log *log, cordon_diff_format format,
+                        struct buffer *text, uint64_t *count, cordon_error **error)
+{
+    struct changes changes = {0};
+    struct strings protected = {0};
+    if (!scan_changes(store, &changes, error))
+        return false;
+    *count = changes.count;
+    if (!text)
+        return true;
+    if (!scan_add_protected(store, &protected, error))
+        return false;
+    list_each (change, &changes) {
+        if (format == CORDON_DIFF_PATCH && apply_is_protected(&protected, change))
+            log_warning(log, "%s is protected, so the patch leaves it out", change->path);
+        else if (format == CORDON_DIFF_PATCH && change->is_stale)
+            log_warning(log, "%s has changed in the workspace since the command saw it", change->path);
+    }
+    struct planted planted = {0};
+    struct rows written = scan_written_paths(store->arena, &changes);
+    planted_search_paths(&planted, store->workspace_path, path_join(store->arena, store->path, STAGE_LAYER), &written);
+    planted_log_as(&planted, "the stage writes", log);
+    bool is_written =
+        arena_check(store->arena, error) && diff_write(store, &changes, &protected, &planted, log, format, text, error);
+    arena_free(&planted.arena);
+    return is_written;
+}
+
+static bool has_subordinate_owner(const struct store *store)
+{
+    auto_arena struct arena arena = {0};
+    struct id_map map;
+    id_map_find(&arena, &map);
+    struct strings folders = {0};
+    if (map.kind == ID_MAP_RANGE)
+        list_add(&arena, &folders, STAGE_LAYER);
+    while (folders.count && !arena.failed) {
+        const char *path = folders.items[--folders.count];
+        auto_arena struct arena scratch = {0};
+        struct strings names = {0};
+        auto_close int folder = entry_open(store->folder, path, O_PATH | O_DIRECTORY);
+        if (folder < 0 || !entry_list(&scratch, folder, "", &names))
+            continue;
+        list_each (name, &names) {
+            struct stat status;
+            if (fstatat(folder, *name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+                continue;
+            if (status.st_uid - map.first_uid < ID_MAP_COUNT - 1)
+                return true;
+            if (S_ISDIR(status.st_mode))
+                list_add(&arena, &folders, entry_path(&arena, path, *name));
+        }
+    }
+    return false;
+}
+
+static bool preview_as_root_inside(const struct store *store, const struct log *log, cordon_diff_format format,
+                                   struct buffer *text, uint64_t *count, cordon_error **error)
+{
+    auto_close int output = text ? memfd_create("diff", MFD_CLOEXEC) : -1;
+    if (text && output < 0)
+        return fail_errno(error, "cannot make room for the diff");
+    const char *form = text ? arena_format(store->arena, "%u", (unsigned)format) : "";
+    const char *since = arena_format(store->arena, "%" PRId64, store->since);
+    struct image_request request = {IMAGE_WORDS("preview", form, store->name, store->path, store->workspace_path,
+                                                store->is_copy ? "copy" : "overlay", since),
+                                    store->caller, output, store->folder};
+    auto_image_call struct image_call call = NO_IMAGE_CALL;
+    if (!arena_check(store->arena, error) || !image_call_start(&call, &request, error) ||
+        !image_call_finish(&call, log, -1, error))
+        return false;
+    *count = call.size;
+    return !text || (lseek(output, 0, SEEK_SET) == 0 && file_read_fd(output, text)) ||
+           fail_errno(error, "cannot read the diff");
+}
+
+bool preview_stage(const struct store *store, const struct log *log, cordon_diff_format format, struct buffer *text,
+                   uint64_t *count, cordon_error **error)
+{
+    if (has_subordinate_owner(store))
+        return preview_as_root_inside(store, log, format, text, count, error);
+    auto_error cordon_error *cause = NULL;
+    if (preview_in_process(store, log, format, text, count, &cause))
+        return true;
+    /* A running command may have made the first such file meanwhile. */
+    if (!has_subordinate_owner(store)) {
+        error_move(error, &cause);
+        return false;
+    }
+    if (text)
+        buffer_free(text);
+    return preview_as_root_inside(store, log, format, text, count, error);
+}
