@@ -70,6 +70,21 @@ const char *arena_format(struct arena *arena, const char *format, ...)
     return text;
 }
 
+const char *shell_quote(struct arena *arena, const char *text)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+@:,";
+    if (text[0] && !text[strspn(text, plain)])
+        return text;
+    char *word = arena_alloc(arena, 4 * strlen(text) + sizeof "''");
+    if (!word)
+        return "";
+    char *end = stpcpy(word, "'");
+    for (; *text; text++)
+        end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
+    *end = '\'';
+    return word;
+}
+
 bool arena_check(const struct arena *arena, cordon_error **error)
 {
     return !arena->failed || fail_no_memory(error);

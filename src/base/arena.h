@@ -22,6 +22,8 @@ const char *arena_copy(struct arena *arena, const char *text);
 /* Adds a NUL. */
 const char *arena_copy_bytes(struct arena *arena, const char *bytes, size_t length);
 const char *arena_format(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
+/* The text as one word for a shell, quoted only if it must be. */
+const char *shell_quote(struct arena *arena, const char *text);
 bool arena_check(const struct arena *arena, cordon_error **error);
 void arena_free(struct arena *arena);
 

@@ -33,8 +33,6 @@ bool git_setting_is_include(const struct git_setting *setting);
 bool git_setting_is_true(const struct git_setting *setting);
 /* The path that a setting's value means: without ":(optional)", and with "~", "~user" and "%(prefix)" expanded. */
 const char *git_expand_path(struct arena *arena, const struct caller *caller, const char *path);
-/* The text as one word for a shell, quoted only if it must be. */
-const char *git_shell_word(struct arena *arena, const char *text);
 
 /* How a setting of the user's reaches the command. */
 enum git_kind {

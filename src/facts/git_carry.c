@@ -104,7 +104,7 @@ static const char *refusal(struct arena *arena, const struct git_setting *settin
     return arena_format(arena,
                         "%secho cordon: your git setting %s is left out, since it may hold a credential. If it holds "
                         "none, copy it to the config of this repository. >&2; false",
-                        prefix, git_shell_word(arena, name));
+                        prefix, shell_quote(arena, name));
 }
 
 const char *git_carried_value(struct arena *arena, const struct caller *caller, const struct git_setting *setting)

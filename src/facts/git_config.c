@@ -256,14 +256,3 @@ const char *git_expand_path(struct arena *arena, const struct caller *caller, co
         start = length == 1 ? place_home(arena, caller) : home_of(arena, arena_copy_bytes(arena, path + 1, length - 1));
     return start ? arena_format(arena, "%s%s", start, path + length) : path;
 }
-
-const char *git_shell_word(struct arena *arena, const char *text)
-{
-    if (text[0] && !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./")])
-        return text;
-    auto_buffer struct buffer out = BUFFER_UP_TO(ARENA_LIMIT);
-    for (; *text; text++)
-        buffer_append(&out, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
-    arena->failed |= out.failed;
-    return arena_format(arena, "'%s'", buffer_text(&out));
-}

@@ -273,10 +273,10 @@ static void warn_about_git(struct planner *planner)
                  arena_format(arena,
                               "%s is hidden, but git tracks it, so its history still shows it, and `git add -A` fails "
                               "on it; --hide %s shows it, and --hide .git hides the history too",
-                              *path, git_shell_word(arena, arena_format(arena, "!%s", name))));
+                              *path, shell_quote(arena, arena_format(arena, "!%s", name))));
     }
     if (git->unproven_folder && !mount_shows_host(mount_covering(&planner->plan->mounts, git->unproven_folder))) {
-        const char *folder = git_shell_word(arena, git->unproven_folder);
+        const char *folder = shell_quote(arena, git->unproven_folder);
         list_add(
             arena, &planner->plan->warnings,
             arena_format(arena,

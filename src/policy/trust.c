@@ -19,16 +19,8 @@ static const char *record_name(struct arena *arena, const char *path)
 
 void trust_hint(struct arena *arena, const char *path, cordon_error **error)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
-    const char *word = path;
     /* The workspace chose the name, and the user will paste it into a shell. */
-    if (path[strspn(path, plain)]) {
-        auto_buffer struct buffer quoted = BUFFER_UP_TO(ERROR_TEXT_LIMIT);
-        for (const char *at = path; *at; at++)
-            buffer_append(&quoted, *at == '\'' ? "'\\''" : at, *at == '\'' ? 4 : 1);
-        word = arena_format(arena, "'%s'", buffer_text(&quoted));
-    }
-    error_hint(error, "read the file, and if you agree with it, run: cordon trust %s", word);
+    error_hint(error, "read the file, and if you agree with it, run: cordon trust %s", shell_quote(arena, path));
 }
 
 bool trust_find(struct arena *arena, const struct caller *caller, const char *path, const char **text,

@@ -19,18 +19,6 @@
 #define FIRST_LINE_LIMIT 256
 #define FULL_DISK_BYTES ((uint64_t)16 << 20)
 #define EXIT_NOT_FOUND 127
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@,="
-
-/* As a shell would need it, since a hint gets pasted. */
-static const char *quoted(struct arena *arena, const char *path)
-{
-    if (!path[strspn(path, PLAIN_CHARACTERS)])
-        return path;
-    const char *text = "'";
-    for (const char *quote; (quote = strchr(path, '\'')); path = quote + 1)
-        text = arena_format(arena, "%s%.*s'\\''", text, (int)(quote - path), path);
-    return arena_format(arena, "%s%s'", text, path);
-}
 
 static bool is_visible(const struct report *report, const char *path)
 {
@@ -104,7 +92,7 @@ bool hint_missing_program(struct report *report, const char *program)
     const char *prefix = path_parent(arena, folder);
     const char *grant = text_equal(path_name(folder), "bin") && may_propose(report, prefix) ? prefix : folder;
     report_suggest(report, "%s: not found in the sandbox, which does not show %s; --read %s shows it", program, unseen,
-                   quoted(arena, may_propose(report, grant) ? grant : unseen));
+                   shell_quote(arena, may_propose(report, grant) ? grant : unseen));
     return true;
 }
 
@@ -147,7 +135,7 @@ static bool hint_restriction(struct report *report, const char *path, bool is_wr
     else if (found->is_git || text_equal(cover->reason, AUTORUN_REASON))
         report_suggest(report,
                        "%s is protected, since %s; if you will read what the command puts there, add --write %s", path,
-                       cover->reason, quoted(&report->arena, found->path));
+                       cover->reason, shell_quote(&report->arena, found->path));
     else
         log_notice(report->log, "%s is read-only in the sandbox (%s)", path, cover->reason);
     return true;
@@ -162,13 +150,14 @@ static void hint_outside_write(struct report *report, const char *path, bool is_
     if (!may_propose(report, place.path) || (!is_shown && ((in_home && in_home[0] == '.') || place.links.count)))
         return;
     if (location_exists(&place))
-        report_suggest(report, "%s cannot be written in the sandbox; --write %s allows it", path, quoted(arena, path));
+        report_suggest(report, "%s cannot be written in the sandbox; --write %s allows it", path,
+                       shell_quote(arena, path));
     else if (may_propose(report, place.folder) && !path_within(report->policy->workspace, place.folder))
         report_suggest(report, "%s cannot be written in the sandbox; --write %s allows it", path,
-                       quoted(arena, place.folder));
+                       shell_quote(arena, place.folder));
     else
         report_suggest(report, "%s lies outside the workspace; make it first, and --write %s allows writing it", path,
-                       quoted(arena, path));
+                       shell_quote(arena, path));
 }
 
 static void hint_read_only(struct report *report, const char *path)
@@ -282,8 +271,8 @@ static void hint_unseen_file(struct report *report, const char *path)
             log_notice(report->log, "the sandbox has a HOME of its own, and does not show your home folder");
     } else if (place.kind == LOCATION_FILE || place.kind == LOCATION_FOLDER) {
         report_suggest(report, "the sandbox does not show %s; to show it, add --read %s%s", place.path,
-                       quoted(arena, place.path),
-                       in_own_home ? arena_format(arena, " -e HOME=%s", quoted(arena, home)) : "");
+                       shell_quote(arena, place.path),
+                       in_own_home ? arena_format(arena, " -e HOME=%s", shell_quote(arena, home)) : "");
     }
 }
 

@@ -147,7 +147,7 @@ static void check_commit(struct check *check)
         list_add(arena, check->warnings,
                  arena_format(arena,
                               "commits made in the sandbox skip the hooks in your core.hooksPath; --read %s runs them",
-                              git_shell_word(arena, git->hooks)));
+                              shell_quote(arena, git->hooks)));
     if (!git->hooks && status_of(git_file(arena, check->plan, check->facts, git->common, "lfs/objects")).st_mode &&
         !status_of(path_join(arena, git->common, "hooks/pre-push")).st_mode)
         list_add(arena, check->warnings,
@@ -179,7 +179,7 @@ static const char *way_to_avoid(const struct check *check, const struct git_entr
     list_each (file, &check->facts->policy_files)
         if (text_equal(path, file->path))
             return "check out changes to a policy file outside the sandbox";
-    return arena_format(check->arena, "pass --write %s", git_shell_word(check->arena, entry->root));
+    return arena_format(check->arena, "pass --write %s", shell_quote(check->arena, entry->root));
 }
 
 /* The text of a git command on one path, to be run from the caller's folder. */
@@ -189,9 +189,9 @@ static const char *command_on(const struct check *check, const char *verb, const
     const struct policy *policy = check->plan->policy;
     const char *place = text_equal(policy->directory, policy->workspace)
                             ? ""
-                            : arena_format(arena, "-C %s ", git_shell_word(arena, policy->workspace));
+                            : arena_format(arena, "-C %s ", shell_quote(arena, policy->workspace));
     return arena_format(arena, "git %s%s%s -- %s", place, strpbrk(path, "*?[:\\") ? "--literal-pathspecs " : "", verb,
-                        git_shell_word(arena, path));
+                        shell_quote(arena, path));
 }
 
 /* Either entry may be NULL. A repair that overwrites is offered only where git has the file's content. */

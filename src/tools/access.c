@@ -13,7 +13,6 @@
 #include <sys/stat.h>
 
 #define LINK_LIMIT 40
-#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./@:,"
 
 struct walk {
     struct arena *arena;
@@ -189,16 +188,6 @@ static bool would_allow(const struct policy *policy, const struct facts *facts, 
     return !answer.is_private && (to_write ? answer.is_writable : answer.is_visible);
 }
 
-static const char *quoted(struct arena *arena, const char *word)
-{
-    if (!word[strspn(word, SHELL_SAFE)])
-        return word;
-    const char *text = "'";
-    for (const char *quote; (quote = strchr(word, '\'')); word = quote + 1)
-        text = arena_format(arena, "%s%.*s'\\''", text, (int)(quote - word), word);
-    return arena_format(arena, "%s%s'", text, word);
-}
-
 static const char *find_flag(struct arena *arena, const struct plan *plan, const struct facts *facts, const char *path,
                              bool to_write)
 {
@@ -219,7 +208,7 @@ static const char *find_flag(struct arena *arena, const struct plan *plan, const
         list_add(arena, &longer, grants[i]);
         *list = longer;
         if (would_allow(&granted, facts, path, to_write))
-            return arena_format(arena, "%s %s", to_write ? "--write" : "--read", quoted(arena, grants[i]));
+            return arena_format(arena, "%s %s", to_write ? "--write" : "--read", shell_quote(arena, grants[i]));
     }
     return NULL;
 }
