@@ -74,7 +74,10 @@ static void put_files(struct lesson *lesson, json_object *document)
 {
     const struct policy *policy = &lesson->policy;
     json_object *files = json_put_object(&lesson->failed, document, "filesystem");
-    json_put_text(&lesson->failed, files, "workspace", lesson->has_written ? "read-write" : "read-only");
+    if (policy->view != WORKSPACE_ABSENT)
+        json_put_text(&lesson->failed, files, "workspace", lesson->has_written ? "read-write" : "read-only");
+    if (policy->writable_root)
+        json_put_bool(&lesson->failed, files, "writable_root", true);
     if (policy->mount_at)
         json_put_text(&lesson->failed, files, "mount_at", policy->mount_at);
     put_paths(lesson, files, "read", &policy->read);
@@ -142,7 +145,7 @@ static void put_network(struct lesson *lesson, json_object *document)
         json_put_bool(&lesson->failed, network, "allow_private", true);
 }
 
-/* Twice the memory and four times the time. Processes and scratch space are not measured, and stay as they were. */
+/* Twice the memory and four times the time. The other limits are not measured, and stay as they were. */
 static void put_limits(struct lesson *lesson, json_object *document)
 {
     const struct limits *had = &lesson->policy.limits;
@@ -156,6 +159,14 @@ static void put_limits(struct lesson *lesson, json_object *document)
     json_put_number(&lesson->failed, limits, "pids", (int64_t)had->pids);
     json_put_text(&lesson->failed, limits, "tmp_size",
                   units_format_size(text, had->tmp_size ? MIN(had->tmp_size, memory) : memory));
+    if (had->millicpus)
+        json_put_text(&lesson->failed, limits, "cpus",
+                      arena_format(lesson->arena, "%u.%03u", (unsigned)(had->millicpus / 1000),
+                                   (unsigned)(had->millicpus % 1000)));
+    if (had->cpu_time)
+        json_put_text(&lesson->failed, limits, "cpu_time", units_format_time(text, had->cpu_time));
+    if (had->disk)
+        json_put_text(&lesson->failed, limits, "disk", units_format_size(text, had->disk));
 }
 
 static bool write_policy(struct lesson *lesson, int folder, const char *path, mode_t mode, cordon_error **error)
@@ -166,9 +177,11 @@ static bool write_policy(struct lesson *lesson, int folder, const char *path, mo
                     path);
     auto_json json_object *document = json_object_new_object();
     json_put_number(&lesson->failed, document, "version", DOCUMENT_VERSION);
-    json_put_text(&lesson->failed, document, "extends", "readonly");
+    json_put_text(&lesson->failed, document, "extends", policy->is_container ? "container" : "readonly");
     if (policy->image)
         json_put_text(&lesson->failed, document, "image", policy->image);
+    if (policy->user)
+        json_put_text(&lesson->failed, document, "user", policy->user);
     if (policy->allow_namespaces)
         json_put_bool(&lesson->failed, document, "allow_namespaces", true);
     struct strings devices = {0};

@@ -1,12 +1,14 @@
 """cordon learn writes a policy under which the same command passes, and little else does."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
+from support import images
 from support.leftovers import eventually, processes_with, unique_seconds
-from support.runner import REPOSITORY, SYSTEM_PATH
+from support.runner import REPOSITORY, SYSTEM_PATH, User
 from support.servers import PINS
 
 
@@ -116,3 +118,26 @@ def test_the_report_is_kept_when_the_policy_cannot_be_written(plain):
     report = json.loads(done.stdout)
     assert (done.returncode, report["exit_code"], report["outcome"], report["stdout"]) == (125, 125, "failed", "ran\n")
     assert "cannot write" in report["error"]["message"]
+
+
+def test_what_was_chosen_about_the_image_and_the_other_limits_is_kept(make_cordon):
+    cordon = make_cordon(User(os.geteuid(), os.getegid()), "native")
+    cordon("image", "import", images.oci_layout(cordon.root / "layout", [images.busybox_layer()]), "task", check=True)
+    chosen = [
+        "--policy",
+        "container",
+        "--image",
+        "task",
+        "--user",
+        "0",
+        "--cpus",
+        "1.5",
+        "--cpu-time",
+        "90",
+        "--disk",
+        "1G",
+    ]
+    _, path = learn(cordon, *chosen, "-c", "touch /made")
+    limits = json.loads(path.read_text())["limits"]
+    assert (limits["cpus"], limits["cpu_time"], limits["disk"]) == ("1.500", "90s", "1G")
+    assert cordon.run("--policy", path, "-c", "touch /made && id -u").stdout == "0\n"
