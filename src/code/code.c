@@ -20,9 +20,16 @@ static void keep_chosen_limits(cordon_code *code, const cordon_config *config)
         limits->memory = cordon_config_get(config, "memory") ? limits->memory : 0;
         limits->tmp_size = cordon_config_get(config, "tmp-size") ? limits->tmp_size : 0;
     }
-    uint64_t milliseconds = (uint64_t)((limits->timeout + MILLISECOND - 1) / MILLISECOND);
-    if (milliseconds > 0 && milliseconds < code->settings.timeout_ms)
-        code->settings.timeout_ms = milliseconds;
+    /* A worker has one CPU at most, so a time-out also bounds its CPU time. */
+    const int64_t times[] = {limits->timeout, limits->cpu_time};
+    for (size_t i = 0; i < COUNT_OF(times); i++) {
+        uint64_t milliseconds = (uint64_t)((times[i] + MILLISECOND - 1) / MILLISECOND);
+        if (milliseconds > 0 && milliseconds < code->settings.timeout_ms)
+            code->settings.timeout_ms = milliseconds;
+    }
+    if (cordon_config_get(config, "max-output") && limits->max_output > 0 &&
+        limits->max_output < code->settings.max_output_size)
+        code->settings.max_output_size = limits->max_output;
 }
 
 /* Workers get their own configuration, so that the caller's grants do not apply to them. */

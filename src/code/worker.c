@@ -210,6 +210,7 @@ static void shape_policy(struct policy *policy, const struct worker_recipe *reci
     policy->retries = machine->retries;
     policy->strict = machine->strict;
     policy->audit = machine->audit;
+    policy->hide = machine->hide;
     policy->reaper_interval = machine->reaper_interval;
     policy->orphan_threshold = machine->orphan_threshold;
     policy->limits.memory = tighter(settings->max_heap_size + MEMORY_BEYOND_HEAP, machine->limits.memory);

@@ -430,3 +430,11 @@ def test_no_server_runs_from_where_commands_can_write(own):
     refused = own(*command)
     assert (refused.returncode, "commands can change" in refused.stderr) == (125, True)
     assert own(*command, "--protect", "tools").returncode == 0
+
+
+def test_the_limits_on_cpu_time_and_output_hold_for_programs_too(own):
+    with served(own, mock(own), "--cpu-time", "3", "--max-output", "2K") as process:
+        tools = {tool["name"]: tool["description"] for tool in ask(process, "tools/list")["tools"]}
+        assert "A program may take 3s" in tools["execute"]
+        assert use(process, "execute", "async () => 'x'.repeat(1000)") == "x" * 1000
+        assert "x" * 1000 not in use(process, "execute", "async () => 'x'.repeat(3000)")
