@@ -22,6 +22,8 @@ bool service_add_servers(struct service *service, const char *path, cordon_error
     int64_t usual = (int64_t)code_settings_default().timeout_ms * MILLISECOND;
     bool is_shorter = policy.limits.timeout >= MILLISECOND && policy.limits.timeout < usual;
     int64_t limit = has_own_time || is_shorter ? policy.limits.timeout : usual;
+    bool is_cpu_bound = policy.limits.cpu_time >= MILLISECOND && policy.limits.cpu_time < limit;
+    limit = is_cpu_bound ? policy.limits.cpu_time : limit;
     const char *milliseconds = arena_format(&service->arena, "%lld", (long long)(limit / MILLISECOND));
     auto_buffer struct buffer names = BUFFER_UP_TO(NAMES_LIMIT);
     service->code = cordon_code_new(service->config, error);
@@ -30,8 +32,8 @@ bool service_add_servers(struct service *service, const char *path, cordon_error
         return false;
     char time[UNITS_TEXT_SIZE];
     service->code_facts =
-        arena_format(&service->arena, "Servers: %s. A program may take %s; for more, " ASK_USER " --timeout.",
-                     buffer_text(&names), units_format_time(time, limit));
+        arena_format(&service->arena, "Servers: %s. A program may take %s; for more, " ASK_USER " %s.",
+                     buffer_text(&names), units_format_time(time, limit), is_cpu_bound ? "--cpu-time" : "--timeout");
     return true;
 }
 
