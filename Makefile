@@ -190,7 +190,7 @@ test-images:
 	@.venv/bin/uv pip install --quiet --compile-bytecode --python $(HARNESS_VENV) --requirement tests/harnesses.txt
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" CORDON_BUILD=$(BUILD) CORDON_TEST_IMAGES=all CORDON_TEST_DEBIAN=$(DEBIAN_TAR) \
 		CORDON_HARNESS_PYTHON=$(HARNESS_VENV)/bin/python \
-		pytest -q tests/behaviour -k 'test_harnesses.py or test_container or image+root'
+		pytest -q tests/behaviour -k 'test_harnesses.py or test_container or image+root or a_chain_of_any_length'
 
 # WALLS='seccomp landlock' chooses removals.
 test-walls:

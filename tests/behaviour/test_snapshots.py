@@ -100,6 +100,7 @@ def test_a_snapshot_holds_no_secret_and_no_trust_in_the_run(based):
     assert inside(based, "moved", "echo $TOKEN; grep -rl CERTIFICATE /etc /run /root; true") == "\n"
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("plain", [("native", None)], indirect=True)
 def test_a_chain_of_any_length_works(plain):
     source = """
