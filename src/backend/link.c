@@ -144,6 +144,7 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
     frame_add_number(&frame, plan->supervised.memory);
     frame_add_number(&frame, plan->supervised.pids);
     frame_add_number(&frame, plan->supervised.millicpus);
+    frame_add_text(&frame, plan->root.directory ? plan->root.directory : "");
     return arena_check(&arena, error) && link_ask(link, &frame, MESSAGE_DONE, error);
 }
 

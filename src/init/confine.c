@@ -1,5 +1,6 @@
 #include "init/confine.h"
 
+#include "base/file.h"
 #include "base/landlock.h"
 
 #include <fcntl.h>
@@ -79,6 +80,14 @@ static bool apply_landlock(uint64_t flags, const struct strings *writable, cordo
     return (granted && landlock_enforce(ruleset) == 0) || fail_errno(error, "cannot apply Landlock");
 }
 
+/* An image may name a working directory that no layer holds. A failure shows when a command cannot enter it. */
+static void make_working_directory(const char *path)
+{
+    mode_t mask = umask(0);
+    folder_make(AT_FDCWD, path, 0755);
+    umask(mask);
+}
+
 void confine_self(struct init *init, struct frame *request)
 {
     auto_arena struct arena arena = {0};
@@ -96,11 +105,14 @@ void confine_self(struct init *init, struct frame *request)
     supervisor->memory = frame_number(request);
     supervisor->pids = frame_number(request);
     supervisor->millicpus = frame_number(request);
+    const char *directory = frame_text(request);
     if (!frame_is_whole(request) || arena.failed || supervisor->arena.failed || !init->is_pid_1) {
         supervisor->memory = supervisor->pids = supervisor->millicpus = 0;
         reply_failure(init, request->id, EPROTO, "cannot read the walls");
         return;
     }
+    if (directory[0])
+        make_working_directory(directory);
     if (!give_up_privileges(&init->users, &error) || !supervisor_start(supervisor, &error) ||
         ((flags & CONFINE_LANDLOCK) && !apply_landlock(flags, &writable, &error)) ||
         !filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, init->users.has_root, &error) ||

@@ -40,7 +40,7 @@ bool plan_image(struct planner *planner)
     struct plan *plan = planner->plan;
     planner->user_name = facts->identity.user;
     planner->home = INSIDE_HOME;
-    plan->root = (struct root){image->layers, image->upper, policy->writable_root};
+    plan->root = (struct root){.layers = image->layers, .upper = image->upper, .is_writable = policy->writable_root};
     plan->id_map = facts->id_map;
     if (!uses_image_accounts(policy))
         return true;
@@ -69,8 +69,9 @@ bool plan_image_directory(struct planner *planner)
     const char *own = planner->facts->image.config.directory;
     if (!policy->image_directory && !(policy->is_container && policy->view == WORKSPACE_ABSENT))
         return false;
-    planner->plan->directory = path_join(planner->arena, path_join(planner->arena, "/", own ? own : "."),
-                                         policy->image_directory ? policy->image_directory : ".");
+    const char *base = path_join(planner->arena, "/", own ? own : ".");
+    planner->plan->root.directory = own && policy->writable_root ? base : NULL;
+    planner->plan->directory = path_join(planner->arena, base, policy->image_directory ? policy->image_directory : ".");
     return true;
 }
 

@@ -88,6 +88,7 @@ struct root {
     struct strings layers; /* absolute folders, lowest first; none if the root is not such an image */
     const char *upper;     /* a folder that holds upper/ and work/; NULL unless it is writable */
     bool is_writable;
+    const char *directory; /* the image's working directory, if that is to be made where it is missing; or NULL */
 };
 
 struct groups LIST_OF(gid_t);

@@ -36,8 +36,8 @@ enum message {
     MESSAGE_WALLS,     /* native only, and first: cgroup version and folders, count, mounts. While the plan is still
                           being made, those are built. Then again: uid, gid, count, mounts -> HELLO. For an image,
                           a third comes between them: see read_image in init/walls.c */
-    MESSAGE_CONFINE,   /* flags, writable paths, scratch paths, supervised memory, pids and millicpus -> DONE.
-                          A sandbox spawns nothing before it */
+    MESSAGE_CONFINE,   /* flags, writable paths, scratch paths, supervised memory, pids and millicpus, a folder to make
+                          or "" -> DONE. A sandbox spawns nothing before it */
     MESSAGE_SURVEY,    /* -> DONE: CPU nanoseconds, peak memory, memory kills, how often the pids limit was met */
     MESSAGE_CONNECT,   /* address inside or "" for localhost, port -> DONE, with the socket */
 
