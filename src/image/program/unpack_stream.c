@@ -23,7 +23,8 @@ struct input {
 
 struct pipeline {
     struct input blob, plain;
-    int plain_end; /* the decompressor writes here */
+    int plain_end;  /* the decompressor writes here */
+    bool is_import; /* an archive that the user named, or a member of one with no digest; never a registry's layer */
     cordon_error *blob_error;
 };
 
@@ -56,6 +57,14 @@ static bool read_rest(struct archive *archive, struct input *input)
     return count == 0;
 }
 
+/* libarchive registers a filter even where it would start a program for it, so another reader tries it first. */
+static void support_if_built_in(struct archive *raw, int (*support)(struct archive *))
+{
+    auto_archive struct archive *trial = archive_read_new();
+    if (trial && support(trial) == ARCHIVE_OK)
+        support(raw);
+}
+
 static bool decompress(struct pipeline *pipeline, cordon_error **error)
 {
     auto_archive struct archive *raw = archive_read_new();
@@ -64,6 +73,11 @@ static bool decompress(struct pipeline *pipeline, cordon_error **error)
     if (!raw || archive_read_support_filter_gzip(raw) != ARCHIVE_OK ||
         archive_read_support_filter_zstd(raw) != ARCHIVE_OK)
         return fail(error, ERROR_UNSUPPORTED, "this machine's libarchive lacks gzip or zstd");
+    /* Distributions ship root file systems with xz. Its header can ask for gigabytes, so no registry may send it. */
+    if (pipeline->is_import) {
+        support_if_built_in(raw, archive_read_support_filter_xz);
+        support_if_built_in(raw, archive_read_support_filter_bzip2);
+    }
     archive_read_support_format_raw(raw);
     archive_read_support_format_empty(raw);
     int status = archive_read_open(raw, &pipeline->blob, NULL, read_chunk, NULL);
@@ -94,7 +108,7 @@ static bool read_tar(struct input *plain, const struct unpack_request *request, 
     archive_read_support_format_tar(tar);
     archive_read_support_format_empty(tar);
     if (archive_read_open(tar, plain, NULL, read_chunk, NULL) != ARCHIVE_OK)
-        return tar_fail(tar, "this is no tar, plain or compressed with gzip or zstd", error);
+        return tar_fail(tar, "this is no tar, or its compression is not supported", error);
     return unpack_entries(tar, request, size, error) &&
            (read_rest(tar, plain) || tar_fail(tar, "the layer is damaged", error));
 }
@@ -157,6 +171,7 @@ bool unpack_layer(const struct unpack_request *request, struct unpacked *result,
     pipeline->plain.is_hashed = true;
     pipeline->plain.limit = limit;
     pipeline->plain_end = ends[1];
+    pipeline->is_import = !request->blob_digest;
 
     bool is_unpacked = run_pipeline(pipeline, request, result, error);
     close_fd(&pipeline->plain.fd);
