@@ -14,6 +14,21 @@ static bool fill_standard_fds(void)
     return true;
 }
 
+/* What users of Docker and Podman type from habit. */
+static const char *equivalent_of(const char *word)
+{
+    static const struct {
+        const char *typed, *meant;
+    } habits[] = {
+        {"images", "image ls"}, {"pull", "image pull"}, {"import", "image import"}, {"load", "image import"},
+        {"save", "image save"}, {"rmi", "image rm"},    {"commit", "snapshot"},     {"unpause", "resume"},
+    };
+    for (size_t i = 0; word && i < COUNT_OF(habits); i++)
+        if (strcmp(word, habits[i].typed) == 0)
+            return habits[i].meant;
+    return NULL;
+}
+
 static int run_without_subcommand(char **argv)
 {
     const char *word = argv[0];
@@ -28,7 +43,9 @@ static int run_without_subcommand(char **argv)
             print_overview();
         return 0;
     }
-    if (word)
+    if (equivalent_of(word))
+        say("unknown command '%s'; did you mean 'cordon %s'?", word, equivalent_of(word));
+    else if (word)
         say("unknown command '%s'; try 'cordon run -- PROGRAM', or see 'cordon --help'", word);
     else
         say("no command given; try 'cordon run -- PROGRAM', or see 'cordon --help'");

@@ -32,7 +32,7 @@ static bool confirm(void *context, const cordon_answer *answer)
 static int setup_main(struct invocation *invocation)
 {
     if (!invocation->flags[FLAG_YES] && (!isatty(STDIN_FILENO) || invocation->flags[FLAG_JSON]))
-        return refuse_usage(invocation, "setup cannot ask before it saves; run 'cordon setup --yes'");
+        return refuse_usage(invocation, "setup cannot ask before it saves; run the same command with --yes");
     cordon_error *error = NULL;
     cordon_manager *manager = cordon_manager_new(invocation->config, &error);
     const char *const *names = (const char *const *)invocation->operands;

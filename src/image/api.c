@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "image/call.h"
+#include "image/reference.h"
 #include "image/store.h"
 #include "image/sweep.h"
 #include "policy/config.h"
@@ -33,7 +34,8 @@ bool cordon_image_pull(const cordon_config *config, const char *reference, cordo
 
 bool cordon_image_import(const cordon_config *config, const char *source, const char *name, cordon_error **error)
 {
-    if (!check_given(config && source && name, error))
+    if (!check_given(config && source && name, error) || !image_check_name(name, error) ||
+        !reference_check_portable(name, error))
         return false;
     auto_arena struct arena arena = {0};
     struct caller caller = config_caller(config, &arena);

@@ -14,3 +14,6 @@ struct reference {
 };
 
 bool reference_parse(struct arena *arena, const char *text, struct reference *reference, cordon_error **error);
+/* For a new name with no digest: that it follows the whole grammar of names and tags, so that engines load the image.
+ */
+bool reference_check_portable(const char *text, cordon_error **error);

@@ -3,6 +3,7 @@
  * included, so neither a command nor a file transfer writes while the root is copied.
  */
 #include "base/clock.h"
+#include "image/reference.h"
 #include "sandbox/long_lived.h"
 
 int64_t sandbox_paused_time(struct sandbox *sandbox)
@@ -108,7 +109,7 @@ bool long_lived_snapshot(cordon_sandbox *handle, const char *name, bool is_last,
     if (!sandbox->policy.writable_root)
         return fail_with_hint(error, ERROR_INVALID, "start it with --image and --writable-root, or --policy container",
                               "the sandbox has no writable root, so it has no files of its own to store");
-    if (!image_check_name(name, error))
+    if (!image_check_name(name, error) || !reference_check_portable(name, error))
         return false;
     pthread_mutex_lock(&sandbox->lock);
     sandbox_await_snapshot(sandbox);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "image/credentials.h"
 #include "image/reference.h"
+#include "image/store.h"
 
 #define LAYER_LIMIT 256
 #define PULL_TIMEOUT (300 * SECOND)
@@ -164,6 +165,18 @@ static bool inspect(struct engine *engine, const char *name, struct image *image
     return arena_check(arena, error);
 }
 
+static bool fail_as_missing(const struct policy *policy, cordon_error **error)
+{
+    error_set(error, ERROR_NOT_FOUND, "the image %s is not in the engine", policy->image);
+    if (image_is_own(&policy->caller, policy->image))
+        error_hint(error,
+                   "it is in cordon's store: pass --backend native, or run 'cordon image save %s - | docker load'",
+                   policy->image);
+    else
+        error_hint(error, "check the name against 'cordon image ls' and 'docker images', or pass --pull missing");
+    return false;
+}
+
 bool image_obtain(struct engine *engine, const struct policy *policy, const struct log *log, struct image *image,
                   cordon_error **error)
 {
@@ -175,6 +188,5 @@ bool image_obtain(struct engine *engine, const struct policy *policy, const stru
     if (!image->name && policy->pull != PULL_NEVER &&
         !(pull_image(engine, policy, &reference, log, error) && inspect(engine, policy->image, image, error)))
         return false;
-    return image->name || fail_with_hint(error, ERROR_NOT_FOUND, "pull or build it, or pass --pull missing",
-                                         "the image %s is not in the engine", policy->image);
+    return image->name || fail_as_missing(policy, error);
 }
