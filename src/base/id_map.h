@@ -37,13 +37,3 @@ void id_map_find(struct arena *arena, struct id_map *map);
 const char *id_map_tag(struct arena *arena, const struct id_map *map);
 /* Moves this process, which must have one thread, into a new user namespace, as uid 0 with every capability there. */
 bool id_map_enter(const struct id_map *map, cordon_error **error);
-
-static inline uid_t id_map_host_uid(const struct id_map *map, uid_t inside)
-{
-    return inside == 0 || map->kind == ID_MAP_SINGLE ? map->uid : map->first_uid + inside - 1;
-}
-
-static inline gid_t id_map_host_gid(const struct id_map *map, gid_t inside)
-{
-    return inside == 0 || map->kind == ID_MAP_SINGLE ? map->gid : map->first_gid + inside - 1;
-}

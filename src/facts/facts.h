@@ -94,8 +94,8 @@ struct wasm_facts {
 struct facts {
     struct features features;
     struct identity identity;
-    struct image_facts image; /* facts_add_image sets it, and the next */
-    struct id_map id_map;
+    struct image_facts image;    /* facts_add_image sets it */
+    struct id_map id_map;        /* with an image from the store */
     struct strings environment;  /* the caller's */
     struct strings placeholders; /* random, one for each secret */
 

@@ -22,7 +22,6 @@ static void gather_apt_sources(struct arena *arena, const struct strings *layers
 
 void facts_add_image(struct arena *arena, const struct policy *policy, struct image_facts image, struct facts *facts)
 {
-    id_map_find(arena, &facts->id_map);
     if (uses_image_accounts(policy)) {
         image.passwd = layers_read(arena, &image.layers, "/etc/passwd");
         image.group = layers_read(arena, &image.layers, "/etc/group");

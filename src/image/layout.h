@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/caller.h"
+#include "base/id_map.h"
 #include "base/json.h"
 
 #define IMAGE_STORE_VERSION 1
@@ -76,4 +77,5 @@ bool image_record_publish(const struct image_store *store, struct image_record *
 bool image_record_hold(const struct image_store *store, const char *full_name, struct image_record *record, int *hold,
                        cordon_error **error);
 /* Whether the caller's ids own the record's files as they should. */
-bool image_record_check_ids(struct arena *arena, const struct image_record *record, cordon_error **error);
+bool image_record_check_ids(struct arena *arena, const struct image_record *record, const struct id_map *map,
+                            cordon_error **error);

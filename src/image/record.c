@@ -1,6 +1,5 @@
 /* Names, and the records that they point at. */
 #include "base/file.h"
-#include "base/id_map.h"
 #include "base/text.h"
 #include "image/layout.h"
 #include "image/reference.h"
@@ -140,16 +139,15 @@ bool image_record_hold(const struct image_store *store, const char *full_name, s
 }
 
 /* Under one id every file is the caller's, who is still root inside once it has a range as well. */
-bool image_record_check_ids(struct arena *arena, const struct image_record *record, cordon_error **error)
+bool image_record_check_ids(struct arena *arena, const struct image_record *record, const struct id_map *map,
+                            cordon_error **error)
 {
-    struct id_map map;
-    id_map_find(arena, &map);
-    struct id_map single = {.kind = ID_MAP_SINGLE, .uid = map.uid, .gid = map.gid};
-    const char *tag = id_map_tag(arena, &map);
+    struct id_map single = {.kind = ID_MAP_SINGLE, .uid = map->uid, .gid = map->gid};
+    const char *tag = id_map_tag(arena, map);
     if (text_equal(record->id_map, tag) || text_equal(record->id_map, id_map_tag(arena, &single)))
         return true;
     error_set(error, ERROR_UNSUPPORTED, "the image %s was stored with the ids %s, and this process has %s%s%s",
-              record->name, record->id_map, tag, map.lack ? ": " : "", map.lack ? map.lack : "");
+              record->name, record->id_map, tag, map->lack ? ": " : "", map->lack ? map->lack : "");
     error_hint(error, "get those ids back, or store the image again");
     return false;
 }

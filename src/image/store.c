@@ -1,6 +1,5 @@
 #include "image/store.h"
 
-#include "base/id_map.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "image/call.h"
@@ -77,14 +76,14 @@ static void list_layers(const struct image_store *store, const struct image_reco
 }
 
 static bool must_fetch(const struct image_store *store, const struct image_record *record, int hold,
-                       enum pull_choice pull)
+                       const struct id_map *map, enum pull_choice pull)
 {
     if (hold < 0)
         return true;
     if (pull == PULL_NEVER || (record->is_own && !record->is_pulled))
         return false;
     auto_error cordon_error *ignored = NULL;
-    return pull == PULL_ALWAYS || !image_record_check_ids(store->arena, record, &ignored);
+    return pull == PULL_ALWAYS || !image_record_check_ids(store->arena, record, map, &ignored);
 }
 
 /* Whoever gets the name's lock first fetches, and the others then find a new record. */
@@ -115,8 +114,8 @@ static bool fetch(const struct image_store *store, const struct policy *policy, 
            (*hold >= 0 || fail(error, ERROR_NOT_FOUND, "the image %s was removed as it arrived", policy->image));
 }
 
-bool image_hold(struct held_image *image, struct arena *arena, const struct policy *policy, const struct log *log,
-                int cancel_fd, cordon_error **error)
+bool image_hold(struct held_image *image, struct arena *arena, const struct policy *policy, const struct id_map *map,
+                const struct log *log, int cancel_fd, cordon_error **error)
 {
     *image = NO_HELD_IMAGE;
     auto_image_store struct image_store store = NO_IMAGE_STORE;
@@ -126,10 +125,10 @@ bool image_hold(struct held_image *image, struct arena *arena, const struct poli
     if (!full_name || !image_store_open(&store, arena, &policy->caller, error) ||
         !image_record_hold(&store, full_name, &record, &hold, error))
         return false;
-    if (must_fetch(&store, &record, hold, policy->pull) &&
+    if (must_fetch(&store, &record, hold, map, policy->pull) &&
         !fetch(&store, policy, full_name, &record, &hold, log, cancel_fd, error))
         return false;
-    if (!image_record_check_ids(arena, &record, error))
+    if (!image_record_check_ids(arena, &record, map, error))
         return false;
     image->id = record.id;
     image->record = record.file;
@@ -150,8 +149,8 @@ static bool make_for_root_inside(int folder, const char *name, const struct id_m
            fchmodat(folder, name, 0755, 0) == 0;
 }
 
-bool image_upper_make(struct upper *upper, struct arena *arena, const struct caller *caller, const char *id,
-                      cordon_error **error)
+bool image_upper_make(struct upper *upper, struct arena *arena, const struct caller *caller, const struct id_map *map,
+                      const char *id, cordon_error **error)
 {
     *upper = NO_UPPER;
     auto_image_store struct image_store store = NO_IMAGE_STORE;
@@ -160,9 +159,7 @@ bool image_upper_make(struct upper *upper, struct arena *arena, const struct cal
         !image_work_make(&work, &store, arena_format(arena, "uppers/%s", id), error))
         return false;
     *upper = (struct upper){work.path, work.folder};
-    struct id_map map;
-    id_map_find(arena, &map);
-    if (make_for_root_inside(upper->lock, "upper", &map) && make_for_root_inside(upper->lock, "work", &map))
+    if (make_for_root_inside(upper->lock, "upper", map) && make_for_root_inside(upper->lock, "work", map))
         return true;
     error_set_errno(error, "cannot make a writable root in %s", store.path);
     image_upper_remove(upper);

@@ -1,6 +1,7 @@
 /* The store of images, as a sandbox uses it. Whatever needs libcurl, libarchive or a hash runs in cordon-image. */
 #pragma once
 
+#include "base/id_map.h"
 #include "base/log.h"
 #include "facts/image.h"
 #include "policy/policy.h"
@@ -22,8 +23,8 @@ bool image_is_own(const struct caller *caller, const char *name);
  * Holds policy->image: from the store, else the local engine's copy, else a pull, as policy->pull says. A hit starts
  * no process and loads no library. image_release is safe after a failure.
  */
-bool image_hold(struct held_image *image, struct arena *arena, const struct policy *policy, const struct log *log,
-                int cancel_fd, cordon_error **error);
+bool image_hold(struct held_image *image, struct arena *arena, const struct policy *policy, const struct id_map *map,
+                const struct log *log, int cancel_fd, cordon_error **error);
 void image_release(struct held_image *image);
 
 /* A sandbox's private layer. */
@@ -34,9 +35,9 @@ struct upper {
 
 #define NO_UPPER ((struct upper){.lock = -1})
 
-/* id is the sandbox's. The caller's id map is the one that id_map_find gives. */
-bool image_upper_make(struct upper *upper, struct arena *arena, const struct caller *caller, const char *id,
-                      cordon_error **error);
+/* id is the sandbox's. map is the caller's, here and in image_hold. */
+bool image_upper_make(struct upper *upper, struct arena *arena, const struct caller *caller, const struct id_map *map,
+                      const char *id, cordon_error **error);
 /* Does nothing if there is no folder. gc removes whatever this cannot. */
 void image_upper_remove(struct upper *upper);
 

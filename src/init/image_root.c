@@ -1,7 +1,7 @@
 /*
- * Mount points are made in a layer of their own, above the image's. So they never reach the upper folder or a snapshot,
- * and the folders that lead to them cannot be renamed. Where such a folder exists in the image, that layer repeats its
- * owner, mode and times.
+ * Mount points that the image lacks are made in a layer of their own, above the image's. So they never reach the upper
+ * folder or a snapshot, and the folders that lead to them cannot be renamed. Where such a folder exists in the image,
+ * that layer repeats its owner, mode and times.
  */
 #include "init/image_root.h"
 
@@ -85,8 +85,18 @@ static bool make_folder(const struct maker *maker, const char *path)
            fchmodat(maker->points, path, status.st_mode & 07777, 0) == 0;
 }
 
+static bool is_in_image(const struct maker *maker, const char *path, bool is_folder)
+{
+    auto_close int node = open_without_links(maker->image, path);
+    struct stat status;
+    return node >= 0 && fstat(node, &status) == 0 && (is_folder ? S_ISDIR(status.st_mode) : S_ISREG(status.st_mode));
+}
+
+/* The image's own will do. Removing a folder from the disk afterwards can take longer than a mount. */
 static bool make_point(const struct maker *maker, const char *path, bool is_folder)
 {
+    if (is_in_image(maker, path, is_folder))
+        return true;
     for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
         if (!make_folder(maker, arena_copy_bytes(maker->arena, path, (size_t)(slash - path))))
             return false;

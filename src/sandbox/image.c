@@ -9,8 +9,10 @@ bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error)
     struct arena *arena = &sandbox->arena;
     if (!policy->image || !sandbox->facts->features.needs_image_store)
         return true;
-    if (!image_hold(&sandbox->image, arena, policy, &sandbox->log, instance->cancel_fd, error) ||
-        (policy->writable_root && !image_upper_make(&sandbox->upper, arena, &policy->caller, instance->id, error)))
+    struct id_map *map = &sandbox->facts->id_map;
+    id_map_find(arena, map);
+    if (!image_hold(&sandbox->image, arena, policy, map, &sandbox->log, instance->cancel_fd, error) ||
+        (policy->writable_root && !image_upper_make(&sandbox->upper, arena, &policy->caller, map, instance->id, error)))
         return false;
     const struct held_image *held = &sandbox->image;
     struct image_facts image = {held->id, held->layers, sandbox->upper.folder, .config = held->config};

@@ -102,6 +102,16 @@ def test_the_images_links_lead_no_mount_point_out_of_the_root(caller):
     assert "the image's links" in inside(caller, "true", *options, "/kernel/work", image="links", check=False).stderr
 
 
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_mount_covers_whatever_the_image_has_in_its_place(caller, fits):
+    for_folder, for_file = (images.folder, images.file) if fits else (images.file, images.folder)
+    store(caller, "points", images.folder("srv", 0o751), for_folder("srv/work"), for_file("etc/hostname"))
+    caller.write("marker", "here ")
+    options = ["--workspace", caller.workspace, "--mount-at", "/srv/work"]
+    done = inside(caller, "cat /srv/work/marker /etc/hostname; stat -c %a /srv", *options, image="points")
+    assert done.stdout.split() == ["here", "cordon", "751"]
+
+
 @MANY_IDS
 def test_an_exec_runs_as_a_new_account_and_no_mount_point_reaches_the_upper_folder(caller):
     caller("start", "--backend", "native", "--policy", "container", "--image", "base", "s", check=True)

@@ -21,6 +21,7 @@
 static struct arena arena;
 static char top[] = "/tmp/cordon-test-XXXXXX";
 static struct policy policy = {.image = "task", .pull = PULL_NEVER};
+static struct id_map map;
 static cordon_config *config;
 static const struct log quiet;
 static cordon_error *error;
@@ -56,6 +57,7 @@ static int set_up(void **state)
     setenv("XDG_STATE_HOME", top, 1);
     config = cordon_config_new();
     policy.caller = config_caller(config, &arena);
+    id_map_find(&arena, &map);
     put(top, "base/etc/mark", "base");
     return 0;
 }
@@ -72,7 +74,7 @@ static struct held_image hold_new_base(void)
 {
     struct held_image image;
     expect(image_import(&policy.caller, path_join(&arena, top, "base"), "task", &quiet, &error));
-    expect(image_hold(&image, &arena, &policy, &quiet, -1, &error));
+    expect(image_hold(&image, &arena, &policy, &map, &quiet, -1, &error));
     return image;
 }
 
@@ -82,7 +84,7 @@ static void what_is_in_use_outlasts_rm_and_gc(void **state)
     struct held_image image = hold_new_base();
     struct upper upper;
     size_t removed = 0;
-    expect(image_upper_make(&upper, &arena, &policy.caller, "id", &error));
+    expect(image_upper_make(&upper, &arena, &policy.caller, &map, "id", &error));
     expect(cordon_image_remove(config, "task", &error) && image_collect(&policy.caller, &removed, &error));
     assert_false(image_is_own(&policy.caller, "task"));
     assert_int_equal(type_of(image.layers.items[0], "etc/mark"), S_IFREG);
@@ -119,12 +121,12 @@ static void a_long_chain_is_merged_and_hides_what_it_hid(void **state)
     const char *base = image.layers.items[0];
     for (int step = 0; step < CHAIN_LENGTH; step++) {
         struct upper upper;
-        expect(image_upper_make(&upper, &arena, &policy.caller, "id", &error));
+        expect(image_upper_make(&upper, &arena, &policy.caller, &map, "id", &error));
         change_files(path_join(&arena, upper.folder, "upper"), step);
         expect(image_commit(&image, &upper, step % 4 != 1, "task", &policy.caller, &quiet, &error));
         image_upper_remove(&upper);
         image_release(&image);
-        expect(image_hold(&image, &arena, &policy, &quiet, -1, &error));
+        expect(image_hold(&image, &arena, &policy, &map, &quiet, -1, &error));
     }
     assert_int_equal(image.layers.count, 2);
     assert_string_equal(image.layers.items[0], base);

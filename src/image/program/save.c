@@ -160,7 +160,7 @@ bool save_image(struct job *job, int fd, cordon_error **error)
         return fail_with_hint(error, ERROR_NOT_FOUND, "`cordon image ls` lists them", "the store has no image named %s",
                               job->name);
     auto_tar_output struct tar_output output = {.fd = fd};
-    if (!image_record_check_ids(job->arena, &record, error) || !tar_output_open(&output, error))
+    if (!image_record_check_ids(job->arena, &record, &job->id_map, error) || !tar_output_open(&output, error))
         return false;
     struct saving saving = {.job = job, .tar = output.tar};
     return add_text(&saving, "oci-layout", "{\"imageLayoutVersion\":\"1.0.0\"}", error) &&
