@@ -84,10 +84,13 @@ class Namespace:
         return float(self.output(self.stopwatch, *argv))
 
 
+def cordon_options(image: str) -> list[str]:
+    return ["--backend", "native", "--policy", "container", "--no-network", "--pull", "never", "--image", image]
+
+
 def cordon_run(space: Namespace, bench: Bench, root: Path, name: str = IMAGE) -> list[str]:
     space.output(bench.cordon, "image", "import", str(root), name)
-    options = ["--backend", "native", "--policy", "container", "--no-network", "--pull", "never", "--image", name]
-    return [bench.cordon, "run", *options, "--", "/bin/true"]
+    return [bench.cordon, "run", *cordon_options(name), "--", "/bin/true"]
 
 
 def podman_run(space: Namespace, bench: Bench, root: Path) -> list[str]:
