@@ -25,6 +25,7 @@
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 /* A tmpfs with no size keeps no count of its blocks, which the supervisor needs. */
 #define UNLIMITED_SCRATCH (UINT64_C(1) << 44)
+#define WRITABLE_FILE_LIMIT "1m"
 
 struct builder {
     const struct walls *walls;
@@ -224,9 +225,32 @@ static int make_empty(struct builder *builder, const struct wall_step *step)
     return tree;
 }
 
+static bool is_writable_file(const struct wall_step *step)
+{
+    return step->step == STEP_FILE && (step->flags & STEP_IS_WRITABLE);
+}
+
+/* Root inside owns it. A tmpfs of its own bounds its size, and keeps it out of snapshots. */
+static int make_writable_file(struct builder *builder, const struct wall_step *step, const char *folder)
+{
+    auto_close int tree =
+        new_file_system("tmpfs", (const char *[]){"size", WRITABLE_FILE_LIMIT, "mode", "0700", NULL}, INERT);
+    if (tree < 0 || mkdirat(builder->root, folder, 0) != 0 ||
+        move_mount(tree, "", builder->root, folder, MOVE_MOUNT_F_EMPTY_PATH) != 0 ||
+        !file_create(tree, "file", step->text, strlen(step->text), 0644) ||
+        (builder->walls->by_root && fchownat(tree, "file", STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT, 0) != 0))
+        return -1;
+    auto_close int file = open_tree(tree, "file", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    /* The tmpfs stays where it is, read-only, since an unmount waits for the kernel's grace period. */
+    bool is_made = file >= 0 && set_attributes(tree, 0, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY});
+    return is_made ? take_fd(&file) : -1;
+}
+
 static int make_stored(struct builder *builder, const struct wall_step *step)
 {
     const char *path = arena_format(&builder->arena, STORE "/%u", builder->stored++);
+    if (is_writable_file(step))
+        return make_writable_file(builder, step, path);
     if (!make_with_parents(builder, step, path, true))
         return -1;
     auto_close int tree = open_tree(builder->root, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
@@ -283,7 +307,7 @@ static bool apply_step(struct builder *builder, const struct wall_step *step)
         return pin_folder(builder, step);
     if (step->step == STEP_LINK)
         return !is_made_up || make_with_parents(builder, step, path, true);
-    if (makers[step->step] == make_stored && (step->flags & STEP_IN_FROZEN))
+    if (makers[step->step] == make_stored && (step->flags & STEP_IN_FROZEN) && !is_writable_file(step))
         return make_with_parents(builder, step, path, true);
 
     auto_close int tree = makers[step->step](builder, step);

@@ -3,10 +3,11 @@
 #include "plan/planner.h"
 
 #define NOBODY 65534
+#define OWN_FILE_REASON "written by cordon"
 
 static void add_file(struct planner *planner, const char *target, const char *content)
 {
-    mount_add(planner, (struct mount){MOUNT_FILE, target, .content = content, .reason = "written by cordon"});
+    mount_add(planner, (struct mount){MOUNT_FILE, target, .content = content, .reason = OWN_FILE_REASON});
 }
 
 /* On the host it may be a link, as resolv.conf often is. The file then goes where that leads. */
@@ -14,8 +15,12 @@ static void add_etc_file(struct planner *planner, enum etc_file which, const cha
 {
     const struct location *file = &planner->facts->etc_files[which];
     const struct mounts *mounts = &planner->plan->mounts;
+    /* Tasks that were made for containers add names to /etc/hosts. Under an engine it is a file on the host's disk. */
+    const struct root *root = &planner->plan->root;
+    bool is_writable = which == ETC_HOSTS && root->is_writable && root->layers.count;
     if (file->kind == LOCATION_FILE || !mount_shows_host(mount_covering(mounts, file->path)))
-        add_file(planner, file->path, content);
+        mount_add(planner, (struct mount){MOUNT_FILE, file->path, .content = content, .writable = is_writable,
+                                          .reason = OWN_FILE_REASON});
 }
 
 static const char *passwd_content(struct arena *arena, const struct identity *identity)

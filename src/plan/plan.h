@@ -31,7 +31,7 @@ enum mount_kind {
     MOUNT_BIND,    /* the host's source, a file or a folder */
     MOUNT_SCRATCH, /* a private, executable tmpfs of size bytes (0: no cap), which the command's uid can write */
     MOUNT_EMPTY,   /* a read-only folder that holds only the mount points of later mounts */
-    MOUNT_FILE,    /* a read-only file that holds content */
+    MOUNT_FILE,    /* a file that holds content; writable only on an image from the store */
     MOUNT_HIDDEN,  /* a file or folder that cannot be opened */
     MOUNT_LINK,    /* a symbolic link to content, as on the host; source is where it leads */
 };

@@ -160,10 +160,25 @@ static void hint_outside_write(struct report *report, const char *path, bool is_
                        shell_quote(arena, path));
 }
 
+/* False unless the path is a file that cordon mounts over the image's. */
+static bool hint_own_file(struct report *report, const char *path)
+{
+    const struct mount *cover = cover_of(report, path);
+    if (!report->policy->image || !cover || cover->kind != MOUNT_FILE)
+        return false;
+    if (cover->writable)
+        log_notice(report->log, "%s is a mount point, as in any container; write to it, and do not replace it", path);
+    else
+        log_notice(report->log, "%s is read-only (%s); %s", path, cover->reason,
+                   text_equal(path, "/etc/hosts") ? "--backend native with --writable-root lets the command change it"
+                                                  : "no flag changes that");
+    return true;
+}
+
 static void hint_read_only(struct report *report, const char *path)
 {
     const struct mount *cover = cover_of(report, path);
-    if (hint_restriction(report, path, true))
+    if (hint_restriction(report, path, true) || hint_own_file(report, path))
         return;
     if (path && !cover && report->policy->image && !report->policy->writable_root && !mount_is_reserved(path)) {
         report_suggest(report, "%s lies in the image, which is read-only; --writable-root lets the command change it",
@@ -312,6 +327,18 @@ static void hint_needs_root(struct report *report, struct clue clue)
                        path, report->plan->uid);
 }
 
+/* Root in a container of Docker's can do both. The kernel refuses them here, so the filter does not hear of it. */
+static void hint_missing_capability(struct report *report, const struct clues *clues)
+{
+    const char *lines[] = {CLUE_OF(clues, EPERM).line, CLUE_OF(clues, EACCES).line};
+    for (size_t i = 0; i < COUNT_OF(lines) && report->plan->has_root_inside; i++) {
+        if (lines[i] && text_after(lines[i], "chroot:"))
+            log_notice(report->log, "root in the sandbox lacks CAP_SYS_CHROOT, and no flag gives it");
+        else if (lines[i] && text_after(lines[i], "mknod:"))
+            log_notice(report->log, "root in the sandbox cannot make devices, and no flag allows it");
+    }
+}
+
 void hint_from_output(struct report *report, const struct capture *const captures[2], const struct strings *argv)
 {
     if (report->outcome != OUTCOME_EXITED || report->exit_code == 0 || !report->plan->is_isolated)
@@ -326,6 +353,8 @@ void hint_from_output(struct report *report, const struct capture *const capture
     else if (!hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true) &&
              !hint_any_restriction(report, CLUE_OF(&clues, EACCES), false))
         hint_needs_root(report, CLUE_OF(&clues, EACCES));
+    hint_own_file(report, path_in(report, CLUE_OF(&clues, EBUSY)));
+    hint_missing_capability(report, &clues);
     if ((clue = CLUE_OF(&clues, ENOSPC)).line)
         hint_no_space(report, clue);
     if ((clue = CLUE_OF(&clues, EXDEV)).line)

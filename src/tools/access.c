@@ -139,6 +139,7 @@ static void judge_own(const struct walk *walk, const struct mount *mount, struct
     answer->is_private = true;
     if (mount && mount->kind == MOUNT_FILE) {
         answer->is_visible = text_equal(walk->at, mount->target);
+        answer->is_writable = answer->is_visible && mount->writable;
         answer->reason = arena_format(arena, "cordon writes a %s of its own (%s)", mount->target, mount->reason);
     } else if (mount && mount->kind == MOUNT_SCRATCH) {
         answer->is_visible = leads_to_mount(walk);

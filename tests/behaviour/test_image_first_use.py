@@ -94,3 +94,32 @@ def test_a_new_name_is_one_that_engines_can_load(once):
         once("snapshot", "setup", "ready", check=True)
     finally:
         once("stop", "setup")
+
+
+def test_root_adds_names_to_etc_hosts_within_a_bound_and_for_one_sandbox(store):
+    import_busybox(store, "task")
+    store("start", "setup", *container("task"), check=True)
+    try:
+        line = "echo 127.0.0.9 db >> /etc/hosts && stat -c %u:%a /etc/hosts && grep -c -e db -e localhost /etc/hosts"
+        done = store("exec", "setup", "-c", line)
+        assert done.stdout == "0:644\n3\n", done.stderr
+        assert "do not replace it" in store("exec", "setup", "--", "rm", "/etc/hosts").stderr
+        store("snapshot", "setup", "ready", check=True)
+        assert "No space left" in store("exec", "setup", "-c", "dd if=/dev/zero of=/etc/hosts bs=1M count=2").stderr
+    finally:
+        store("stop", "setup")
+    assert store.run(*container("ready"), "--", "grep", "-c", "db", "/etc/hosts").stdout == "0\n"
+    assert "--writable-root" in store.run("--image", "task", "--user", "root", "-c", "echo >> /etc/hosts").stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("chroot / true", "lacks CAP_SYS_CHROOT"),
+        ("mknod /null c 1 3", "cannot make devices"),
+        ("echo >> /etc/resolv.conf", "/etc/resolv.conf is read-only (written by cordon)"),
+    ],
+)
+def test_what_root_can_do_only_under_docker_names_its_wall(once, line, words):
+    import_busybox(once, "task")
+    assert words in once.run(*container("task"), "-c", line).stderr
