@@ -4,6 +4,7 @@ from cordon import images
 from cordon._code import AsyncCode, Code, CodeLimits, CodeResult
 from cordon._config import Option, OptionValue, options
 from cordon._errors import Error, FileError
+from cordon._input import PIPE
 from cordon._library import version as _version
 from cordon._once import arun, doctor, explain, run, stream
 from cordon._request import Chunk, Command
@@ -16,6 +17,7 @@ from cordon._wasm import awasm, explain_wasm, wasm
 
 __version__ = _version()
 __all__ = [
+    "PIPE",
     "AsyncCode",
     "AsyncSandbox",
     "Chunk",

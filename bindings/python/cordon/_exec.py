@@ -115,6 +115,10 @@ class Exec:
 
     async def run(self, on_output: OnOutput | None, is_held_back: Callable[[], bool] | None = None) -> Result:
         """With `is_held_back`, `on_output` must not block, and `wake` must follow a change of the answer."""
+        with self._request.feeding(is_on_loop=True):
+            return await self._run(on_output, is_held_back)
+
+    async def _run(self, on_output: OnOutput | None, is_held_back: Callable[[], bool] | None) -> Result:
         self._has_callbacks |= bool(on_output and not is_held_back)
         self._request.set_output(on_output)
         try:

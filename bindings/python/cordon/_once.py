@@ -8,8 +8,9 @@ from typing import Any
 
 from cordon._config import Approve, Config, OnEvent, OptionValue
 from cordon._exec import Exec
+from cordon._input import Input, Pipe, unattended
 from cordon._library import Text, checked, encode, lib
-from cordon._request import Command, OnOutput, Request
+from cordon._request import Command, OnOutput, Request, Terminal
 from cordon._result import Result
 from cordon._stream import Stream
 from cordon._threads import call
@@ -36,42 +37,45 @@ def _exec(config: Config, request: Request) -> Exec:
 def run(
     command: Command,
     *,
-    input: str | bytes | None = None,
+    input: Input = None,
+    terminal: Terminal = False,
     on_output: OnOutput | None = None,
     on_event: OnEvent | None = None,
     approve: Approve | None = None,
     **options: OptionValue,
 ) -> Result:
     """Runs a shell line, or a list of arguments with no shell. The options are the command line's flags."""
-    request = Request(command, input)
+    request = Request(command, unattended(input), terminal=terminal)
     return call(partial(_perform, Config(options, on_event, approve), request, on_output), request.cancel)
 
 
 async def arun(
     command: Command,
     *,
-    input: str | bytes | None = None,
+    input: Input = None,
+    terminal: Terminal = False,
     on_output: OnOutput | None = None,
     on_event: OnEvent | None = None,
     approve: Approve | None = None,
     **options: OptionValue,
 ) -> Result:
     """`run` for asyncio. Cancelling the task cancels the command."""
-    request = Request(command, input)
+    request = Request(command, unattended(input), terminal=terminal)
     return await _exec(Config(options, on_event, approve), request).run(on_output)
 
 
 def stream(
     command: Command,
     *,
-    input: str | bytes | None = None,
+    input: Input | Pipe = None,
+    terminal: Terminal = False,
     on_event: OnEvent | None = None,
     approve: Approve | None = None,
     **options: OptionValue,
 ) -> Stream:
     """`run`, with the output as it comes. The command starts when the stream is entered."""
     config = Config(options, on_event, approve)
-    return Stream(Request(command, input), partial(_perform, config), partial(_exec, config))
+    return Stream(Request(command, input, terminal=terminal), partial(_perform, config), partial(_exec, config))
 
 
 def _ask(config: Config, function: Any, *arguments: bytes | int | None) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from cordon._config import Approve, Config, OnEvent, OptionValue, collecting_not
 from cordon._errors import Error
 from cordon._exec import Exec
 from cordon._handle import Handle
+from cordon._input import Input, Pipe, unattended
 from cordon._library import Text, checked, decode, encode, lib, take, take_text
-from cordon._request import Command, OnOutput, Request
+from cordon._request import Command, OnOutput, Request, Terminal
 from cordon._result import Result
 from cordon._stage import Stage
 from cordon._stream import Stream
@@ -126,28 +127,31 @@ class Sandbox:
         self,
         command: Command,
         *,
-        input: str | bytes | None = None,
+        input: Input = None,
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         user: str | int | None = None,
+        terminal: Terminal = False,
         on_output: OnOutput | None = None,
     ) -> Result:
         """Runs a shell line, or a list of arguments with no shell. A timeout of None is the policy's; 0 is none."""
-        request = Request(command, input, cwd, env, timeout, user=user)
+        request = Request(command, unattended(input), cwd, env, timeout, user=user, terminal=terminal)
         return call(partial(self._perform, request, on_output), request.cancel)
 
     def stream(
         self,
         command: Command,
         *,
-        input: str | bytes | None = None,
+        input: Input | Pipe = None,
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         user: str | int | None = None,
+        terminal: Terminal = False,
     ) -> Stream:
-        return Stream(Request(command, input, cwd, env, timeout, user=user), self._perform, self._exec)
+        request = Request(command, input, cwd, env, timeout, user=user, terminal=terminal)
+        return Stream(request, self._perform, self._exec)
 
     def write_file(self, path: Text, content: str | bytes) -> None:
         """Writes from inside, with a command's rights, and makes the folders above the file."""
@@ -164,6 +168,14 @@ class Sandbox:
 
     def read_text(self, path: Text, *, limit: int = READ_LIMIT) -> str:
         return decode(self.read_file(path, limit=limit))
+
+    def copy_in(self, host_path: Text, path: Text) -> None:
+        """Copies a file or folder of the host into the sandbox, as `cp -r` does."""
+        self._handle.use(lambda box: checked(lib.sandbox_copy_in, box, encode(host_path), encode(path), path=host_path))
+
+    def copy_out(self, path: Text, host_path: Text) -> None:
+        """Copies a file or folder to the host, whole or not at all, and through no link."""
+        self._handle.use(lambda box: checked(lib.sandbox_copy_out, box, encode(path), encode(host_path), path=path))
 
     def ended(self) -> Error | None:
         """Why the sandbox can run no more commands, or None while it can."""
@@ -285,27 +297,32 @@ class AsyncSandbox:
         self,
         command: Command,
         *,
-        input: str | bytes | None = None,
+        input: Input = None,
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         user: str | int | None = None,
+        terminal: Terminal = False,
         on_output: OnOutput | None = None,
     ) -> Result:
         """Cancelling the task cancels the command, and leaves the sandbox usable."""
-        return await self.blocking._exec(Request(command, input, cwd, env, timeout, user=user)).run(on_output)
+        request = Request(command, unattended(input), cwd, env, timeout, user=user, terminal=terminal)
+        return await self.blocking._exec(request).run(on_output)
 
     def stream(
         self,
         command: Command,
         *,
-        input: str | bytes | None = None,
+        input: Input | Pipe = None,
         cwd: Text | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | timedelta | None = None,
         user: str | int | None = None,
+        terminal: Terminal = False,
     ) -> Stream:
-        return self.blocking.stream(command, input=input, cwd=cwd, env=env, timeout=timeout, user=user)
+        return self.blocking.stream(
+            command, input=input, cwd=cwd, env=env, timeout=timeout, user=user, terminal=terminal
+        )
 
     async def write_file(self, path: Text, content: str | bytes) -> None:
         await acall(partial(self.blocking.write_file, path, content))
@@ -315,6 +332,12 @@ class AsyncSandbox:
 
     async def read_text(self, path: Text, *, limit: int = READ_LIMIT) -> str:
         return decode(await self.read_file(path, limit=limit))
+
+    async def copy_in(self, host_path: Text, path: Text) -> None:
+        await acall(partial(self.blocking.copy_in, host_path, path))
+
+    async def copy_out(self, path: Text, host_path: Text) -> None:
+        await acall(partial(self.blocking.copy_out, path, host_path))
 
     async def ended(self) -> Error | None:
         return await acall(self.blocking.ended)

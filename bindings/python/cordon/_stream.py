@@ -8,6 +8,7 @@ from typing import Literal
 
 from cordon._errors import Error
 from cordon._exec import Exec
+from cordon._input import Feed
 from cordon._request import Chunk, OnOutput, Request
 from cordon._result import Result
 from cordon._threads import SIGNAL_CHECK_SECONDS, Job, waker
@@ -74,6 +75,31 @@ class Stream:
     def cancel(self) -> None:
         """Ends the command. Safe from any thread."""
         self._request.cancel()
+
+    def signal(self, number: int) -> None:
+        self._request.signal(number)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._request.resize(rows, columns)
+
+    def _feed(self) -> Feed:
+        if not self._request.feed or not self._request.is_writable:
+            raise Error("the command's input cannot be written to", hint="pass input=cordon.PIPE")
+        if self._state != "open":
+            raise Error("the stream is not open", hint="write to it inside `with` or `async with`")
+        return self._request.feed
+
+    def write(self, data: str | bytes) -> None:
+        """Waits while the command does not read. BrokenPipeError once it has ended."""
+        if isinstance(self._work, asyncio.Task) and self._loop_thread is threading.current_thread():
+            raise Error("write would block the loop that runs the command", hint="use `await awrite(...)`")
+        self._feed().write(data)
+
+    async def awrite(self, data: str | bytes) -> None:
+        await self._feed().awrite(data)
+
+    def close_input(self) -> None:
+        self._feed().close()
 
     @property
     def result(self) -> Result:
