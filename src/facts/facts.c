@@ -6,10 +6,10 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "facts/autorun.h"
+#include "facts/credentials.h"
 
 #include <sys/stat.h>
 
-#define PLACEHOLDER_DIGITS 32
 #define ACCOUNTS_LIMIT ((size_t)1 << 20)
 
 /* Both files give NAME:PASSWORD:ID. getpwuid would load the name service's modules, and perhaps ask a server. */
@@ -62,7 +62,8 @@ static bool gather_secrets(struct arena *arena, const struct policy *policy, str
         char digits[PLACEHOLDER_DIGITS + 1];
         if (!text_random(digits, sizeof digits))
             return fail_errno(error, "cannot make a placeholder for %s", secret->variable);
-        list_add(arena, &facts->placeholders, arena_format(arena, "cordon-%s", digits));
+        const char *prefix = credentials_prefix(arena, &policy->caller, secret);
+        list_add(arena, &facts->placeholders, arena_format(arena, "%scordon-%s", prefix, digits));
         if (secret->file)
             list_add(arena, &facts->secret_files, locate(arena, policy->workspace, secret->file));
     }

@@ -91,13 +91,15 @@ struct wasm_facts {
     bool has_fuel;
 };
 
+#define PLACEHOLDER_DIGITS 32
+
 struct facts {
     struct features features;
     struct identity identity;
     struct image_facts image;    /* facts_add_image sets it */
     struct id_map id_map;        /* with an image from the store */
     struct strings environment;  /* the caller's */
-    struct strings placeholders; /* random, one for each secret */
+    struct strings placeholders; /* one for each secret; each ends in random digits */
 
     struct locations system;    /* the host's system folders; none with an image */
     const char *home_in_system; /* the home folder, when it lies in one of those */
@@ -113,6 +115,7 @@ struct facts {
     struct locations aliases; /* paths with a link in them, by which the caller knows the workspace or a folder of it */
 
     struct locations read, write, hide, protect;
+    struct locations credentials; /* what --hide @secrets found */
     struct locations own; /* cordon's config and state */
     struct locations secret_files;
     struct locations sockets; /* those of engines and agents */
@@ -122,6 +125,7 @@ struct facts {
     struct git_facts git;
     struct locations autorun;      /* what shells, editors and agents run unasked */
     const char *cache;             /* the folder that keeps this workspace's caches, or NULL; cache_hold sets it */
+    const char *home;              /* the folder of --home, or NULL; home_hold sets it */
     struct stage_facts stage;      /* stage_gather_facts sets it */
     const struct wasm_facts *wasm; /* NULL unless the command is a WebAssembly module */
     bool uses_pnpm;

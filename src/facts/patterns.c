@@ -4,6 +4,7 @@
  */
 #include "base/path.h"
 #include "base/text.h"
+#include "facts/credentials.h"
 #include "facts/facts.h"
 
 #include <fcntl.h>
@@ -139,6 +140,30 @@ static bool search(struct walk *walk, int above, const char *name, const char *p
     return errno == 0 || fail_errno(walk->error, "cannot search %s for '%s'", path, walk->pattern->text);
 }
 
+/* The workspace is searched once, however many sources say @secrets. Each source has its own exceptions. */
+static bool gather_credentials(struct walk *walk, const char *workspace, struct locations *hidden)
+{
+    bool is_asked = false;
+    list_each (pattern, walk->all)
+        is_asked |= pattern->is_secrets;
+    struct locations found = {0};
+    if (is_asked && !credential_files_find(walk->arena, workspace, &found, walk->error))
+        return false;
+    list_each (file, &found) {
+        list_each (pattern, walk->all) {
+            walk->pattern = pattern;
+            if (!pattern->is_secrets || is_excepted(walk, file->name) || is_excepted(walk, file->path))
+                continue;
+            if (++walk->matches > MATCH_LIMIT)
+                return fail_with_hint(walk->error, ERROR_INVALID, "leave a folder out with --hide '!FOLDER'",
+                                      SECRETS_GROUP " passes the limit of %d matches at %s", MATCH_LIMIT, file->name);
+            list_add(walk->arena, hidden, *file);
+            break;
+        }
+    }
+    return true;
+}
+
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error)
 {
     struct walk walk = {arena, &policy->patterns, .error = error};
@@ -148,7 +173,7 @@ bool facts_gather_patterns(struct arena *arena, const struct policy *policy, str
             list_add(arena, &named, *hidden);
     facts->hide = named;
     list_each (pattern, &policy->patterns) {
-        if (pattern->is_exception)
+        if (pattern->is_exception || pattern->is_secrets)
             continue;
         const char *base = locate(arena, policy->workspace, pattern->base).path;
         walk.pattern = pattern;
@@ -156,5 +181,5 @@ bool facts_gather_patterns(struct arena *arena, const struct policy *policy, str
         if (!search(&walk, AT_FDCWD, base, base, with_skips(&pattern->parts, bit(0)), 0))
             return false;
     }
-    return true;
+    return gather_credentials(&walk, policy->workspace, &facts->credentials);
 }

@@ -259,7 +259,8 @@ static void set_mirrors(struct planner *planner)
 static void set_account(struct planner *planner)
 {
     const char *home = variables_get(&planner->facts->image.config.env, "HOME");
-    set(planner, "HOME", planner->policy->writable_root && home && home[0] ? home : planner->home);
+    home = planner->policy->writable_root && home && home[0] ? home : planner->home;
+    set(planner, "HOME", planner->facts->home ? INSIDE_HOME : home);
     set(planner, "USER", planner->user_name);
     set(planner, "LOGNAME", planner->user_name);
 }
@@ -290,8 +291,8 @@ void plan_environment(struct planner *planner)
     for (size_t i = 0; i < COUNT_OF(usual) && !planner->policy->is_container; i++)
         pass(planner, usual[i], plan_default_variable);
     plan_sizing_variables(planner);
-    if (!planner->policy->writable_root)
-        set(planner, "XDG_RUNTIME_DIR", INSIDE_HOME); /* private, of mode 0700, and gone with the sandbox */
+    if (!planner->policy->writable_root) /* private, of mode 0700, and gone with the sandbox */
+        set(planner, "XDG_RUNTIME_DIR", planner->facts->home ? INSIDE_RUN_HOME : INSIDE_HOME);
     plan_toolchain_variables(planner);
     set_mirrors(planner);
     pass_chosen(planner, true);

@@ -1,5 +1,6 @@
 /* The run's guarantees, each with its level and mechanism. A run whose guarantees are too weak is refused. */
 #include "base/landlock.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "plan/planner.h"
 
@@ -110,7 +111,8 @@ static bool promise_disk(struct planner *planner)
         list_add(planner->arena, planner->facts->stage.upper ? &places->overlays : &places->folders,
                  planner->plan->workspace);
     list_each (mount, &planner->plan->mounts)
-        if (mount->kind == MOUNT_BIND && text_equal(mount->target, INSIDE_CACHE))
+        if (mount->kind == MOUNT_BIND && mount->writable && mount->is_folder &&
+            (path_within(mount->target, INSIDE_HOME) || path_within(mount->target, INSIDE_RUN_HOME)))
             list_add(planner->arena, &places->folders, mount->target);
     if (!places->overlays.count && !places->folders.count)
         return concede(planner, "disk", LEVEL_ENFORCED, "a read-only root, and no stage or cache");

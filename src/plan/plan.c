@@ -35,6 +35,7 @@ static bool plan_host(struct planner *planner)
         {policy->limits.pids != 0, "limit pids"},
         {policy->limits.tmp_size != 0, "limit tmp-size"},
         {policy->limits.disk != 0, "limit disk"},
+        {policy->home != NULL, "keep a home apart from yours"},
         {policy->runtime != NULL, "use a runtime"},
     };
     for (size_t i = 0; i < COUNT_OF(promises); i++)
@@ -94,6 +95,7 @@ static bool plan_sandbox(struct planner *planner)
     if (!plan_restrictions(planner))
         return false;
     plan_cache_mount(planner);
+    plan_home(planner);
     plan_finish_mounts(planner);
     plan_environment(planner);
     plan_devices(planner);

@@ -10,6 +10,7 @@
 /* cordon's own folder in every sandbox. HOME is here, so that it is never a folder above the workspace. */
 #define INSIDE_FOLDER "/run/cordon"
 #define INSIDE_HOME INSIDE_FOLDER "/home"
+#define INSIDE_RUN_HOME INSIDE_FOLDER "/run/home" /* with --home: what belongs to this run alone */
 #define INSIDE_CACHE INSIDE_HOME "/.cache"
 #define INSIDE_CARGO INSIDE_CACHE "/cargo"
 #define INSIDE_TRUST INSIDE_FOLDER "/trust" /* scratch space that receives the next two before a command starts */
@@ -18,6 +19,8 @@
 #define INSIDE_JAVA_TRUST INSIDE_TRUST "/bundle.jks" /* the bundle again, as Java reads it */
 #define INSIDE_CPU_LIST "/sys/devices/system/cpu/online"
 #define INSIDE_NAME_SERVER "127.0.0.53" /* not 127.0.0.1, whose ports are the command's own */
+
+#define SECRETS_REASON "--hide " SECRETS_GROUP
 
 struct guarantee {
     const char *name;
@@ -115,6 +118,7 @@ struct plan {
     struct mounts mounts;
     const char *workspace; /* inside */
     const char *directory; /* inside */
+    struct strings home_links; /* with --home: the paths in it that lead to the same path in INSIDE_RUN_HOME */
     struct strings env;
     bool inherits_environment;   /* env goes on top of the image's */
     struct strings image_wins;   /* the names in env that keep the image's value, if it has one */

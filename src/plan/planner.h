@@ -50,6 +50,8 @@ void plan_toolchain_files(struct planner *planner);
 bool plan_restrictions(struct planner *planner);
 /* After the restrictions, which hide the rest of cordon's state. */
 void plan_cache_mount(struct planner *planner);
+/* After everything else that goes into HOME. */
+void plan_home(struct planner *planner);
 void plan_cache_variables(struct planner *planner);
 /* Pins folders against renaming, adds the parent folders of mount points, and sorts the mounts. */
 void plan_finish_mounts(struct planner *planner);

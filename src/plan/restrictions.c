@@ -295,6 +295,7 @@ bool plan_restrictions(struct planner *planner)
         struct restriction restriction;
     } groups[] = {
         {&facts->own, {.reason = "cordon's own files", .hides = true, .keeps_absent = true, .watched = watched}},
+        {&facts->credentials, {.reason = SECRETS_REASON, .hides = true, .watched = watched}},
         {&facts->hide, {.reason = "--hide", .hides = true, .watched = watched}},
         {&facts->secret_files, {.reason = "holds a secret", .hides = true, .keeps_absent = true, .watched = watched}},
         {&facts->audit, {.reason = "the audit log", .hides = true, .keeps_absent = true, .watched = watched}},

@@ -39,7 +39,7 @@ static const struct option options[] = {
      .key = "filesystem.read", .shape = SHAPE_LIST, .apply = apply_read},
     {FLAG("write", "PATH", "Files", "also let the command write this path"),
      .key = "filesystem.write", .shape = SHAPE_LIST, .apply = apply_write},
-    {FLAG("hide", "PATH", "Files", "make this path unreadable; a glob such as '**/.env*' works too, and '!GLOB' makes an exception"),
+    {FLAG("hide", "PATH", "Files", "make this path unreadable; a glob such as '**/.env*' or @secrets works too; '!GLOB' is an exception"),
      .key = "filesystem.hide", .shape = SHAPE_LIST, .apply = apply_restriction, FIELD(hide)},
     {FLAG("protect", "PATH", "Files", "keep this path, or what this glob matches, read-only"),
      .key = "filesystem.protect", .shape = SHAPE_LIST, .apply = apply_restriction, FIELD(protect)},
@@ -47,6 +47,8 @@ static const struct option options[] = {
      .apply = apply_stage},
     {FLAG("atomic", NULL, "Files", "stage the changes, and apply them only if the command exits with 0"),
      .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(atomic)},
+    {FLAG("home", "NAME", "Files", "keep HOME between runs, in cordon's state under this name"),
+     .key = "filesystem.home", .apply = apply_home, .deed = "use a home that lasts"},
     {FLAG("no-cache", NULL, "Files", "start with empty package and compiler caches, and keep none"),
      .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(no_cache)},
 

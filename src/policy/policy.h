@@ -98,6 +98,7 @@ struct network_policy {
 };
 
 #define PATTERN_PART_LIMIT 32
+#define SECRETS_GROUP "@secrets"
 
 /* A glob given to --hide or --protect. */
 struct path_pattern {
@@ -106,6 +107,7 @@ struct path_pattern {
     struct strings parts; /* the rest, split at slashes */
     bool hides;
     bool is_exception;          /* "!GLOB" */
+    bool is_secrets;            /* "@secrets", which has no base or parts */
     bool is_callers;            /* it comes from no file */
     const char *untrusted_file; /* the one that gave it, or NULL */
 };
@@ -166,6 +168,7 @@ struct policy {
     struct strings untrusted_write;            /* those of write that only an untrusted file asks for */
     struct path_patterns patterns;
     bool no_cache;
+    const char *home;  /* the name of a HOME that lasts, or NULL */
     const char *stage; /* its name, or NULL */
     bool atomic;
 

@@ -197,11 +197,27 @@ bool apply_image(struct draft *draft, UNUSED const struct option *option, const 
            draft_require_trust(draft, "name a registry at a local address", error);
 }
 
-bool check_stage_name(const char *name, cordon_error **error)
+static bool check_stored_name(const char *name, const char *kind, cordon_error **error)
 {
     return (is_word(name, ALPHANUMERIC "._-") && !strchr(".-", name[0]) && strlen(name) <= 64) ||
            fail_with_hint(error, ERROR_INVALID, "use up to 64 letters, digits, '_', and after the first, '.' or '-'",
-                          "'%s' is not the name of a stage", name);
+                          "'%s' is not the name of a %s", name, kind);
+}
+
+bool check_stage_name(const char *name, cordon_error **error)
+{
+    return check_stored_name(name, "stage", error);
+}
+
+bool check_home_name(const char *name, cordon_error **error)
+{
+    return check_stored_name(name, "home", error);
+}
+
+bool apply_home(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
+{
+    draft->policy->home = arena_copy(draft->arena, value);
+    return check_home_name(value, error);
 }
 
 bool apply_stage(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
@@ -313,6 +329,11 @@ static bool add_pattern(struct draft *draft, bool hides, const char *value, cord
                                    .is_callers = draft->origin == ORIGIN_CALLER};
     if (draft->origin == ORIGIN_UNTRUSTED_FILE)
         pattern.untrusted_file = arena_copy(draft->arena, draft->file ? draft->file : "");
+    if (hides && text_equal(value, SECRETS_GROUP)) {
+        pattern.is_secrets = true;
+        list_add(draft->arena, &draft->policy->patterns, pattern);
+        return true;
+    }
     value += pattern.is_exception;
     size_t length = strcspn(value, "*?[");
     while (length && value[length - 1] != '/')
@@ -340,7 +361,7 @@ bool apply_restriction(struct draft *draft, const struct option *option, const c
 {
     /* Whether it is a pattern never depends on the disk, where a command could plant a file of that very name. */
     bool hides = field_of(draft, option) == &draft->policy->hide;
-    if (strpbrk(value, "*?") || (hides && value[0] == '!'))
+    if (strpbrk(value, "*?") || (hides && (value[0] == '!' || text_equal(value, SECRETS_GROUP))))
         return add_pattern(draft, hides, value, error);
     if (strchr(value, '[') && !looks_mistyped(value) && !add_pattern(draft, hides, value, error))
         return false;

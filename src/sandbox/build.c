@@ -39,7 +39,8 @@ static bool try_probe(struct sandbox *sandbox, cordon_error **error)
 static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 {
     return plan_make(&sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->plan, error) &&
-           stage_record_protected(sandbox->stage, &sandbox->plan, error);
+           stage_record_protected(sandbox->stage, &sandbox->plan, error) &&
+           home_link(&sandbox->home, &sandbox->plan, error);
 }
 
 static bool try_plan(struct sandbox *sandbox, cordon_error **error)
@@ -53,7 +54,8 @@ static bool try_plan(struct sandbox *sandbox, cordon_error **error)
     }
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
     sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
-    return sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
+    return home_hold(&sandbox->home, &sandbox->arena, &sandbox->policy, sandbox->facts, error) &&
+           sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
            make_plan(sandbox, error);
 }
 

@@ -159,6 +159,7 @@ void sandbox_close(struct sandbox *sandbox)
     pthread_mutex_unlock(&sandbox->storage_lock);
     guard_close(take(sandbox->guard));
     cache_release(&sandbox->cache);
+    home_close(&sandbox->home);
     sandbox_release_image(sandbox);
     if (!was_open)
         return;

@@ -15,6 +15,7 @@
 #include "sandbox/handle.h"
 #include "storage/cache.h"
 #include "storage/git_notices.h"
+#include "storage/home.h"
 #include "storage/stage.h"
 
 #include <pthread.h>
@@ -69,6 +70,7 @@ struct sandbox {
     struct planted exposed; /* the protected files that the guard has warned of, until a report takes them */
     struct stage *stage;    /* NULL unless changes are staged */
     struct cache cache;
+    struct home home;
     struct held_image image; /* where the backend takes images from the store */
     struct upper upper;      /* with a writable root from the store */
     struct search search;

@@ -5,46 +5,15 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
+#include "storage/held_folder.h"
 
 #include <inttypes.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #define FOLDER "caches"
-#define LOCK_TRIES 100
-#define LOCK_PAUSE_MILLISECONDS 2
-#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-
-static bool is_still_at(int fd, int folder, const char *path)
-{
-    struct stat held;
-    struct stat named;
-    return fstat(fd, &held) == 0 && fstatat(folder, path, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
-}
-
-/* cordon gc renames the folder as soon as it has the lock. The folder is then made again. */
-static int open_locked(const char *path)
-{
-    for (unsigned i = 0; i < LOCK_TRIES; i++) {
-        auto_close int fd = open(path, OPEN_FOLDER);
-        if (fd < 0 && errno == ENOENT && folder_make(AT_FDCWD, path, 0700))
-            continue;
-        if (fd < 0)
-            return -1;
-        bool is_locked = flock(fd, LOCK_SH | LOCK_NB) == 0;
-        if (!is_locked && errno != EWOULDBLOCK)
-            return -1;
-        if (is_locked && is_still_at(fd, AT_FDCWD, path))
-            return take_fd(&fd);
-        poll(NULL, 0, LOCK_PAUSE_MILLISECONDS);
-    }
-    errno = EBUSY;
-    return -1;
-}
 
 /* The workspace is recorded in a symbolic link, which is created atomically even when several runs start at once. */
 static bool is_for(int entry, const char *workspace)
@@ -104,7 +73,7 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
         uid_t uid = geteuid() == 0 ? facts->identity.uid : geteuid();
         /* A workspace's name can be chosen so that its hash collides, so is_for checks the whole path. */
         const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
-        auto_close int entry = open_locked(path);
+        auto_close int entry = folder_hold(path);
         if (entry >= 0 && is_for(entry, policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
             if (facts->toolchains.cargo_home.name)
                 prepare_cargo(entry, uid, facts->identity.gid);
@@ -155,7 +124,7 @@ static bool drop_all(struct arena *arena, size_t *dropped, size_t *in_use, cordo
     list_each (name, &names) {
         auto_close int fd = openat(dirfd(dir), *name, OPEN_FOLDER);
         bool is_locked = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
-        if (is_locked && !is_still_at(fd, dirfd(dir), *name))
+        if (is_locked && !folder_is_at(fd, dirfd(dir), *name))
             continue;
         if (is_locked && drop(dirfd(dir), *name))
             ++*dropped;

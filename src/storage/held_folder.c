@@ -1,0 +1,38 @@
+#include "storage/held_folder.h"
+
+#include "base/file.h"
+
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#define LOCK_TRIES 100
+#define LOCK_PAUSE_MILLISECONDS 2
+
+bool folder_is_at(int fd, int folder, const char *path)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(fd, &held) == 0 && fstatat(folder, path, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* Whoever removes the folder renames it as soon as they have the lock. The folder is then made again. */
+int folder_hold(const char *path)
+{
+    for (unsigned i = 0; i < LOCK_TRIES; i++) {
+        auto_close int fd = open(path, OPEN_FOLDER);
+        if (fd < 0 && errno == ENOENT && folder_make(AT_FDCWD, path, 0700))
+            continue;
+        if (fd < 0)
+            return -1;
+        bool is_locked = flock(fd, LOCK_SH | LOCK_NB) == 0;
+        if (!is_locked && errno != EWOULDBLOCK)
+            return -1;
+        if (is_locked && folder_is_at(fd, AT_FDCWD, path))
+            return take_fd(&fd);
+        poll(NULL, 0, LOCK_PAUSE_MILLISECONDS);
+    }
+    errno = EBUSY;
+    return -1;
+}
