@@ -1,4 +1,6 @@
 /* Starting, stopping and listing named sandboxes. */
+#include "keeper/named.h"
+
 #include "base/fd.h"
 #include "base/file_limit.h"
 #include "base/helper.h"
@@ -14,7 +16,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_error **error)
+/* Without tie, the sandbox outlives its caller. */
+static bool start(const char *text, const cordon_config *config, int *tie, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     auto_name struct name name = NO_NAME;
@@ -42,12 +45,28 @@ bool cordon_sandbox_start(const char *text, const cordon_config *config, cordon_
     /* It exits at once, and leaves the keeper as nobody's child to reap. */
     process_finish(&starter, deadline_in(KEEPER_TIMEOUT));
 
-    auto_frame struct frame frame = keeper_frame(KEEPER_START);
+    auto_frame struct frame frame = keeper_frame(tie ? KEEPER_START_TIED : KEEPER_START);
     frame_add_number(&frame, file_limit_for_commands());
     config_pack(config, &frame);
     auto_answer struct answer answer = answer_new();
     /* Every step of a start has its own bound in the keeper, and a download may take long. */
-    return keeper_send(near, &frame, error) && keeper_await(near, &answer, log, NO_DEADLINE, error);
+    if (!keeper_send(near, &frame, error) || !keeper_await(near, &answer, log, NO_DEADLINE, error))
+        return false;
+    if (tie)
+        *tie = take_fd(&near);
+    return true;
+}
+
+bool cordon_sandbox_start(const char *name, const cordon_config *config, cordon_error **error)
+{
+    return start(name, config, NULL, error);
+}
+
+int named_start_tied(const char *name, const cordon_config *config, cordon_error **error)
+{
+    int tie = -1;
+    start(name, config, &tie, error);
+    return tie;
 }
 
 /* The keeper bounds each step of a stop, of which the longest is the download from a remote engine. */

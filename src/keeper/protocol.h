@@ -31,6 +31,7 @@ enum keeper_message {
     KEEPER_RESIZE,     /* rows << 16 | columns */
     KEEPER_MUTE,       /* the stream whose reader has gone */
     KEEPER_READY,      /* the answer to KEEPER_STARTED: output may begin */
+    KEEPER_START_TIED, /* as KEEPER_START, for a build; the sandbox stops when this connection closes */
     KEEPER_PAUSE = 32, /* the sandbox's id, 1 to pause or 0 to resume -> DONE */
     KEEPER_SNAPSHOT,   /* the sandbox's id, the image, 1 if KEEPER_STOP follows -> DONE */
 

@@ -212,6 +212,23 @@ void config_mark_named(cordon_config *config)
     config->is_named = true;
 }
 
+void config_mark_build(cordon_config *config)
+{
+    config->is_build = true;
+}
+
+bool config_set_beneath(cordon_config *config, const char *option, const char *value, cordon_error **error)
+{
+    struct settings *list = &config->from_environment;
+    const struct option *known = option_named(option, error);
+    if (!known || !settings_add(config, list, known, value, error))
+        return false;
+    struct setting added = list->items[list->count - 1];
+    memmove(list->items + 1, list->items, (list->count - 1) * sizeof added);
+    list->items[0] = added;
+    return true;
+}
+
 const struct log *config_log(const cordon_config *config)
 {
     return &config->log;

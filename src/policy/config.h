@@ -23,6 +23,10 @@ struct caller config_caller(const cordon_config *config, struct arena *arena);
 void config_copy_caller(cordon_config *to, const cordon_config *from);
 /* Makes hints say that their flags belong to cordon start. */
 void config_mark_named(cordon_config *config);
+/* Makes workspace-write the default policy of every call. */
+void config_mark_build(cordon_config *config);
+/* As cordon_config_set, but the value ranks below all that is set already, and above policy files. */
+bool config_set_beneath(cordon_config *config, const char *option, const char *value, cordon_error **error);
 const struct log *config_log(const cordon_config *config);
 uint16_t config_proxy_port(const cordon_config *config);
 /* Finds the workspace, reads the files, checks trust and merges. Safe from many threads on one configuration. */

@@ -187,7 +187,7 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
     const char *chosen = named_policy(config, call);
     draft->file_start = places->caller;
     if (!(chosen ? load_named(draft, chosen, error)
-                 : load_default(draft, call->is_build ? "workspace-write" : "readonly", error)))
+                 : load_default(draft, call->is_build || config->is_build ? "workspace-write" : "readonly", error)))
         return false;
 
     draft->origin = ORIGIN_CALLER;

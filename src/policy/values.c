@@ -406,7 +406,10 @@ bool apply_deny(struct draft *draft, UNUSED const struct option *option, const c
 
 bool apply_secret(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
 {
-    return secret_add_text(draft, value, error);
+    if (value[0] != '{')
+        return secret_add_text(draft, value, error);
+    auto_json json_object *entry = document_parse(value, error);
+    return entry && secret_add_entry(draft, entry, "secret", error);
 }
 
 bool apply_secret_file(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)

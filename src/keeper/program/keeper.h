@@ -22,6 +22,7 @@ struct keeper {
     int64_t idle_time; /* 0: it never stops by itself */
     int wake_fd;       /* a call has ended */
     int failure_fd;    /* the sandbox has failed */
+    bool is_tied;      /* it stops when its starter hangs up */
     atomic_size_t admitted;
     pthread_mutex_t pause_lock; /* keeps the record in step with the sandbox's state */
 

@@ -42,6 +42,9 @@ static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_
     cordon_raise_file_limit();
     if (!config_unpack(config, &frame, error))
         return false;
+    keeper->is_tied = frame.type == KEEPER_START_TIED;
+    if (keeper->is_tied)
+        config_mark_build(config);
     connect_log(keeper, config);
     const char *idle = cordon_config_get(config, "idle");
     return units_parse_time(idle ? idle : DEFAULT_IDLE_TIME, &keeper->idle_time, error);
@@ -95,7 +98,8 @@ static int keep(const char *name, cordon_config *config)
 
     /* A starter that has gone was interrupted, and wants no sandbox. */
     if (is_ready && keeper_tell(KEEPER_STARTER_FD, KEEPER_DONE)) {
-        close(KEEPER_STARTER_FD);
+        if (!keeper.is_tied)
+            close(KEEPER_STARTER_FD);
         sandbox_signal_failure(sandbox_of(keeper.sandbox), keeper.failure_fd);
         serve(&keeper, listener, signals);
     } else {

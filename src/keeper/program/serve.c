@@ -122,7 +122,8 @@ static enum log_end accept_calls(struct keeper *keeper, int listener, int signal
         struct pollfd watched[] = {{.fd = listener, .events = POLLIN},
                                    {.fd = keeper->wake_fd, .events = POLLIN},
                                    {.fd = signals, .events = POLLIN},
-                                   {.fd = keeper->failure_fd, .events = POLLIN}};
+                                   {.fd = keeper->failure_fd, .events = POLLIN},
+                                   {.fd = keeper->is_tied ? KEEPER_STARTER_FD : -1}};
         int64_t deadline = is_trimmed ? expiry : earlier(expiry, deadline_in(TRIM_DELAY));
         is_trimmed = poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) == 0;
         struct signalfd_siginfo signal;
@@ -130,6 +131,11 @@ static enum log_end accept_calls(struct keeper *keeper, int listener, int signal
             return END_SIGNAL;
         if (watched[3].revents)
             return END_FAILED;
+        /* Only once, since a sandbox whose changes cannot be saved stays up. */
+        if (watched[4].revents) {
+            keeper->is_tied = false;
+            return END_STOPPED;
+        }
 #ifdef __GLIBC__
         if (is_trimmed)
             malloc_trim(0);
