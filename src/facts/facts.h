@@ -91,6 +91,15 @@ struct wasm_facts {
     bool has_fuel;
 };
 
+/* A path of the workspace that --private names. */
+struct private_path {
+    struct location location;
+    const char *source;  /* what takes its place, in the home; NULL if it can only be protected */
+    struct strings kept; /* the names of the host's folders in it, which stay in sight */
+};
+
+struct private_paths LIST_OF(struct private_path);
+
 #define PLACEHOLDER_DIGITS 32
 
 struct facts {
@@ -116,18 +125,19 @@ struct facts {
 
     struct locations read, write, hide, protect;
     struct locations credentials; /* what --hide @secrets found */
-    struct locations own; /* cordon's config and state */
+    struct locations own;         /* cordon's config and state */
     struct locations secret_files;
     struct locations sockets; /* those of engines and agents */
     struct locations policy_files;
     struct locations audit;
     struct devices devices; /* only the permitted ones */
     struct git_facts git;
-    struct locations autorun;      /* what shells, editors and agents run unasked */
-    const char *cache;             /* the folder that keeps this workspace's caches, or NULL; cache_hold sets it */
-    const char *home;              /* the folder of --home, or NULL; home_hold sets it */
-    struct stage_facts stage;      /* stage_gather_facts sets it */
-    const struct wasm_facts *wasm; /* NULL unless the command is a WebAssembly module */
+    struct locations autorun;           /* what shells, editors and agents run unasked */
+    const char *cache;                  /* the folder that keeps this workspace's caches, or NULL; cache_hold sets it */
+    const char *home;                   /* the folder of --home, or NULL; home_hold sets it */
+    struct stage_facts stage;           /* stage_gather_facts sets it */
+    const struct wasm_facts *wasm;      /* NULL unless the command is a WebAssembly module */
+    struct private_paths private_paths; /* private_paths_hold sets them */
     bool uses_pnpm;
     struct toolchain_facts toolchains;
 };

@@ -95,6 +95,7 @@ static bool plan_sandbox(struct planner *planner)
     if (!plan_restrictions(planner))
         return false;
     plan_cache_mount(planner);
+    plan_private_paths(planner);
     plan_home(planner);
     plan_finish_mounts(planner);
     plan_environment(planner);

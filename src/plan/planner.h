@@ -4,6 +4,7 @@
 #include "plan/plan.h"
 
 #define INSIDE_GIT_CONFIG INSIDE_FOLDER "/gitconfig"
+#define PRIVATE_REASON "--private"
 #define AUTORUN_REASON "the host runs it unasked"
 
 struct planner {
@@ -50,6 +51,7 @@ void plan_toolchain_files(struct planner *planner);
 bool plan_restrictions(struct planner *planner);
 /* After the restrictions, which hide the rest of cordon's state. */
 void plan_cache_mount(struct planner *planner);
+void plan_private_paths(struct planner *planner);
 /* After everything else that goes into HOME. */
 void plan_home(struct planner *planner);
 void plan_cache_variables(struct planner *planner);

@@ -214,6 +214,15 @@ static bool protect_autorun(struct planner *planner)
     return true;
 }
 
+static bool protect_private_paths(struct planner *planner)
+{
+    list_each (each, &planner->facts->private_paths)
+        if (!apply(planner, &(struct restriction){&each->location, PRIVATE_REASON, .keeps_absent = true,
+                                                  .watched = &planner->paths_are_watched}))
+            return false;
+    return true;
+}
+
 static bool check_conflicts(struct planner *planner)
 {
     const struct facts *facts = planner->facts;
@@ -311,7 +320,7 @@ bool plan_restrictions(struct planner *planner)
         if (!apply_all(planner, groups[i].locations, groups[i].restriction))
             return false;
     warn_about_git(planner);
-    if (!protect_autorun(planner) || !protect_git(planner))
+    if (!protect_autorun(planner) || !protect_private_paths(planner) || !protect_git(planner))
         return false;
     warn_of_idle_writes(planner);
     return true;

@@ -49,6 +49,8 @@ static const struct option options[] = {
      .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(atomic)},
     {FLAG("home", "NAME", "Files", "keep HOME between runs, in cordon's state under this name"),
      .key = "filesystem.home", .apply = apply_home, .deed = "use a home that lasts"},
+    {FLAG("private", "PATH", "Files", "keep what the command saves at this path of the workspace in its --home; a folder ends in /"),
+     .key = "filesystem.private", .shape = SHAPE_LIST, .apply = apply_private, .deed = "keep files in a home"},
     {FLAG("no-cache", NULL, "Files", "start with empty package and compiler caches, and keep none"),
      .shape = SHAPE_SWITCH, .apply = apply_switch, FIELD(no_cache)},
 

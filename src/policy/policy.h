@@ -167,6 +167,7 @@ struct policy {
     struct strings read, write, hide, protect; /* normal paths, with links not yet followed */
     struct strings untrusted_write;            /* those of write that only an untrusted file asks for */
     struct path_patterns patterns;
+    struct strings private_paths; /* absolute; a folder's ends in a slash */
     bool no_cache;
     const char *home;  /* the name of a HOME that lasts, or NULL */
     const char *stage; /* its name, or NULL */

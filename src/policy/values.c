@@ -271,6 +271,16 @@ static const char *add_path(struct draft *draft, struct strings *list, const cha
     return path;
 }
 
+bool apply_private(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
+{
+    struct strings named = {0};
+    const char *path = add_path(draft, &named, draft->mount_start, value, false, error);
+    if (path)
+        strings_add_once(draft->arena, &draft->policy->private_paths,
+                         arena_format(draft->arena, "%s%s", path, text_ends_with(value, "/") ? "/" : ""));
+    return path != NULL;
+}
+
 bool apply_read(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
 {
     return add_path(draft, &draft->policy->read, draft->mount_start, value, true, error) != NULL;

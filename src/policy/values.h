@@ -15,7 +15,7 @@ bool check_stage_name(const char *name, cordon_error **error);
 bool check_home_name(const char *name, cordon_error **error);
 /* The policy, the workspace and the directory are chosen before the merge, so these two only check. */
 option_applier check_policy, check_folder;
-option_applier apply_home, apply_mount_at, apply_read, apply_write, apply_restriction;
+option_applier apply_home, apply_mount_at, apply_private, apply_read, apply_write, apply_restriction;
 option_applier apply_allow, apply_deny, apply_secret, apply_resolve, apply_upstream_ca;
 option_applier apply_upstream_proxy; /* in chain.c */
 option_applier apply_env, apply_pass_env, apply_env_file;

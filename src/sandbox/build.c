@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "facts/facts.h"
+#include "storage/private_paths.h"
 #include "wasm/wasm.h"
 
 #define FIRST_RETRY_DELAY (2 * SECOND)
@@ -43,26 +44,33 @@ static bool make_plan(struct sandbox *sandbox, cordon_error **error)
            home_link(&sandbox->home, &sandbox->plan, error);
 }
 
-static bool try_plan(struct sandbox *sandbox, cordon_error **error)
+static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error **error)
 {
     struct features features = {0};
     if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
         return false;
+    if (will_run)
+        private_paths_prepare(&sandbox->arena, &sandbox->policy, &features);
     if (!(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error))) {
         error_set_cause(error, CAUSE_HOST_STATE);
         return false;
     }
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
     sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
-    return home_hold(&sandbox->home, &sandbox->arena, &sandbox->policy, sandbox->facts, error) &&
-           sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
+    if (!home_hold(&sandbox->home, &sandbox->arena, &sandbox->policy, sandbox->facts, error) ||
+        !private_paths_hold(&sandbox->home, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log, error))
+        return false;
+    if (will_run)
+        private_paths_exclude(&sandbox->arena, &sandbox->policy, sandbox->facts);
+    return sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
            make_plan(sandbox, error);
 }
 
 static bool try_dry_run(struct sandbox *sandbox, cordon_error **error)
 {
-    return try_plan(sandbox, error) && (!sandbox->facts->features.is_proven_by_opening ||
-                                        sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error));
+    return gather_and_plan(sandbox, false, error) &&
+           (!sandbox->facts->features.is_proven_by_opening ||
+            sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error));
 }
 
 static bool confine(struct sandbox *sandbox, cordon_error **error)
@@ -125,7 +133,7 @@ static bool open_guard(struct sandbox *sandbox, cordon_error **error)
 
 static bool try_open(struct sandbox *sandbox, cordon_error **error)
 {
-    if (!try_plan(sandbox, error))
+    if (!gather_and_plan(sandbox, true, error))
         return false;
     reap_if_due(sandbox);
     if (!sandbox->facts->features.is_remote && !open_guard(sandbox, error))

@@ -15,19 +15,6 @@
 
 #define FOLDER "caches"
 
-/* The workspace is recorded in a symbolic link, which is created atomically even when several runs start at once. */
-static bool is_for(int entry, const char *workspace)
-{
-    char owner[PATH_MAX];
-    ssize_t length = readlinkat(entry, "workspace", owner, sizeof owner);
-    if (length < 0 && errno == ENOENT && (symlinkat(workspace, entry, "workspace") == 0 || errno == EEXIST))
-        length = readlinkat(entry, "workspace", owner, sizeof owner);
-    if (length < 0)
-        return false;
-    errno = EEXIST;
-    return (size_t)length == strlen(workspace) && memcmp(owner, workspace, (size_t)length) == 0;
-}
-
 /* An earlier command may have changed the folder's mode, but cannot have replaced it: it was a mount point. */
 static bool prepare_data(int entry, uid_t uid, gid_t gid)
 {
@@ -71,10 +58,10 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
     const char *folder = place_make_state(arena, &policy->caller, FOLDER, &error);
     if (folder) {
         uid_t uid = geteuid() == 0 ? facts->identity.uid : geteuid();
-        /* A workspace's name can be chosen so that its hash collides, so is_for checks the whole path. */
+        /* A workspace's name can be chosen so that its hash collides, so the whole path is checked. */
         const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
         auto_close int entry = folder_hold(path);
-        if (entry >= 0 && is_for(entry, policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
+        if (entry >= 0 && folder_claim(entry, "workspace", policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
             if (facts->toolchains.cargo_home.name)
                 prepare_cargo(entry, uid, facts->identity.gid);
             *cache = (struct cache){true, take_fd(&entry)};

@@ -3,6 +3,8 @@
 #include "base/file.h"
 
 #include <poll.h>
+#include <limits.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -35,4 +37,17 @@ int folder_hold(const char *path)
     }
     errno = EBUSY;
     return -1;
+}
+
+/* The path is the text of a link, which is created atomically even when several runs start at once. */
+bool folder_claim(int folder, const char *name, const char *path)
+{
+    char owner[PATH_MAX];
+    ssize_t length = readlinkat(folder, name, owner, sizeof owner);
+    if (length < 0 && errno == ENOENT && (symlinkat(path, folder, name) == 0 || errno == EEXIST))
+        length = readlinkat(folder, name, owner, sizeof owner);
+    if (length < 0)
+        return false;
+    errno = EEXIST;
+    return (size_t)length == strlen(path) && memcmp(owner, path, (size_t)length) == 0;
 }

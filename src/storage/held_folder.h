@@ -10,3 +10,5 @@
 int folder_hold(const char *path);
 /* Whether path still names what fd holds. */
 bool folder_is_at(int fd, int folder, const char *path);
+/* Records under name that the folder is for path. False, with EEXIST, if it is for another. */
+bool folder_claim(int folder, const char *name, const char *path);
