@@ -496,6 +496,13 @@ char *cordon_image_list(const cordon_config *config, cordon_error **error);
 /* Removes the name, and the layers that no other image and no sandbox uses. */
 bool cordon_image_remove(const cordon_config *config, const char *name, cordon_error **error);
 
+/* Homes, which the option "home" makes */
+
+/* A JSON array of objects with name, path, used and in_use, sorted by name. The caller frees it. */
+char *cordon_home_list(const cordon_config *config, cordon_error **error);
+/* Removes a home with all that it holds. Refuses while a sandbox uses it. */
+bool cordon_home_remove(const cordon_config *config, const char *name, cordon_error **error);
+
 /* Housekeeping */
 
 /* Removes what this user's killed runs left behind on this machine. removed may be NULL. */

@@ -13,7 +13,7 @@ declare -A PACKAGES=(
             musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
-            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo"
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap"
     [images]="mmdebstrap"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"

@@ -20,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -154,9 +155,19 @@ static label if_unusual_socket(label stop)
     return low(0, if_equal(AF_UNIX, allow, if_equal(AF_INET, allow, if_equal(AF_INET6, allow, family))));
 }
 
-static label compile_test(const struct filter_rule *rule, bool allows_namespaces)
+/* The kernel drops MS_MGC_VAL from the flags, though its bits look like those of a change of propagation. */
+static label if_new_file_system(unsigned argument, label stop)
 {
-    if (rule->test == TEST_ABSENT)
+    label propagation = branch(BPF_JSET, MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE, allow, stop);
+    label magic = branch(BPF_JSET, 1U << 31, stop, propagation);
+    return low(argument, branch(BPF_JSET, MS_BIND | MS_REMOUNT | MS_MOVE, allow, magic));
+}
+
+static label compile_test(const struct filter_rule *rule, enum filter_kind kind)
+{
+    bool allows_namespaces = kind != FILTER_USUAL;
+    bool is_nested = kind == FILTER_NESTED;
+    if (rule->test == TEST_ABSENT || (rule->test == TEST_FS_CONTEXT && is_nested))
         return verdict(SECCOMP_RET_ERRNO | ENOSYS);
     unsigned at = rule->argument;
     label stop = notify(rule->error);
@@ -181,6 +192,13 @@ static label compile_test(const struct filter_rule *rule, bool allows_namespaces
         return allows_namespaces ? allow : low(at, branch(BPF_JSET, NEW_NAMESPACES, stop, allow));
     case TEST_NAMESPACE:
         return allows_namespaces ? allow : stop;
+    case TEST_MOUNT:
+        return is_nested ? allow : stop;
+    case TEST_NEW_MOUNT:
+        return is_nested ? if_new_file_system(at, unless_keyed(stop)) : stop;
+    case TEST_UNLINK:
+    case TEST_RENAME:
+        return is_nested ? unless_keyed(stop) : allow;
     case TEST_SOCKET:
         return if_unusual_socket(stop);
     case TEST_SOCKETCALL:
@@ -295,7 +313,7 @@ static void print_one_id_filter(const uint32_t *arches)
     print_steps("one_id_filter");
 }
 
-static void print_filter(const char *name, const uint32_t *arches, bool allows_namespaces)
+static void print_filter(const char *name, const uint32_t *arches, enum filter_kind kind)
 {
     step_count = 0;
     allow = verdict(SECCOMP_RET_ALLOW);
@@ -304,7 +322,7 @@ static void print_filter(const char *name, const uint32_t *arches, bool allows_n
         size_t first = 0;
         while (!is_same_test(&filter_rules[first], &filter_rules[i]))
             first++;
-        tests[i] = first < i ? tests[first] : compile_test(&filter_rules[i], allows_namespaces);
+        tests[i] = first < i ? tests[first] : compile_test(&filter_rules[i], kind);
     }
     label start = notify(ENOSYS);
     for (; *arches; arches++)
@@ -317,8 +335,9 @@ static void print_filter(const char *name, const uint32_t *arches, bool allows_n
 static void print_target(const char *directive, const uint32_t *arches)
 {
     printf("%s\n", directive);
-    print_filter("usual_filter", arches, false);
-    print_filter("namespace_filter", arches, true);
+    print_filter("usual_filter", arches, FILTER_USUAL);
+    print_filter("namespace_filter", arches, FILTER_NAMESPACES);
+    print_filter("nested_filter", arches, FILTER_NESTED);
     print_one_id_filter(arches);
     printf("static const struct filtered_call filtered_calls[] = {\n");
     for (; *arches; arches++)

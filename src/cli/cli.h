@@ -64,7 +64,7 @@ extern const struct subcommand shell_subcommand, start_subcommand, exec_subcomma
     stop_subcommand, logs_subcommand;
 extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
-extern const struct subcommand wasm_subcommand, image_subcommand;
+extern const struct subcommand wasm_subcommand, image_subcommand, home_subcommand;
 extern const struct subcommand snapshot_subcommand, pause_subcommand, resume_subcommand;
 extern const struct subcommand mcp_subcommand, code_subcommand;
 

@@ -26,5 +26,6 @@ struct features {
     bool needs_overlay_work;    /* an overlay needs a work folder outside the stage */
     bool needs_image_store;     /* an image comes as layers from cordon's store, not from an engine */
     bool has_image_accounts;    /* it can make an image's root writable, and run commands as the image's accounts */
+    bool allows_nesting;        /* a command can mount, and get a fresh /proc, in namespaces of its own */
     bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

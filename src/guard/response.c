@@ -36,7 +36,10 @@ static void list_as_planted(struct guard *guard, const struct guard_entry *entry
                 (struct planted_file){relative ? relative : watch->path, kind, setting, entry->identity.st_ctim});
 }
 
-/* A new mount does not reach the mount namespaces that the command has made for itself. */
+/*
+ * A new mount does not reach the mount namespaces that the command has made for itself. Under @secrets that is only
+ * reported, since people edit such files all day.
+ */
 static bool cover(struct guard *guard, const struct guard_entry *entry, const struct sighting *sighting)
 {
     const struct guard_setup *setup = &guard->setup;
@@ -46,8 +49,16 @@ static bool cover(struct guard *guard, const struct guard_entry *entry, const st
     list_each (target, &entry->watch.targets)
         if (!setup->controls.cover(setup->instance, *target, entry->watch.hides))
             return false;
+    if (!(setup->plan->confinement & CONFINE_ALLOW_NAMESPACES) || guard->is_dormant)
+        return true;
+    if (entry->watch.is_guessed) {
+        correct_guarantee(guard, entry);
+        if (!entry->warnings)
+            log_warning(setup->log, "%s is hidden again, but not from an inner sandbox that was already running",
+                        entry->watch.path);
+    }
     errno = ENOTSUP;
-    return !(setup->plan->confinement & CONFINE_ALLOW_NAMESPACES) || guard->is_dormant;
+    return entry->watch.is_guessed;
 }
 
 static void report_settings(struct guard *guard, struct guard_entry *entry, const struct config_review *review)

@@ -88,6 +88,13 @@ static void make_working_directory(const char *path)
     umask(mask);
 }
 
+static enum filter_kind filter_kind_of(uint64_t flags)
+{
+    return flags & CONFINE_ALLOW_NESTED       ? FILTER_NESTED
+           : flags & CONFINE_ALLOW_NAMESPACES ? FILTER_NAMESPACES
+                                              : FILTER_USUAL;
+}
+
 void confine_self(struct init *init, struct frame *request)
 {
     auto_arena struct arena arena = {0};
@@ -115,7 +122,7 @@ void confine_self(struct init *init, struct frame *request)
         make_working_directory(directory);
     if (!give_up_privileges(&init->users, &error) || !supervisor_start(supervisor, &error) ||
         ((flags & CONFINE_LANDLOCK) && !apply_landlock(flags, &writable, &error)) ||
-        !filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, init->users.has_root, &error) ||
+        !filter_install(&init->filter, filter_kind_of(flags), init->users.has_root, &error) ||
         !confine_root(init, &scratch, &error)) {
         reply_refusal(init, request->id, error);
         return;

@@ -132,7 +132,7 @@ static bool finish_draft(struct init *init)
         return false;
     if (!draft->temporary)
         return copy_into_place(init->file, draft->path);
-    if (close(take_fd(&init->file)) != 0 || rename(draft->temporary, draft->path) != 0)
+    if (close(take_fd(&init->file)) != 0 || filter_rename(&init->filter, draft->temporary, draft->path) != 0)
         return false;
     free(take(draft->temporary));
     return true;
@@ -141,7 +141,7 @@ static bool finish_draft(struct init *init)
 void files_close(struct init *init)
 {
     if (init->draft.temporary)
-        unlink(init->draft.temporary);
+        filter_unlink(&init->filter, init->draft.temporary);
     free(take(init->draft.temporary));
     free(take(init->draft.path));
     close_fd(&init->file);
@@ -223,10 +223,11 @@ void files_put(struct init *init, struct frame *request)
     answer(init, request, is_written, &done);
 }
 
-static bool make_link(const char *path, const char *target)
+static bool make_link(const struct init *init, const char *path, const char *target)
 {
     return make_parents(path) &&
-           (symlink(target, path) == 0 || (errno == EEXIST && unlink(path) == 0 && symlink(target, path) == 0));
+           (symlink(target, path) == 0 ||
+            (errno == EEXIST && filter_unlink(&init->filter, path) == 0 && symlink(target, path) == 0));
 }
 
 void files_make(struct init *init, struct frame *request)
@@ -238,7 +239,7 @@ void files_make(struct init *init, struct frame *request)
     bool is_made = is_in_order(init, request);
     if (is_made) {
         umask(mask);
-        is_made = *target ? make_link(path, target) : make_parents(path) && folder_make(AT_FDCWD, path, mode);
+        is_made = *target ? make_link(init, path, target) : make_parents(path) && folder_make(AT_FDCWD, path, mode);
     }
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     answer(init, request, is_made, &done);

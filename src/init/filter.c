@@ -76,7 +76,17 @@ int filter_set_owner(const struct filter *filter, int fd, uid_t user, gid_t grou
     return (int)syscall(SYS_fchownat, (long)fd, "", (long)user, (long)group, AT_EMPTY_PATH, filter->key);
 }
 
-bool filter_install(struct filter *filter, bool allows_namespaces, bool has_root, cordon_error **error)
+int filter_unlink(const struct filter *filter, const char *path)
+{
+    return (int)syscall(SYS_unlinkat, (long)AT_FDCWD, path, 0L, 0L, 0L, filter->key);
+}
+
+int filter_rename(const struct filter *filter, const char *from, const char *to)
+{
+    return (int)syscall(SYS_renameat2, (long)AT_FDCWD, from, (long)AT_FDCWD, to, 0L, filter->key);
+}
+
+bool filter_install(struct filter *filter, enum filter_kind kind, bool has_root, cordon_error **error)
 {
     if (!has_root && may_keep_setuid())
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that drops capabilities",
@@ -84,8 +94,17 @@ bool filter_install(struct filter *filter, bool allows_namespaces, bool has_root
     if (getrandom(&filter->key, sizeof filter->key, 0) != sizeof filter->key)
         return fail_errno(error, "cannot make the seccomp filter's key");
     struct sock_filter steps[BPF_MAXINSNS];
-    struct sock_fprog program = {allows_namespaces ? COUNT_OF(namespace_filter) : COUNT_OF(usual_filter), steps};
-    memcpy(steps, allows_namespaces ? namespace_filter : usual_filter, program.len * sizeof *steps);
+    const struct {
+        unsigned short length;
+        const struct sock_filter *steps;
+    } compiled[] = {
+        [FILTER_USUAL] = {COUNT_OF(usual_filter), usual_filter},
+        [FILTER_NAMESPACES] = {COUNT_OF(namespace_filter), namespace_filter},
+        [FILTER_NESTED] = {COUNT_OF(nested_filter), nested_filter},
+    };
+    struct sock_fprog program = {compiled[kind].length, steps};
+    memcpy(steps, compiled[kind].steps, program.len * sizeof *steps);
+    filter->kind = kind;
     fill_placeholders(&program, filter->key, has_root);
 
     /* Without SPEC_ALLOW, older kernels slow every filtered process with a mitigation that guards only itself. */
@@ -95,6 +114,9 @@ bool filter_install(struct filter *filter, bool allows_namespaces, bool has_root
         filter->listener = install(&program, listening);
     if (filter->listener >= 0)
         return true;
+    if (kind == FILTER_NESTED)
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "leave it out, and turn off the program's own sandbox",
+                              "--allow-nested needs a seccomp listener, and none can be had here");
 
     /* A process has one listener at most, which an outer container may hold. gVisor offers none. */
     remove_notifications(&program);

@@ -90,7 +90,7 @@ static void scan(struct memory_watch *watch, struct process_stats *stats, int pr
 {
     watch->held = held_memory_scan(stats, proc, watch->diag, watch->limit);
     watch->last_scan = clock_now();
-    uint64_t bound = 0;
+    uint64_t bound = watch->has_inner_tmpfs ? watch->shared_growth : 0;
     list_each (process, &stats->commands)
         bound += process->unseen_bound;
     uint64_t unseen = MIN(watch->shared_growth - MIN(watch->shared_growth, watch->held.memfds), bound);

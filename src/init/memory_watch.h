@@ -19,6 +19,7 @@ struct memory_watch {
     int64_t machine_shared;      /* the machine's shared memory, less the sandbox's scratch files and segments */
     uint64_t shared_growth;      /* how much of that may be the sandbox's */
     uint64_t scratch_after_kill; /* or less, if files were removed since */
+    bool has_inner_tmpfs;        /* a command has mounted one, which PID 1 cannot measure */
     bool was_over, has_just_killed;
 
     uint64_t peak, kills;

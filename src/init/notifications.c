@@ -1,6 +1,7 @@
 #include "init/notifications.h"
 
 #include "init/attributes.h"
+#include "init/nested.h"
 #include "init/proc_text.h"
 
 #include <linux/audit.h>
@@ -100,6 +101,12 @@ static int apply_rule(struct init *init, struct stopped_call *call)
         return attributes_set_extended(call);
     case TEST_CHOWN:
         return attributes_set_owner(call);
+    case TEST_NEW_MOUNT:
+        return init->filter.kind == FILTER_NESTED ? nested_mount(init, call) : ANSWER_REFUSED;
+    case TEST_UNLINK:
+        return nested_unlink(call);
+    case TEST_RENAME:
+        return nested_rename(call);
     case TEST_SOCKETCALL:
         return make_socket(init, call);
     default:
@@ -136,6 +143,8 @@ void notifications_answer(struct init *init)
     call.rule = rule < 0 ? NULL : &filter_rules[rule];
 
     int answer = answer_to(init, &call);
+    if (answer == ANSWER_LATER)
+        return;
     struct seccomp_notif_resp response = {.id = call.request.id};
     if (answer == ANSWER_CONTINUE)
         response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;

@@ -107,6 +107,33 @@ static int open_path(const struct stopped_call *call, int folder, const char *pa
     return fd;
 }
 
+/* Only a path that starts at the caller's root follows an absolute link as the caller would. */
+static int open_from_root(const struct stopped_call *call, int start, const char *path)
+{
+    char link[64];
+    char whole[2 * PATH_MAX];
+    text_format(link, sizeof link, "/proc/self/fd/%d", start);
+    ssize_t length = readlink(link, whole, PATH_MAX - 1);
+    if (length <= 0 || !text_format(whole + length, sizeof whole - (size_t)length, "/%s", path))
+        return -1;
+    return open_path(call, AT_FDCWD, whole, 0);
+}
+
+int stopped_call_open_path(const struct stopped_call *call, int folder, const char *path)
+{
+    const char *rest = after_own_descriptor(path, &folder);
+    path = rest ? rest : path;
+    auto_close int fd = open_path(call, folder, path[0] == '/' ? path : "", rest || path[0] ? AT_EMPTY_PATH : 0);
+    if (fd >= 0 && path[0] && path[0] != '/') {
+        auto_close int start = fd;
+        struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+        fd = (int)syscall(SYS_openat2, start, path, &how, sizeof how);
+        if (fd < 0 && errno == ELOOP)
+            fd = open_from_root(call, start, path);
+    }
+    return fd >= 0 && stopped_call_is_waiting(call) ? take_fd(&fd) : -1;
+}
+
 static int open_target(const struct stopped_call *call)
 {
     const struct filter_rule *rule = call->rule;

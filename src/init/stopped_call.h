@@ -6,8 +6,9 @@
 #include <stddef.h>
 
 /* Answers besides 0 and an errno. */
-#define ANSWER_CONTINUE (-1) /* the kernel runs the call; never the outcome of a security check */
+#define ANSWER_CONTINUE (-1) /* the kernel runs the call; never after a check of what the caller can change */
 #define ANSWER_REFUSED (-2)  /* the rule's wall stands in the way */
+#define ANSWER_LATER (-3)    /* a child of PID 1 answers */
 
 struct stopped_call {
     const struct filter *filter;
@@ -23,5 +24,7 @@ bool stopped_call_read_text(const struct stopped_call *call, uint64_t address, c
 bool stopped_call_write(const struct stopped_call *call, uint64_t address, void *bytes, size_t size);
 /* An O_PATH descriptor of the file that the call names, or -1 with the errno that the call should give. */
 int stopped_call_open_target(const struct stopped_call *call);
+/* The same for a path that was read already. folder is one of the caller's descriptors, or AT_FDCWD. */
+int stopped_call_open_path(const struct stopped_call *call, int folder, const char *path);
 /* False once the caller has gone, and its pid may be another process's. */
 bool stopped_call_is_waiting(const struct stopped_call *call);

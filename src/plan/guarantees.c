@@ -155,6 +155,12 @@ static void promise_paths(struct planner *planner)
 
 static void promise_privileges(struct planner *planner)
 {
+    if (planner->policy->allow_nested) {
+        promise(
+            planner, "privileges", LEVEL_ENFORCED,
+            "no new privileges, seccomp; --allow-nested gave up Landlock, and the refusal of namespaces and mounts");
+        return;
+    }
     bool allows_namespaces = planner->policy->allow_namespaces;
     const char *mechanism = planner->plan->has_root_inside ? "eight capabilities for root inside, seccomp"
                             : allows_namespaces            ? "no new privileges, seccomp"
@@ -182,13 +188,35 @@ static bool promise_identity(struct planner *planner)
     return true;
 }
 
+static bool check_nesting(struct planner *planner)
+{
+    if (!planner->facts->features.allows_nesting)
+        return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
+                              "use --backend native, or turn off the program's own sandbox",
+                              "--allow-nested cannot work under an engine, which covers parts of /proc, so that the "
+                              "kernel mounts no fresh one");
+    if (planner->plan->has_root_inside)
+        return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
+                              "leave out --user, --writable-root or the policy container",
+                              "--allow-nested cannot work with an image's accounts");
+    return planner->plan->uid != 0 ||
+           fail_with_hint(planner->error, ERROR_UNSUPPORTED, "give the workspace to an ordinary user",
+                          "--allow-nested cannot work for root, whom the kernel maps into a user namespace only with "
+                          "a capability that the sandbox withholds");
+}
+
 bool plan_guarantees(struct planner *planner)
 {
-    int landlock = planner->facts->features.landlock;
-    bool allows_namespaces = planner->policy->allow_namespaces;
+    bool is_nested = planner->policy->allow_nested;
+    if (is_nested && !check_nesting(planner))
+        return false;
+    /* Landlock forbids every mount. */
+    int landlock = is_nested ? 0 : planner->facts->features.landlock;
+    bool allows_namespaces = planner->policy->allow_namespaces || is_nested;
     planner->plan->confinement = (landlock >= LANDLOCK_USABLE_VERSION ? CONFINE_LANDLOCK : 0U) |
                                  (landlock >= LANDLOCK_SOCKET_VERSION ? CONFINE_SOCKETS : 0U) |
-                                 (allows_namespaces ? CONFINE_ALLOW_NAMESPACES : 0U);
+                                 (allows_namespaces ? CONFINE_ALLOW_NAMESPACES : 0U) |
+                                 (is_nested ? CONFINE_ALLOW_NESTED : 0U);
     /* Landlock's rights reach all that lies beneath a folder, so a writable root leaves it no write to refuse. */
     bool has_landlock = planner->plan->confinement & CONFINE_LANDLOCK && !planner->policy->writable_root;
     promise(planner, "filesystem", LEVEL_ENFORCED, has_landlock ? "mount namespace and Landlock" : "mount namespace");

@@ -72,6 +72,7 @@ struct watch {
     const char *submodule;  /* for the place of one that was never cloned: its name */
     struct strings targets; /* where the sandbox needs a mount on it */
     bool hides;
+    bool is_guessed;        /* @secrets found it, and nobody named it */
     bool is_git, is_config; /* the host's git obeys it; and it is in the syntax of git's config */
     bool writable;          /* the command can write in root */
 };
@@ -116,8 +117,8 @@ struct plan {
      * The backend adds /proc, /sys and a minimal /dev. No mount point ever has to be made inside a bind.
      */
     struct mounts mounts;
-    const char *workspace; /* inside */
-    const char *directory; /* inside */
+    const char *workspace;     /* inside */
+    const char *directory;     /* inside */
     struct strings home_links; /* with --home: the paths in it that lead to the same path in INSIDE_RUN_HOME */
     struct strings env;
     bool inherits_environment;   /* env goes on top of the image's */

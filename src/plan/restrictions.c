@@ -40,6 +40,7 @@ static void watch(struct planner *planner, const struct restriction *restriction
     added.root = view->source;
     added.writable = view->writable;
     added.hides = restriction->hides && added.kind != WATCH_LINK;
+    added.is_guessed = text_equal(restriction->reason, SECRETS_REASON);
     added.is_git = restriction->control != NULL;
     if (added.is_git && added.kind != WATCH_LINK) {
         added.is_config = restriction->control->is_config;
@@ -52,6 +53,7 @@ static void watch(struct planner *planner, const struct restriction *restriction
         if (text_equal(known->path, added.path)) {
             known->writable |= added.writable;
             known->hides |= added.hides;
+            known->is_guessed &= added.is_guessed;
             known->is_config |= added.is_config;
             strings_add_once(planner->arena, &known->targets, view->target);
             return;

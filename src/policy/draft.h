@@ -12,12 +12,20 @@ enum origin {
     ORIGIN_UNTRUSTED_FILE, /* a file that the workspace supplies */
 };
 
+/* How much of the policy came from the user's defaults. */
+struct default_counts {
+    size_t read, write, secrets, publish;
+    const char *mount_at;
+};
+
 struct draft {
     struct arena *arena;
     struct policy *policy;
     enum origin origin;
     bool only_checks; /* values are checked for their form; there is no real workspace */
     bool trusts_every_file;
+    bool skips_defaults;
+    struct default_counts from_defaults;
     const char *file;        /* the policy file being applied */
     const char *file_start;  /* where relative paths start for files that cordon reads */
     const char *mount_start; /* and for what the command is to see */

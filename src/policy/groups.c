@@ -9,7 +9,7 @@
 #define RULE_COUNT_LIMIT 10000
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-_."
 
-static const char *config_path(struct arena *arena, const struct caller *caller)
+const char *groups_config_path(struct arena *arena, const struct caller *caller)
 {
     const char *folder = place_config(arena, caller);
     return folder ? path_join(arena, folder, "config.json") : NULL;
@@ -50,11 +50,16 @@ static bool add_group(struct arena *arena, const char *name, json_object *group,
     return true;
 }
 
+bool groups_check_config_keys(json_object *config, cordon_error **error)
+{
+    static const char *const keys[] = {"version", "groups", "defaults", "setup", NULL};
+    return document_check_keys(config, "", keys, error);
+}
+
 static bool check_config(struct arena *arena, json_object *config, cordon_error **error)
 {
-    static const char *const keys[] = {"version", "groups", "setup", NULL};
     json_object *groups = json_get(config, "groups");
-    if (!document_check_keys(config, "", keys, error))
+    if (!groups_check_config_keys(config, error))
         return false;
     if (!groups)
         return true;
@@ -85,7 +90,7 @@ bool groups_setup_has_run(const struct caller *caller)
 {
     auto_arena struct arena arena = {0};
     auto_buffer struct buffer text = DOCUMENT_TEXT;
-    const char *path = config_path(&arena, caller);
+    const char *path = groups_config_path(&arena, caller);
     if (!path || !document_read(path, "config file", &text, NULL))
         return false;
     auto_json json_object *config = document_parse(buffer_text(&text), NULL);
@@ -94,7 +99,7 @@ bool groups_setup_has_run(const struct caller *caller)
 
 static bool read_user_groups(struct draft *draft, cordon_error **error)
 {
-    const char *path = config_path(draft->arena, &draft->policy->caller);
+    const char *path = groups_config_path(draft->arena, &draft->policy->caller);
     auto_buffer struct buffer text = DOCUMENT_TEXT;
     /* A home that cannot be entered, as after a change of user that kept HOME, holds no config of ours. */
     if (!path || access(path, F_OK) != 0)
@@ -138,7 +143,7 @@ static const char *find_name(struct draft *draft, const char *text, cordon_error
             nearest_consider(&nearest, group.key);
         }
     }
-    const char *path = config_path(draft->arena, &draft->policy->caller);
+    const char *path = groups_config_path(draft->arena, &draft->policy->caller);
     error_set(error, ERROR_INVALID, "unknown group '%s'", text);
     error_hint(error, "%s of your own go in %s",
                nearest.is_close ? arena_format(draft->arena, "did you mean @%s? Groups", nearest.word) : "groups",

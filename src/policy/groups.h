@@ -10,3 +10,6 @@ json_object *groups_secret(struct draft *draft, const char *text, cordon_error *
 /* The text of the user's config, parsed and checked. */
 json_object *groups_parse_config(struct arena *arena, const char *text, cordon_error **error);
 bool groups_setup_has_run(const struct caller *caller);
+/* Where the user's config would be, or NULL. */
+const char *groups_config_path(struct arena *arena, const struct caller *caller);
+bool groups_check_config_keys(json_object *config, cordon_error **error);

@@ -1,6 +1,7 @@
 #include "policy/load.h"
 
 #include "base/path.h"
+#include "policy/defaults.h"
 #include "policy/document.h"
 #include "policy/keys.h"
 #include "policy/nearest.h"
@@ -139,7 +140,7 @@ static bool apply_base(struct draft *draft, const struct policy_file *file, cons
                        const char *default_base, cordon_error **error)
 {
     if (base->built_in)
-        return apply_built_in(draft, base->built_in, error);
+        return apply_built_in(draft, base->built_in, error) && defaults_apply(draft, error);
     struct policy_file extended;
     if (!read_file(draft, base->path, &extended, error))
         return false;
@@ -184,7 +185,7 @@ bool load_named(struct draft *draft, const char *text, cordon_error **error)
         return false;
     if (source.built_in) {
         draft->policy->name = source.built_in;
-        return apply_built_in(draft, source.built_in, error);
+        return apply_built_in(draft, source.built_in, error) && defaults_apply(draft, error);
     }
     if (!read_file(draft, source.path, &file, error))
         return false;

@@ -145,6 +145,9 @@ struct policy {
     bool strict;
     cordon_permissions permissions; /* network.enabled, view and limits already keep within them */
     bool allow_namespaces;          /* for programs with a sandbox of their own */
+    bool allow_nested;              /* and mounts in those namespaces */
+    const char *defaults_file;      /* the user's config, if its defaults were applied */
+    struct strings default_keys;
 
     enum backend_choice backend;
     const char *image;   /* NULL: the host's system folders */

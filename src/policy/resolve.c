@@ -1,8 +1,10 @@
-/* The merge: a built-in policy, then files, then SANDBOX_* variables, then options, then the call's own choices. */
+/* The merge: a built-in policy, the user's defaults, files, then SANDBOX_* variables, then options, then the call's own
+ * choices. */
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/chain.h"
 #include "policy/config.h"
+#include "policy/defaults.h"
 #include "policy/image_options.h"
 #include "policy/load.h"
 #include "policy/permissions.h"
@@ -186,6 +188,7 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
 {
     const char *chosen = named_policy(config, call);
     draft->file_start = places->caller;
+    draft->skips_defaults = is_set_to(config, "no-defaults", "true");
     if (!(chosen ? load_named(draft, chosen, error)
                  : load_default(draft, call->is_build || config->is_build ? "workspace-write" : "readonly", error)))
         return false;
@@ -197,6 +200,7 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
         return false;
     if (draft->policy->stage || draft->policy->atomic)
         draft->policy->access = WORKSPACE_READ_WRITE;
+    defaults_yield(draft);
     return settle_limits(draft, error) && permissions_settle(draft, error) &&
            image_options_settle(draft, named_workspace(config, call) != NULL, error) && secrets_settle(draft, error) &&
            arena_check(draft->arena, error);

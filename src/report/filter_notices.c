@@ -34,10 +34,13 @@ static void name_wall(struct report *report, enum wall wall, unsigned detail)
 {
     const struct log *log = report->log;
     if (wall == WALL_NAMESPACE)
-        report_suggest(report, "the sandbox refused to make or enter a namespace; --allow-namespaces allows user "
-                               "namespaces and others inside them, but no mounts");
+        report_suggest(report,
+                       "the sandbox refused to make or enter a namespace; --allow-namespaces allows user "
+                       "namespaces and others inside them, and --allow-nested also the mounts that bubblewrap makes");
+    else if (wall == WALL_MOUNT && report->policy->allow_nested)
+        log_notice(log, "the sandbox refused a file system that is not tmpfs, proc, devpts, mqueue or sysfs" NO_FLAG);
     else if (wall == WALL_MOUNT)
-        log_notice(log, "the sandbox refused a mount" NO_FLAG ", so turn off the program's own sandbox if it has one");
+        report_suggest(report, "the sandbox refused a mount; --allow-nested lets a program make its own sandbox");
     else if (wall == WALL_SOCKET && detail == AF_NETLINK)
         log_notice(log, "the sandbox refused a netlink socket that is not for routes, sockets or devices" NO_FLAG);
     else if (wall == WALL_SOCKET)

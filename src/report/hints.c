@@ -108,6 +108,16 @@ static const struct mount *cover_of(const struct report *report, const char *pat
     return path ? mount_covering(&report->plan->mounts, path) : NULL;
 }
 
+static void hint_secrets_exception(struct report *report, const char *target)
+{
+    const char *rest = path_below(target, report->plan->workspace);
+    const char *whole = rest ? path_join(&report->arena, report->policy->workspace, rest) : target;
+    const char *near = path_below(whole, report->policy->directory);
+    report_suggest(
+        report, "%s is hidden by " SECRETS_GROUP "; --hide %s shows it", target,
+        shell_quote(&report->arena, arena_format(&report->arena, "!%s", near && near[0] != '~' ? near : whole)));
+}
+
 /* False unless the path is hidden or protected. */
 static bool hint_restriction(struct report *report, const char *path, bool is_write)
 {
@@ -118,6 +128,8 @@ static bool hint_restriction(struct report *report, const char *path, bool is_wr
         if (text_equal(cover->reason, "--hide"))
             report_suggest(report, "%s is hidden; leave out the --hide, or the policy's \"hide\", that covers it",
                            path);
+        else if (text_equal(cover->reason, SECRETS_REASON))
+            hint_secrets_exception(report, cover->target);
         else
             log_notice(report->log, "%s is hidden in the sandbox (%s)", path, cover->reason);
         return true;

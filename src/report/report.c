@@ -91,6 +91,7 @@ char *report_to_json(const struct report *report, const struct buffer texts[3], 
     json_put_text(&failed, json, "id", report->id);
     json_put_text(&failed, json, "backend", report->backend);
     json_put_text(&failed, json, "policy", report->policy ? report->policy->name : NULL);
+    json_put_text(&failed, json, "home", report->policy ? report->policy->home : NULL);
     json_put_number(&failed, json, "attempts", report->attempts);
     json_put_text(&failed, json, "outcome", outcome_names[report->outcome]);
     json_put_number(&failed, json, "exit_code", report->exit_code);

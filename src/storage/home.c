@@ -197,9 +197,29 @@ static bool is_link_to(int folder, const char *name, const char *target)
     return length == (ssize_t)strlen(target) && memcmp(content, target, (size_t)length) == 0;
 }
 
-/* Caches belong to one workspace, so whatever took the place of their link goes. Any other file of the home stays. */
-bool home_link(const struct home *home, const struct plan *plan, cordon_error **error)
+/* Only the native backend can show the home as another account's, or take back the files that one made. */
+static bool check_user(const struct home *home, const struct plan *plan, const struct facts *facts,
+                       cordon_error **error)
 {
+    if (!home->is_held || !plan->has_root_inside)
+        return true;
+    if (plan->root.layers.count)
+        return plan->id_map.kind != ID_MAP_RANGE || plan->uid == 0 ||
+               fail_with_hint(error, ERROR_UNSUPPORTED, "pass --user root, or leave out --home",
+                              "your files appear as root's here, so uid %u could not use the home", plan->uid);
+    if (geteuid() == 0 && (!facts->image.are_accounts_known || plan->uid == home->uid))
+        return true;
+    return fail_with_hint(error, ERROR_UNSUPPORTED, "use --backend native, or leave out --home",
+                          "under an engine, the image's accounts would leave files in the home that uid %u could "
+                          "neither use nor remove",
+                          home->uid);
+}
+
+/* Caches belong to one workspace, so whatever took the place of their link goes. Any other file of the home stays. */
+bool home_link(const struct home *home, const struct plan *plan, const struct facts *facts, cordon_error **error)
+{
+    if (!check_user(home, plan, facts, error))
+        return false;
     list_each (path, &plan->home_links) {
         char target[PATH_MAX];
         const char *name = NULL;

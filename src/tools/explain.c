@@ -42,6 +42,19 @@ static void describe_user(struct answer_draft *draft, const struct sandbox *sand
     answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", plan->uid, plan->gid), NULL);
 }
 
+/* Only the keys: the other sections show what became of their values. */
+static void describe_defaults(struct answer_draft *draft, const struct policy *policy)
+{
+    json_object *object = json_put_object(&draft->failed, draft->json, "defaults");
+    json_put_text(&draft->failed, object, "file", policy->defaults_file);
+    json_put_strings(&draft->failed, object, "keys", &policy->default_keys);
+    const char *keys = NULL;
+    list_each (key, &policy->default_keys)
+        keys = keys ? arena_format(&draft->arena, "%s, %s", keys, *key) : *key;
+    if (keys)
+        answer_row(draft, "defaults", arena_format(&draft->arena, "%s (%s)", keys, policy->defaults_file), NULL);
+}
+
 static void describe_run(struct answer_draft *draft, const struct sandbox *sandbox)
 {
     put_fact(draft, "backend", sandbox->instance.backend->name);
@@ -53,6 +66,8 @@ static void describe_run(struct answer_draft *draft, const struct sandbox *sandb
         answer_row(draft, "root", sandbox->policy.writable_root ? "writable, and private" : "read-only", NULL);
     put_fact(draft, "workspace", sandbox->policy.view == WORKSPACE_ABSENT ? NULL : sandbox->plan.workspace);
     put_fact(draft, "directory", sandbox->plan.directory);
+    put_fact(draft, "home", sandbox->policy.home);
+    describe_defaults(draft, &sandbox->policy);
     describe_user(draft, sandbox);
     answer_table(draft, NULL);
 }

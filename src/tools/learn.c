@@ -184,6 +184,8 @@ static bool write_policy(struct lesson *lesson, int folder, const char *path, mo
         json_put_text(&lesson->failed, document, "user", policy->user);
     if (policy->allow_namespaces)
         json_put_bool(&lesson->failed, document, "allow_namespaces", true);
+    if (policy->allow_nested)
+        json_put_bool(&lesson->failed, document, "allow_nested", true);
     struct strings devices = {0};
     for (cordon_permissions bit = CORDON_PERMIT_GPU; bit <= CORDON_PERMIT_VIDEO; bit <<= 1)
         if (policy->permissions & bit)
@@ -205,7 +207,9 @@ static bool write_policy(struct lesson *lesson, int folder, const char *path, mo
 static bool check_policy_fits(const struct policy *policy, cordon_error **error)
 {
     if (policy->network.secrets.count)
-        return fail_with_hint(error, ERROR_DENIED, "learn without it, and add it to the policy afterwards",
+        return fail_with_hint(error, ERROR_DENIED,
+                              policy->defaults_file ? "learn without it; --no-defaults leaves out those of your config"
+                                                    : "learn without it, and add it to the policy afterwards",
                               "learning opens every public host, so it takes no secret");
     if (policy->full_access)
         return fail_with_hint(error, ERROR_INVALID, "leave out --policy full-access",

@@ -4,6 +4,7 @@
 #include "wire/refusals.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 /* Later calls fail with ENOSYS until somebody has read what they do: fchmodat2 was once such a call. */
 #define LAST_REVIEWED_CALL 471
@@ -30,12 +31,24 @@ enum filter_test {
     TEST_ACL,           /* the size is that of an access control list */
     TEST_NEW_NAMESPACE, /* the flags make a namespace, and the policy allows none */
     TEST_NAMESPACE,     /* the policy allows no namespaces */
+    TEST_MOUNT,         /* the policy allows no nested sandboxes */
+    TEST_NEW_MOUNT,     /* likewise; or else the flags ask for a new file system */
+    TEST_FS_CONTEXT,    /* always; with nested sandboxes as TEST_ABSENT, so that programs fall back on mount */
+    TEST_UNLINK,        /* the policy allows nested sandboxes. The argument is the flags that the call implies */
+    TEST_RENAME,        /* likewise */
     TEST_SOCKET,        /* the family or netlink protocol is unusual */
     TEST_SOCKETCALL,    /* it makes a socket */
     TEST_INJECTION,     /* the request types into a terminal */
     TEST_PID_1,         /* the pid is 1 */
     TEST_LIMIT_PID_1,   /* the pid is 1, and a new limit is given */
     TEST_LISTENER,      /* the flags ask for a seccomp listener */
+};
+
+/* What the policy opens. Each includes the one before it. */
+enum filter_kind {
+    FILTER_USUAL,
+    FILTER_NAMESPACES,
+    FILTER_NESTED,
 };
 
 /* How a call names its file. */
@@ -106,18 +119,26 @@ static const struct filter_rule filter_rules[] = {
     RULE_REFUSED("uselib", WALL_CALL),
     RULE_REFUSED("userfaultfd", WALL_CALL),
 
-    RULE_REFUSED("fsconfig", WALL_MOUNT),
-    RULE_REFUSED("fsmount", WALL_MOUNT),
-    RULE_REFUSED("fsopen", WALL_MOUNT),
-    RULE_REFUSED("fspick", WALL_MOUNT),
-    RULE_REFUSED("mount", WALL_MOUNT),
-    RULE_REFUSED("mount_setattr", WALL_MOUNT),
-    RULE_REFUSED("move_mount", WALL_MOUNT),
-    RULE_REFUSED("open_tree", WALL_MOUNT),
-    RULE_REFUSED("open_tree_attr", WALL_MOUNT),
-    RULE_REFUSED("pivot_root", WALL_MOUNT),
-    RULE_REFUSED("umount", WALL_MOUNT),
-    RULE_REFUSED("umount2", WALL_MOUNT),
+    RULE_IF("fsconfig", TEST_FS_CONTEXT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("fsmount", TEST_FS_CONTEXT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("fsopen", TEST_FS_CONTEXT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("fspick", TEST_FS_CONTEXT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("mount", TEST_NEW_MOUNT, 3, WALL_MOUNT, EPERM),
+    RULE_IF("mount_setattr", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("move_mount", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("open_tree", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("open_tree_attr", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("pivot_root", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("umount", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+    RULE_IF("umount2", TEST_MOUNT, 0, WALL_MOUNT, EPERM),
+
+    /* A mount point can be removed or renamed from a namespace in which it is none. */
+    {"unlink", TEST_UNLINK, WALL_MOUNT, EPERM, 0, TARGET_PATH},
+    {"rmdir", TEST_UNLINK, WALL_MOUNT, EPERM, AT_REMOVEDIR, TARGET_PATH},
+    {"unlinkat", TEST_UNLINK, WALL_MOUNT, EPERM, 0, TARGET_AT_FLAGS},
+    {"rename", TEST_RENAME, WALL_MOUNT, EPERM, 0, TARGET_PATH},
+    {"renameat", TEST_RENAME, WALL_MOUNT, EPERM, 0, TARGET_AT},
+    {"renameat2", TEST_RENAME, WALL_MOUNT, EPERM, 0, TARGET_AT_FLAGS},
 
     RULE_IF("clone", TEST_NEW_NAMESPACE, 0, WALL_NAMESPACE, EPERM),
     RULE_IF("unshare", TEST_NEW_NAMESPACE, 0, WALL_NAMESPACE, EPERM),

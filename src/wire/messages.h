@@ -97,6 +97,7 @@ enum confine_flag {
     CONFINE_ALLOW_NAMESPACES = 1,
     CONFINE_LANDLOCK = 2,
     CONFINE_SOCKETS = 4, /* Landlock also keeps the command from Unix sockets that were made outside */
+    CONFINE_ALLOW_NESTED = 8,
 };
 
 /* A mount of MESSAGE_WALLS is: step, flags, target, text, size. */

@@ -20,7 +20,7 @@ def skipping(path, opening, result, likely):
 
 
 CONFINE, ROOT, NATIVE, MATCH = "src/init/confine.c", "src/init/root.c", "src/init/native.c", "src/policy/match.c"
-FILTER_CALL = "!filter_install(&init->filter, flags & CONFINE_ALLOW_NAMESPACES, init->users.has_root, &error)"
+FILTER_CALL = "!filter_install(&init->filter, filter_kind_of(flags), init->users.has_root, &error)"
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
 JOIN = "setns(monitor, MONITOR_NAMESPACES)"
 

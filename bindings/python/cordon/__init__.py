@@ -1,6 +1,6 @@
 """Runs a command that nobody has vetted, so that it can do its job and nothing else."""
 
-from cordon import images
+from cordon import homes, images
 from cordon._code import AsyncCode, Code, CodeLimits, CodeResult
 from cordon._config import Option, OptionValue, options
 from cordon._errors import Error, FileError
@@ -41,6 +41,7 @@ __all__ = [
     "doctor",
     "explain",
     "explain_wasm",
+    "homes",
     "images",
     "options",
     "run",

@@ -101,6 +101,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "image_import": (c_bool, _HANDLE, c_char_p, c_char_p, _OUT),
     "image_save": (c_bool, _HANDLE, c_char_p, c_char_p, _OUT),
     "image_list": (c_void_p, _HANDLE, _OUT),
+    "home_list": (c_void_p, _HANDLE, _OUT),
+    "home_remove": (c_bool, _HANDLE, c_char_p, _OUT),
     "image_remove": (c_bool, _HANDLE, c_char_p, _OUT),
     "code_new": (_HANDLE, _HANDLE, _OUT),
     "code_set": (c_bool, _HANDLE, c_char_p, c_char_p, _OUT),

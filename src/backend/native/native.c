@@ -57,6 +57,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
                                   .has_user_namespace = true,
                                   .is_proven_by_opening = true,
                                   .makes_links_anywhere = true,
+                                  .allows_nesting = true,
                                   .needs_image_store = has_image,
                                   .has_image_accounts = true,
                                   .cpu_count = count_cpus(),
