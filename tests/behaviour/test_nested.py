@@ -7,6 +7,7 @@ import pytest
 
 from support.long_lived import SUFFIX
 from support.runner import ORDINARY_UID, User, unavailable
+from support.servers import PINS
 
 BWRAP = "bwrap --unshare-all --ro-bind / / --bind $PWD $PWD --proc /proc --dev /dev --tmpfs /var/tmp"
 # The command has every capability here, over mounts of its own.
@@ -17,7 +18,7 @@ import ctypes, errno, os, sys
 libc = ctypes.CDLL(None, use_errno=True)
 workspace = os.open(".", os.O_RDONLY)
 uid, gid = os.getuid(), os.getgid()
-os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS)
+assert libc.unshare(0x10020000) == 0  # CLONE_NEWUSER | CLONE_NEWNS
 for name, text in [("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")]:
     with open(f"/proc/self/{name}", "w") as file:
         file.write(text)
@@ -52,15 +53,13 @@ def nested(cordon, script, *options):
 
 
 def test_bubblewrap_works_only_with_the_flag_which_the_hint_names(native):
-    line = f"{BWRAP} sh -c 'echo $$; ls /proc | grep -c ^[0-9]; grep -c : /proc/net/dev; touch made /var/tmp/own'"
+    line = f"{BWRAP} sh -c 'cat /proc/1/comm; touch made /var/tmp/own'"
     for options in [[], ["--allow-namespaces"]]:
         refused = native.build(*options, "-c", line)
         assert refused.returncode != 0
         assert native.user.uid == 0 or "--allow-nested" in refused.stderr
     done = nested(native, f"{line} && ls /var/tmp")
-    assert done.returncode == 0, done.stderr
-    pid, processes, _ = done.stdout.split()
-    assert pid == "2" and int(processes) <= 4
+    assert (done.returncode, done.stdout) == (0, "bwrap\n"), done.stderr
     assert (native.workspace / "made").stat().st_uid == native.user.uid
 
 
@@ -92,10 +91,9 @@ def test_hidden_and_read_only_paths_hold_in_a_nested_sandbox(native):
 
 def test_the_network_wall_holds_in_a_nested_sandbox(native, http):
     line = f"bwrap --dev-bind / / --unshare-user curl -fsS -o /dev/null {http.url()}"
-    pin = ["--resolve", f"{http.host().split(':')[0]}=127.0.0.1"]
-    assert nested(native, line, *pin).returncode != 0
+    assert nested(native, line, *PINS).returncode != 0
     assert not http.requests
-    allowed = nested(native, line, *pin, "--allow", http.host(), "--allow", "127.0.0.1")
+    allowed = nested(native, line, *PINS, "--allow", http.host(), "--allow", "127.0.0.1")
     assert allowed.returncode == 0, allowed.stderr
 
 
