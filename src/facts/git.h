@@ -73,5 +73,9 @@ void git_gather_tracked(struct arena *arena, const struct policy *policy, struct
 /* Fills git.controls. */
 bool git_gather_controls(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
 
+/* Whether the checkout of this worktree's git folder lies in a --private folder, so that the host never runs git in it.
+ */
+bool git_worktree_is_private(struct arena *arena, const struct policy *policy, const char *folder);
+
 /* Follows a one-line file such as .git or commondir, whose path comes after prefix. NULL if it leads nowhere. */
 const char *git_read_pointer(struct arena *arena, const char *folder, const char *name, const char *prefix);

@@ -1,4 +1,5 @@
 /* Lists the files through which a repository makes the host's git run something. */
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "facts/git.h"
@@ -140,6 +141,21 @@ static void search_modules(struct search *search, const char *folder, bool is_gi
     search->nesting--;
 }
 
+bool git_worktree_is_private(struct arena *arena, const struct policy *policy, const char *folder)
+{
+    auto_buffer struct buffer text = BUFFER_UP_TO(PATH_MAX);
+    if (!policy->private_paths.count || !file_read(AT_FDCWD, path_join(arena, folder, "gitdir"), &text))
+        return false;
+    const char *line = buffer_text(&text);
+    const char *dot_git = path_join(arena, folder, arena_copy_bytes(arena, line, strcspn(line, "\n")));
+    const char *moved = policy->mount_at ? path_below(dot_git, policy->mount_at) : NULL;
+    dot_git = moved ? path_join(arena, policy->workspace, moved) : dot_git;
+    list_each (path, &policy->private_paths)
+        if (text_ends_with(*path, "/") && text_after(dot_git, *path))
+            return locate(arena, policy->workspace, dot_git).kind == LOCATION_MISSING;
+    return false;
+}
+
 static void search_worktrees(struct search *search, const char *common, struct git_settings *settings)
 {
     struct arena *arena = search->arena;
@@ -147,6 +163,8 @@ static void search_worktrees(struct search *search, const char *common, struct g
     struct strings folders = list_folder(search, path_join(arena, common, "worktrees"), DT_DIR);
     list_each (folder, &folders) {
         bool is_other = !own || !text_equal(*folder, own);
+        if (is_other && git_worktree_is_private(arena, search->policy, *folder))
+            continue;
         add_control(search, *folder, "commondir", is_other);
         add_control(search, *folder, "gitdir", is_other);
         search_config(search, *folder, "config.worktree", 0, settings);

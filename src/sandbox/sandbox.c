@@ -2,6 +2,7 @@
 
 #include "backend/link_disk.h"
 #include "base/clock.h"
+#include "storage/private_paths.h"
 
 const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
 
@@ -159,6 +160,8 @@ void sandbox_close(struct sandbox *sandbox)
     pthread_mutex_unlock(&sandbox->storage_lock);
     guard_close(take(sandbox->guard));
     cache_release(&sandbox->cache);
+    if (was_open && sandbox->facts)
+        private_paths_lock_worktrees(&sandbox->policy, sandbox->facts);
     home_close(&sandbox->home);
     sandbox_release_image(sandbox);
     if (!was_open)

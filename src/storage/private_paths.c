@@ -221,3 +221,23 @@ void private_paths_exclude(struct arena *arena, const struct policy *policy, con
     if (added[0] && !arena->failed)
         fd_write_all(fd, text, strlen(text));
 }
+
+void private_paths_lock_worktrees(const struct policy *policy, const struct facts *facts)
+{
+    if (!facts->private_paths.count || !facts->git.common || !may_change_workspace(policy))
+        return;
+    auto_arena struct arena arena = {0};
+    auto_close int common = open(facts->git.common, OPEN_FOLDER);
+    const char *reason = arena_format(&arena, "its files are in cordon's home '%s'\n", policy->home);
+    struct strings names = {0};
+    entry_list(&arena, common, "worktrees", &names);
+    list_each (name, &names) {
+        const char *path = entry_path(&arena, "worktrees", *name);
+        auto_close int folder = entry_open(common, path, O_RDONLY | O_DIRECTORY);
+        if (folder < 0 || !git_worktree_is_private(&arena, policy, path_join(&arena, facts->git.common, path)))
+            continue;
+        auto_close int fd = openat(folder, "locked", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (fd >= 0 && inherit_owner(fd, folder))
+            fd_write_all(fd, reason, strlen(reason));
+    }
+}

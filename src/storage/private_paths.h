@@ -11,3 +11,5 @@ bool private_paths_hold(const struct home *home, struct arena *arena, const stru
                         const struct log *log, cordon_error **error);
 /* Has git ignore the paths, on both sides. */
 void private_paths_exclude(struct arena *arena, const struct policy *policy, const struct facts *facts);
+/* The host's git does not find the worktrees in a private folder, and would prune them unless they are locked. */
+void private_paths_lock_worktrees(const struct policy *policy, const struct facts *facts);

@@ -38,11 +38,14 @@ def test_a_private_save_lasts_in_the_home_and_never_reaches_the_workspace(local)
     assert (local.workspace / SAVED).read_text() == "{}\n"
     assert not any((local.workspace / ".claude/worktrees").iterdir())
     assert status(local) == ""
+    local.host("git", "worktree", "prune", check=True)
 
     line = f"cat {SAVED} .claude/settings.json; cd .claude/worktrees/new; echo two > file; {GIT} commit -qam second"
     done = inside(local, line)
     assert (done.stdout, done.stderr) == ("saved\nchecked in\n", "")
     assert local.host("git", "show", "new:file").stdout == "two\n"
+    inside(local, "git worktree unlock new && git worktree remove new")
+    assert not (local.workspace / ".git/worktrees/new").exists()
 
     for attempt in ["echo x > .claude/settings.json", "mkdir .claude/hooks", "mv .claude moved", f"rm {SAVED}"]:
         assert inside(local, attempt, check=False).returncode != 0, attempt
