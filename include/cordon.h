@@ -427,6 +427,25 @@ bool cordon_request_configure(cordon_request *request, const cordon_config *conf
 /* Removes the files of keepers that were killed. removed may be NULL. */
 bool cordon_gc_names(size_t *removed, cordon_error **error);
 
+/* Coding agents. docs/agents.md describes profiles. */
+
+typedef struct cordon_agent cordon_agent;
+
+/* Reads the profile and finds the program. It takes a copy of the configuration, whose options win over the profile. */
+cordon_agent *cordon_agent_new(const char *profile, const cordon_config *config, cordon_error **error);
+/* The agent's command, for cordon_sandbox_run. arguments is NULL-terminated, or NULL. */
+cordon_request *cordon_agent_request(const cordon_agent *agent, const char *const *arguments, cordon_error **error);
+/* Starts a named sandbox, which ends with this process at the latest. The handle belongs to the agent. */
+cordon_sandbox *cordon_agent_start(cordon_agent *agent, cordon_error **error);
+/* The name that cordon_agent_start chose. */
+const char *cordon_agent_sandbox_name(const cordon_agent *agent);
+/* As cordon_sandbox_stop_with_result. */
+cordon_result *cordon_agent_stop(cordon_agent *agent, cordon_error **error);
+/* Also ends the sandbox, without waiting for it. */
+void cordon_agent_free(cordon_agent *agent);
+/* The profiles, and where their programs are. config may be NULL. */
+cordon_answer *cordon_agent_list(const cordon_config *config, cordon_error **error);
+
 /* Code that calls tools. docs/code.md describes programs, limits and error codes. */
 
 /* Tools, limits, a stash and a pool of warm workers. Runs may come from many threads; set it up before the first. */

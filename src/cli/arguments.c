@@ -20,6 +20,7 @@ const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_CACHES] = {"caches", NULL, "Files", "also drop the package and compiler caches that are not in use", 0},
     [FLAG_STOP] = {"stop", NULL, "Files", "also stop the sandbox, so that its files are moved and not copied", 0},
     [FLAG_ALL] = {"all", NULL, "Output", "list those of every workspace, and saved remote changes", 0},
+    [FLAG_LIST] = {"list", NULL, "Output", "list the profiles, and where their programs are", 0},
     [FLAG_YES] = {"yes", NULL, "Output", "save without asking", 'y'},
     [FLAG_OUTPUT] = {"output", "FILE", "Output", "write the policy to FILE", 0},
     [FLAG_QUIET] = {"quiet", NULL, "Output", "print only warnings and errors", 'q'},

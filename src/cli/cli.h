@@ -24,6 +24,7 @@ enum flag {
     FLAG_CACHES,
     FLAG_STOP,
     FLAG_ALL,
+    FLAG_LIST,
     FLAG_YES,
     FLAG_OUTPUT,
     FLAG_QUIET,
@@ -66,13 +67,18 @@ extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
 extern const struct subcommand wasm_subcommand, image_subcommand, home_subcommand;
 extern const struct subcommand snapshot_subcommand, pause_subcommand, resume_subcommand;
-extern const struct subcommand mcp_subcommand, code_subcommand;
+extern const struct subcommand mcp_subcommand, code_subcommand, agent_subcommand;
 
 /* arguments.c: false once it has said what is wrong. It reorders argv. */
 bool parse_arguments(struct invocation *invocation, char **argv);
 /* 0 without --fuel. */
 bool parse_fuel(const struct invocation *invocation, uint64_t *fuel, cordon_error **error);
 bool accepts_option(const struct subcommand *subcommand, const cordon_option *option);
+
+/* run.c: prints and saves how a run ended, frees the result or the error, and gives the exit status. */
+struct report_file;
+int conclude_run(const struct invocation *invocation, struct report_file *file, cordon_result *result,
+                 cordon_error *error);
 
 /* subcommands.c */
 #define OPTION_LIMIT 128

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static int conclude(const struct invocation *invocation, struct report_file *file, cordon_result *result,
-                    cordon_error *error)
+int conclude_run(const struct invocation *invocation, struct report_file *file, cordon_result *result,
+                 cordon_error *error)
 {
     if (!result) {
         char *report = cordon_error_report(error);
@@ -81,7 +81,7 @@ static int run_program(const struct invocation *invocation, const char *const *p
     /* From 124 up, the status is a time-out, a lost sandbox or a signal, which a shell may have passed on. */
     terminal_restore(!result || cordon_result_exit_code(result) >= 124);
     cordon_request_free(request);
-    return conclude(invocation, &file, result, error);
+    return conclude_run(invocation, &file, result, error);
 }
 
 static int run_main(struct invocation *invocation)

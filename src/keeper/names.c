@@ -111,6 +111,8 @@ static int claim_locked(struct name *name, cordon_error **error)
         openat(name->folder, file_of(name, RECORD).text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (record >= 0 && is_held(record)) {
         error_set(error, ERROR_INVALID, "a sandbox named %s is running already", name->text);
+        if (error && *error && (*error)->code == ERROR_INVALID)
+            (*error)->number = EEXIST;
         error_hint(error, "choose another name, or run: cordon stop %s", name->text);
         return -1;
     }
