@@ -135,14 +135,28 @@ static bool keep_only_device_groups(const struct walls *walls)
     return !arena.failed && setgroups(groups.count, groups.items) == 0;
 }
 
-static bool enter_and_bound(const struct walls *walls, uint64_t kept, cordon_error **error)
+static bool bound_capabilities(uint64_t kept, cordon_error **error)
 {
-    if (walls->by_root && (!keep_only_device_groups(walls) || setns(walls->user_namespace, CLONE_NEWUSER) != 0))
-        return fail_errno(error, "cannot enter the user namespace");
     for (unsigned long capability = 0;
          (capability < 64 && (kept >> capability & 1)) || prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
         capability++;
     return errno == EINVAL || fail_errno(error, "cannot drop capabilities");
+}
+
+static bool enter_and_bound(const struct walls *walls, uint64_t kept, cordon_error **error)
+{
+    if (walls->by_root && (!keep_only_device_groups(walls) || setns(walls->user_namespace, CLONE_NEWUSER) != 0))
+        return fail_errno(error, "cannot enter the user namespace");
+    return bound_capabilities(kept, error);
+}
+
+/* Only a dumpable process can write its own maps. A new user namespace starts with every capability again. */
+static bool show_root_as(uid_t uid, gid_t gid, cordon_error **error)
+{
+    return (prctl(PR_SET_DUMPABLE, 1) == 0 || fail_errno(error, "cannot become user %u", uid)) &&
+           identity_enter_own_namespace(uid, gid, error) && bound_capabilities(0, error) &&
+           (prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) == 0 ||
+            fail_errno(error, "cannot become user %u", uid));
 }
 
 bool identity_assume_root(const struct walls *walls, struct users *users, cordon_error **error)
@@ -168,7 +182,7 @@ bool identity_assume(const struct walls *walls, cordon_error **error)
         prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) != 0 ||
         setresgid(walls->gid, walls->gid, walls->gid) != 0 || setresuid(walls->uid, walls->uid, walls->uid) != 0)
         return fail_errno(error, "cannot become user %u", walls->uid);
-    return true;
+    return !walls->root_shown_as || show_root_as(walls->root_shown_as, walls->gid, error);
 }
 
 bool identity_drop_capabilities(cordon_error **error)

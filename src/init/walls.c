@@ -67,6 +67,8 @@ bool walls_receive(struct walls *walls, enum walls_part part, int link, struct a
     } else {
         read_ids(walls, &frame);
     }
+    if (part == WALLS_SECOND_PART)
+        walls->root_shown_as = (uid_t)frame_number(&frame);
     if (part == WALLS_IMAGE_PART)
         read_image(&walls->image, arena, &frame);
     else

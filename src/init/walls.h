@@ -33,6 +33,7 @@ struct walls {
     int cover_socket;   /* on which the monitor takes MESSAGE_COVER, or -1 */
     uid_t uid;
     gid_t gid;
+    uid_t root_shown_as; /* if not 0, one more user namespace gives uid 0 this number */
     uint64_t cgroup_version;
     struct strings cgroups;
     struct LIST_OF(struct wall_step) steps; /* of the latest part */

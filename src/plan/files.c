@@ -53,10 +53,14 @@ static void add_git_config(struct planner *planner)
 
 void plan_files(struct planner *planner)
 {
-    const struct identity *identity = &planner->facts->identity;
+    struct identity identity = planner->facts->identity;
+    if (planner->plan->root_shown_as) {
+        identity.uid = planner->plan->root_shown_as;
+        identity.user = planner->user_name;
+    }
     if (!uses_image_accounts(planner->policy)) {
-        add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, identity));
-        add_etc_file(planner, ETC_GROUP, group_content(planner->arena, identity));
+        add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, &identity));
+        add_etc_file(planner, ETC_GROUP, group_content(planner->arena, &identity));
     }
     add_etc_file(planner, ETC_HOSTS, "127.0.0.1 localhost " INSIDE_HOSTNAME "\n::1 localhost ip6-localhost\n");
     add_etc_file(planner, ETC_HOSTNAME, INSIDE_HOSTNAME "\n");

@@ -195,14 +195,10 @@ static bool check_nesting(struct planner *planner)
                               "use --backend native, or turn off the program's own sandbox",
                               "--allow-nested cannot work under an engine, which covers parts of /proc, so that the "
                               "kernel mounts no fresh one");
-    if (planner->plan->has_root_inside)
-        return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
-                              "leave out --user, --writable-root or the policy container",
-                              "--allow-nested cannot work with an image's accounts");
-    return planner->plan->uid != 0 ||
-           fail_with_hint(planner->error, ERROR_UNSUPPORTED, "give the workspace to an ordinary user",
-                          "--allow-nested cannot work for root, whom the kernel maps into a user namespace only with "
-                          "a capability that the sandbox withholds");
+    return !planner->plan->has_root_inside ||
+           fail_with_hint(planner->error, ERROR_UNSUPPORTED,
+                          "leave out --user, --writable-root or the policy container",
+                          "--allow-nested cannot work with an image's accounts");
 }
 
 bool plan_guarantees(struct planner *planner)

@@ -4,6 +4,7 @@
 #include "plan/account.h"
 #include "plan/planner.h"
 
+#define NESTED_UID 1000
 #define IMAGE_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static bool check_ids(const struct plan *plan, const struct account *account, cordon_error **error)
@@ -42,6 +43,11 @@ bool plan_image(struct planner *planner)
     planner->home = INSIDE_HOME;
     plan->root = (struct root){.layers = image->layers, .upper = image->upper, .is_writable = policy->writable_root};
     plan->id_map = facts->id_map;
+    /* The kernel lets uid 0 into a new user namespace only with a capability that the sandbox withholds. */
+    if (policy->allow_nested && plan->uid == 0) {
+        plan->root_shown_as = NESTED_UID;
+        planner->user_name = "user";
+    }
     if (!uses_image_accounts(policy))
         return true;
     if (!facts->features.has_image_accounts)

@@ -108,6 +108,7 @@ struct plan {
     bool is_isolated; /* false: the command runs on the host */
     uid_t uid;        /* inside */
     gid_t gid;
+    uid_t root_shown_as;  /* if not 0, uid 0 appears inside as this one, and so do its files */
     struct groups groups; /* supplementary */
     struct root root;
     struct id_map id_map; /* with layers */

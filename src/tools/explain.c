@@ -37,9 +37,10 @@ static void describe_user(struct answer_draft *draft, const struct sandbox *sand
         answer_row(draft, "user", sandbox->policy.user ? sandbox->policy.user : "the image's own", NULL);
         return;
     }
-    json_put_number(&draft->failed, draft->json, "uid", plan->uid);
+    uid_t uid = plan->root_shown_as ? plan->root_shown_as : plan->uid;
+    json_put_number(&draft->failed, draft->json, "uid", uid);
     json_put_number(&draft->failed, draft->json, "gid", plan->gid);
-    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", plan->uid, plan->gid), NULL);
+    answer_row(draft, "user", arena_format(&draft->arena, "%u:%u", uid, plan->gid), NULL);
 }
 
 /* Only the keys: the other sections show what became of their values. */

@@ -1,12 +1,11 @@
 """--allow-nested: the real bubblewrap works inside, and the sandbox's own walls hold in its namespaces."""
 
-import os
 import shutil
 
 import pytest
 
 from support.long_lived import SUFFIX
-from support.runner import ORDINARY_UID, User, unavailable
+from support.runner import unavailable
 from support.servers import PINS
 
 BWRAP = "bwrap --unshare-all --ro-bind / / --bind $PWD $PWD --proc /proc --dev /dev --tmpfs /var/tmp"
@@ -57,7 +56,7 @@ def test_bubblewrap_works_only_with_the_flag_which_the_hint_names(native):
     for options in [[], ["--allow-namespaces"]]:
         refused = native.build(*options, "-c", line)
         assert refused.returncode != 0
-        assert native.user.uid == 0 or "--allow-nested" in refused.stderr
+        assert "--allow-nested" in refused.stderr
     done = nested(native, f"{line} && ls /var/tmp")
     assert (done.returncode, done.stdout) == (0, "bwrap\n"), done.stderr
     assert (native.workspace / "made").stat().st_uid == native.user.uid
@@ -106,8 +105,7 @@ def test_the_limits_hold_in_a_nested_sandbox(native):
     assert nested(native, fill % ("400M", 30), "--memory", "64M").returncode == 137
 
 
-def test_the_report_says_what_was_given_up(make_cordon):
-    user = User(ORDINARY_UID, ORDINARY_UID) if os.geteuid() == 0 else User(os.geteuid(), os.getegid())
+def test_the_report_says_what_was_given_up(make_cordon, user):
     guarantees = make_cordon(user, "native").report("--allow-nested", "-c", "")["guarantees"]
     assert "gave up Landlock" in guarantees["privileges"]["mechanism"]
     assert guarantees["filesystem"]["mechanism"] == "mount namespace"

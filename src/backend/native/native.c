@@ -100,6 +100,7 @@ static bool native_open(struct instance *instance, const struct plan *plan, cord
     auto_frame struct frame walls = frame_new(MESSAGE_WALLS, 0);
     frame_add_number(&walls, plan->uid);
     frame_add_number(&walls, plan->gid);
+    frame_add_number(&walls, plan->root_shown_as);
     steps_add(&walls, plan);
     if (!send_walls(instance, &walls, error))
         return false;
