@@ -6,6 +6,7 @@
 #include "sandbox/request.h"
 
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #define SANDBOXES_PER_PROFILE 1000
@@ -165,6 +166,8 @@ cordon_sandbox *cordon_agent_start(cordon_agent *agent, cordon_error **error)
         error_set(error, ERROR_INVALID, "the agent's sandbox has been started already");
         return NULL;
     }
+    if (!offers_apply(agent, error))
+        return NULL;
     bool may_log_in = agent->profile.login_port && !agent->has_key && agent->policy.network.enabled;
     if ((may_log_in && !start_with_login_port(agent, error)) ||
         (agent->tie < 0 && !start_named(agent, agent->config, error)))
@@ -187,6 +190,11 @@ cordon_result *cordon_agent_stop(cordon_agent *agent, cordon_error **error)
     auto_close int tie = take_fd(&agent->tie);
     if (tie < 0) {
         error_set(error, ERROR_INVALID, "the agent has no sandbox to stop");
+        return NULL;
+    }
+    /* The keeper has gone, and its name is another sandbox's by now. */
+    if (poll(&(struct pollfd){.fd = tie}, 1, 0) > 0 && is_name_taken(agent->name)) {
+        error_set(error, ERROR_NOT_FOUND, "the agent's sandbox had been stopped already");
         return NULL;
     }
     return cordon_sandbox_stop_with_result(agent->name, agent->config, error);

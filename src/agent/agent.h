@@ -23,5 +23,5 @@ struct cordon_agent {
 
 /* providers.c: turns the caller's keys into secrets, and allows the hosts of the caller's base URLs. */
 bool providers_apply(cordon_agent *agent, cordon_error **error);
-/* offers.c: copies the user's instructions and settings to the home. What fails is a warning. */
-void offers_apply(cordon_agent *agent);
+/* offers.c: copies the user's instructions and settings to the home. A file that fails is a warning. */
+bool offers_apply(const cordon_agent *agent, cordon_error **error);
