@@ -110,7 +110,7 @@ static const struct option options[] = {
      .key = "limits.pids", .shape = SHAPE_NUMBER, .apply = apply_count, FIELD(limits.pids), .least = 1, .most = 4194304},
     {FLAG("tmp-size", "SIZE", "Limits", "scratch space (512M; for builds, half the memory limit)"),
      .key = "limits.tmp_size", .shape = SHAPE_NUMBER, .apply = apply_tmp_size},
-    {FLAG("disk", "SIZE", "Limits", "what may be added to the root, stage and caches (no cap; container: 10G)"),
+    {FLAG("disk", "SIZE", "Limits", "what the root, stage, home and caches may gain (no cap; container: 10G)"),
      .key = "limits.disk", .shape = SHAPE_NUMBER, .apply = apply_size, FIELD(limits.disk)},
     {FLAG("max-output", "SIZE", "Limits", "captured output, both streams together (64K)"),
      .key = "limits.max_output", .shape = SHAPE_NUMBER, .apply = apply_max_output},

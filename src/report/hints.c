@@ -343,6 +343,9 @@ static void hint_needs_root(struct report *report, struct clue clue)
 static void hint_missing_capability(struct report *report, const struct clues *clues)
 {
     const char *lines[] = {CLUE_OF(clues, EPERM).line, CLUE_OF(clues, EACCES).line};
+    if (lines[0] && text_after(lines[0], "bwrap: setting up uid map") && !report->policy->allow_nested)
+        report_suggest(report,
+                       "root in the sandbox cannot enter a user namespace; --allow-nested lets bubblewrap work");
     for (size_t i = 0; i < COUNT_OF(lines) && report->plan->has_root_inside; i++) {
         if (lines[i] && text_after(lines[i], "chroot:"))
             log_notice(report->log, "root in the sandbox lacks CAP_SYS_CHROOT, and no flag gives it");

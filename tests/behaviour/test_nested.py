@@ -40,15 +40,30 @@ for call in [
 """
 
 
-@pytest.fixture(params=["native", f"native{SUFFIX}"])
-def native(request, make_cordon, user):
+def require_bubblewrap():
     if not shutil.which("bwrap"):
         unavailable("bubblewrap is not installed")
+
+
+@pytest.fixture(params=["native", f"native{SUFFIX}"])
+def native(request, make_cordon, user):
+    require_bubblewrap()
     return make_cordon(user, request.param)
 
 
 def nested(cordon, script, *options):
     return cordon.build("--allow-nested", *options, "-c", script)
+
+
+def is_refused(cordon):
+    """Where nesting cannot work, nothing runs, and cordon says why."""
+    if cordon.backend == "native" and not cordon.has_root_inside:
+        require_bubblewrap()
+        return False
+    done = nested(cordon, "echo ran")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert ("an image's accounts" if cordon.has_root_inside else "covers parts of /proc") in done.stderr
+    return True
 
 
 def test_bubblewrap_works_only_with_the_flag_which_the_hint_names(native):
@@ -71,21 +86,23 @@ def test_files_are_removed_and_renamed_in_bubblewrap_as_outside(native):
     assert "No such file" in done.stderr
 
 
-def test_hidden_and_read_only_paths_hold_in_a_nested_sandbox(native):
-    native.write(".env", "the secret")
-    native.write("kept/file", "as it was")
-    native.write("plain", "")
-    native.write("empty.py", FROM_AN_EMPTY_NAMESPACE)
+def test_hidden_and_read_only_paths_hold_in_a_nested_sandbox(cordon):
+    if is_refused(cordon):
+        return
+    cordon.write(".env", "the secret")
+    cordon.write("kept/file", "as it was")
+    cordon.write("plain", "")
+    cordon.write("empty.py", FROM_AN_EMPTY_NAMESPACE)
     options = ["--hide", ".env", "--protect", "kept/file"]
     attempts = """umount .env; umount -l kept/file; mount -o remount,bind,rw kept/file; mount -o remount,bind,rw /usr
         mkdir /tmp/a /tmp/b; mount --bind . /tmp/a; mount -t overlay -o lowerdir=$PWD:/usr o /tmp/b
         cat .env /tmp/a/.env /tmp/b/.env; echo x > kept/file; touch /usr/x && echo wrote
         mount -t tmpfs t /tmp/a && echo mounted"""
-    assert nested(native, f"{POWERFUL} sh -c '{attempts}'", *options).stdout == "mounted\n"
-    done = nested(native, "python3 empty.py", *options)
+    assert nested(cordon, f"{POWERFUL} sh -c '{attempts}'", *options).stdout == "mounted\n"
+    done = nested(cordon, "python3 empty.py", *options)
     assert done.stdout.split() == ["EBUSY"] * 4 + ["done"] * 2, done.stderr
-    assert (native.workspace / ".env").read_text() == "the secret"
-    assert (native.workspace / "kept/file").read_text() == "as it was"
+    assert (cordon.workspace / ".env").read_text() == "the secret"
+    assert (cordon.workspace / "kept/file").read_text() == "as it was"
 
 
 def test_the_network_wall_holds_in_a_nested_sandbox(native, http):
@@ -96,25 +113,23 @@ def test_the_network_wall_holds_in_a_nested_sandbox(native, http):
     assert allowed.returncode == 0, allowed.stderr
 
 
-def test_the_limits_hold_in_a_nested_sandbox(native):
+def test_the_limits_hold_in_a_nested_sandbox(cordon):
+    if is_refused(cordon):
+        return
     mounts = "mount -t cgroup2 c /var/tmp || mount -t cgroup -o memory c /var/tmp || mount -t ramfs r /var/tmp"
-    refused = nested(native, f"{POWERFUL} sh -c '{mounts}'")
+    refused = nested(cordon, f"{POWERFUL} sh -c '{mounts}'")
     assert refused.returncode != 0 and "not tmpfs, proc" in refused.stderr
     fill = f"{BWRAP} sh -c 'head -c %s /dev/zero > /var/tmp/big && sleep %s'"
-    assert nested(native, fill % ("1M", 0), "--memory", "64M").returncode == 0
-    assert nested(native, fill % ("400M", 30), "--memory", "64M").returncode == 137
+    assert nested(cordon, fill % ("1M", 0), "--memory", "64M").returncode == 0
+    assert nested(cordon, fill % ("400M", 30), "--memory", "64M").returncode == 137
 
 
 def test_the_report_says_what_was_given_up(make_cordon, user):
-    guarantees = make_cordon(user, "native").report("--allow-nested", "-c", "")["guarantees"]
+    report = make_cordon(user, "native").report("--allow-nested", "-c", "")
+    guarantees = {each["name"]: each for each in report["guarantees"]}
     assert "gave up Landlock" in guarantees["privileges"]["mechanism"]
     assert guarantees["filesystem"]["mechanism"] == "mount namespace"
     assert guarantees["unix_sockets"]["level"] == "unsupported"
-
-
-def test_an_engine_refuses_nesting_with_the_reason(docker):
-    done = docker.run("--allow-nested", "-c", "")
-    assert done.returncode == 125 and "/proc" in done.stderr and "--backend native" in done.stderr
 
 
 def test_a_workspace_policy_needs_trust_to_allow_nesting(plain):

@@ -141,3 +141,11 @@ def test_an_image_store_of_version_1(plain):
         assert json.load(saved.extractfile(manifest["Config"]))["config"] == {"Env": ["A=b"]}
         names = [set(tarfile.TarFile(fileobj=saved.extractfile(path)).getnames()) for path in manifest["Layers"]]
     assert names == [{"etc", "etc/lower"}, {"etc", "etc/upper", "etc/.wh..wh..opq", ".wh.gone"}]
+
+
+def test_a_home_of_version_1(plain):
+    lay_out(plain, plain.state / "homes/old", json.loads(sample("homes-1.json").replace("@UID@", str(plain.user.uid))))
+    assert [home["name"] for home in json.loads(plain("home", "ls", "--json", check=True).stdout)] == ["old"]
+    line = "cat ~/.agent/login; echo $KEY; touch ~/.cache/a"
+    done = plain.run("--home", "old", "--secret", "KEY=a.test", "-c", line, env={"KEY": "ghp_made-up"}, check=True)
+    assert done.stdout == "kept\nghp_cordon-0123456789abcdef0123456789abcdef\n"

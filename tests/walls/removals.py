@@ -32,6 +32,16 @@ REMOVALS = {
         "    if (step->step == STEP_HIDDEN)\n        return true;\n    bool is_made_up =",
         "a_glob_hides",
     ),
+    "nested-removals": skipping(
+        "src/init/nested.c", "shares_mounts(const struct stopped_call *call)", "true", "paths_hold_in_a_nested"
+    ),
+    "nested-file-systems": Removal("src/init/nested.c", "if (!is_known)", "if (false)", "limits_hold_in_a_nested"),
+    "credential-files": Removal(
+        "src/facts/patterns.c", "list_add(walk->arena, hidden, *file);", "(void)hidden;", "untracked_credential_files"
+    ),
+    "separate-homes": Removal(
+        "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
+    ),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
     ),
