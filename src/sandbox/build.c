@@ -41,7 +41,7 @@ static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 {
     return plan_make(&sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->plan, error) &&
            stage_record_protected(sandbox->stage, &sandbox->plan, error) &&
-           home_link(&sandbox->home, &sandbox->plan, sandbox->facts, error);
+           home_link(&sandbox->home, &sandbox->plan, error);
 }
 
 static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error **error)

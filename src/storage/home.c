@@ -176,6 +176,10 @@ bool home_hold(struct home *home, struct arena *arena, const struct policy *poli
 {
     if (!policy->home || !facts->features.is_isolated)
         return true;
+    if (facts->features.is_remote && uses_image_accounts(policy))
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use --backend native, or leave out --home",
+                              "--home keeps HOME in a folder of this machine, which an engine does not mount for an "
+                              "image's accounts");
     if (facts->features.is_remote)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine on this machine, or leave out --home",
                               "--home keeps HOME in a folder of this machine, which a remote sandbox cannot mount");
@@ -197,29 +201,12 @@ static bool is_link_to(int folder, const char *name, const char *target)
     return length == (ssize_t)strlen(target) && memcmp(content, target, (size_t)length) == 0;
 }
 
-/* Only the native backend can show the home as another account's, or take back the files that one made. */
-static bool check_user(const struct home *home, const struct plan *plan, const struct facts *facts,
-                       cordon_error **error)
-{
-    if (!home->is_held || !plan->has_root_inside)
-        return true;
-    if (plan->root.layers.count)
-        return plan->id_map.kind != ID_MAP_RANGE || plan->uid == 0 ||
-               fail_with_hint(error, ERROR_UNSUPPORTED, "pass --user root, or leave out --home",
-                              "your files appear as root's here, so uid %u could not use the home", plan->uid);
-    if (geteuid() == 0 && (!facts->image.are_accounts_known || plan->uid == home->uid))
-        return true;
-    return fail_with_hint(error, ERROR_UNSUPPORTED, "use --backend native, or leave out --home",
-                          "under an engine, the image's accounts would leave files in the home that uid %u could "
-                          "neither use nor remove",
-                          home->uid);
-}
-
 /* Caches belong to one workspace, so whatever took the place of their link goes. Any other file of the home stays. */
-bool home_link(const struct home *home, const struct plan *plan, const struct facts *facts, cordon_error **error)
+bool home_link(const struct home *home, const struct plan *plan, cordon_error **error)
 {
-    if (!check_user(home, plan, facts, error))
-        return false;
+    if (home->is_held && plan->has_root_inside && plan->id_map.kind == ID_MAP_RANGE && plan->uid != 0)
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "pass --user root, or leave out --home",
+                              "your files appear as root's here, so uid %u could not use the home", plan->uid);
     list_each (path, &plan->home_links) {
         char target[PATH_MAX];
         const char *name = NULL;

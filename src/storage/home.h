@@ -36,4 +36,4 @@ bool home_read(const struct home *home, const char *path, struct buffer *content
 bool home_hold(struct home *home, struct arena *arena, const struct policy *policy, struct facts *facts,
                cordon_error **error);
 /* Refuses a user who could not share the home, and makes the plan's links to what cordon provides for this run. */
-bool home_link(const struct home *home, const struct plan *plan, const struct facts *facts, cordon_error **error);
+bool home_link(const struct home *home, const struct plan *plan, cordon_error **error);

@@ -42,7 +42,9 @@ def test_defaults_outrank_built_in_policies_and_yield_to_files_and_options(mine)
 def test_defaults_give_a_plugin_nothing_that_it_has_no_permission_for(mine):
     secret = {"env": "KEY", "hosts": ["a.test"]}
     network = {"allow": ["a.test"], "publish": [8080]}
-    set_defaults(mine, {"limits": {"memory": "1G"}, "network": network, "filesystem": {"read": ["~"]}, "secrets": [secret]})
+    set_defaults(
+        mine, {"limits": {"memory": "1G"}, "network": network, "filesystem": {"read": ["~"]}, "secrets": [secret]}
+    )
     plan = explain(mine, "--policy", "plugin")
     assert (plan["limits"]["memory_bytes"], plan["network"]["mode"]) == (256 << 20, "none")
     assert "--read" not in {mount["reason"] for mount in plan["mounts"]}

@@ -8,6 +8,7 @@ import pytest
 from support.images import busybox_tar
 from support.named import started
 from support.python import script
+from support.subids import with_subordinate_ids
 
 
 def files_of(cordon, name):
@@ -27,10 +28,12 @@ def test_a_home_lasts_under_its_name_and_shows_nothing_else(cordon):
 def test_a_link_planted_in_a_home_leads_cordon_nowhere(cordon):
     victim = cordon.folder(cordon.root / "victim")
     cordon.write(victim / "file", "")
-    setup = {"env": {}, "files": {"/run/cordon/home/.config/tool/settings": "a mirror"}}
-    cordon.write(cordon.home / ".config/cordon/config.json", json.dumps({"setup": {"tool": setup}}))
+    setup = {"files": {"/run/cordon/home/.config/tool/settings": "a mirror"}}
+    cordon.write(cordon.home / ".config/cordon/config.json", json.dumps({"setup": {"managers": {"tool": setup}}}))
     assert cordon.build("--home", "a", "-c", "cat ~/.config/tool/settings; touch ~/.config/own").stdout == "a mirror"
-    cordon.build("--home", "a", "-c", f"cd; rm -r .cache .config; ln -s {victim} .cache; ln -s {victim} .config", check=True)
+    cordon.build(
+        "--home", "a", "-c", f"cd; rm -r .cache .config; ln -s {victim} .cache; ln -s {victim} .config", check=True
+    )
     cordon.build("--home", "a", "-c", "touch ~/.cache/new", check=True)
     assert [path.name for path in victim.iterdir()] == ["file"]
 
@@ -75,10 +78,25 @@ def test_a_home_works_in_an_image(make_cordon, user):
     cordon("home", "rm", "a", check=True)
 
 
-def test_an_engines_root_may_not_leave_files_that_the_user_cannot_remove(docker, image_of_machine):
-    done = docker.run("--image", image_of_machine, "--user", "root", "--home", "a", "-c", "mkdir ~/d")
-    assert done.returncode == (125 if docker.user.uid else 0), done.stderr
-    assert ("neither use nor remove" in done.stderr) == bool(docker.user.uid)
+def test_an_engines_image_has_a_home_but_not_for_its_own_accounts(docker, image_of_machine):
+    options = ["--image", image_of_machine, "--home", "a"]
+    docker.run(*options, "-c", "echo kept > ~/f", check=True)
+    assert docker.run(*options, "-c", "cat ~/f").stdout == "kept\n"
+    done = docker.run(*options, "--user", "root", "-c", "")
+    assert done.returncode == 125 and "does not mount for an image's accounts" in done.stderr
+
+
+def test_a_range_of_ids_leaves_a_home_that_its_owner_can_remove(make_cordon, user):
+    cordon = make_cordon(user, "native")
+    if user.uid:
+        with_subordinate_ids(cordon)
+    cordon("image", "import", busybox_tar(cordon.root / "image.tar"), "localhost/cordon-homes", check=True)
+    options = ["--image", "localhost/cordon-homes", "--home", "a", "--user"]
+    cordon.run(*options, "root", "-c", "mkdir -m 700 ~/d; touch ~/d/f; chown -R app ~/d", check=True)
+    done = cordon.run(*options, "app", "-c", "touch ~/g")
+    assert (done.returncode, "could not use the home" in done.stderr) == ((125, True) if user.uid else (0, False))
+    cordon("home", "rm", "a", check=True)
+    assert list((cordon.state / "homes").iterdir()) == []
 
 
 def test_a_remote_engine_refuses_a_home(remote):
