@@ -176,16 +176,16 @@ static bool read_profile(struct arena *arena, json_object *object, struct profil
 {
     // clang-format off
     static const char *const keys[] = {
-        "version", "extends", "title", "program", "install", "places", "wheel", "markers", "private", "read", "hosts",
-        "env", "pass_env", "arguments", "providers", "subscription_prefixes", "login_port", "without_sandbox", "offer",
-        NULL};
+        "version", "extends", "title", "program", "install", "places", "wheel", "markers", "config_folders", "read",
+        "hosts", "env", "pass_env", "arguments", "providers", "subscription_prefixes", "login_port", "without_sandbox",
+        "offer", NULL};
     // clang-format on
     const struct reader *reader = &(struct reader){arena, object, "", error};
     return document_check_keys(object, "", keys, error) && read_text(reader, "title", &profile->title) &&
            read_text(reader, "program", &profile->program) && read_text(reader, "install", &profile->install) &&
            read_text(reader, "wheel", &profile->wheel) && read_paths(reader, "places", &profile->places) &&
            read_list(reader, "markers", &profile->markers) &&
-           read_paths(reader, "private", &profile->private_folders) && read_paths(reader, "read", &profile->read) &&
+           read_paths(reader, "config_folders", &profile->config_folders) && read_paths(reader, "read", &profile->read) &&
            read_list(reader, "hosts", &profile->hosts) && read_env(reader, &profile->env) &&
            read_list(reader, "pass_env", &profile->pass_env) && read_list(reader, "arguments", &profile->arguments) &&
            read_list(reader, "subscription_prefixes", &profile->subscription_prefixes) &&

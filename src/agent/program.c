@@ -121,7 +121,7 @@ static void show(const struct needs *needs, const char *path)
     if (!real || (path_within(path, "/usr") && path_within(real, "/usr")) || path_within(path, "/bin") ||
         folder_is_too_wide(arena, real, home ? path_resolve(arena, home) : NULL))
         return;
-    list_each (folder, &needs->profile->private_folders)
+    list_each (folder, &needs->profile->config_folders)
         if (holds(arena, real, profile_path(arena, needs->caller, *folder)))
             return;
     strings_add_once(arena, needs->paths, path);
