@@ -12,15 +12,16 @@
 
 #define ENTRY_LIMIT 5000000
 #define DEPTH_LIMIT 128
+#define PAIR_COUNT 1024
 #define KEY_FILE_LIMIT ((size_t)1 << 20)
 
-/* Most are a name, a start or an end, which is far cheaper to compare than fnmatch is. */
-struct name_glob {
-    const char *text;
-    size_t length, head, tail; /* the bytes before the first star and after the last */
+/* The tables rule out nearly every name of a tree by two of its bytes, since fnmatch is too slow for all of them. */
+struct name_globs {
+    struct strings list;
+    bool ends[PAIR_COUNT];   /* of the globs that end in two plain bytes */
+    bool starts[PAIR_COUNT]; /* of the others, if they start so */
+    bool has_others;
 };
-
-struct name_globs LIST_OF(struct name_glob);
 
 struct search {
     struct arena *arena;
@@ -30,30 +31,43 @@ struct search {
     cordon_error **error;
 };
 
+static size_t pair_at(const char *text)
+{
+    return ((size_t)(unsigned char)text[0] * 37 + (unsigned char)text[1]) % PAIR_COUNT;
+}
+
+/* The only wildcard in the table is the star. */
 static struct name_globs read_globs(struct arena *arena, json_object *table, const char *key)
 {
     struct name_globs globs = {0};
-    json_object *list = json_get(table, key);
-    for (size_t i = 0; i < json_length(list); i++) {
-        const char *text = arena_copy(arena, json_object_get_string(json_object_array_get_idx(list, i)));
-        const char *star = strrchr(text, '*');
-        list_add(arena, &globs, {text, strlen(text), strcspn(text, "*"), star ? strlen(star + 1) : 0});
+    document_strings(arena, json_get(table, key), key, &globs.list, NULL);
+    list_each (glob, &globs.list) {
+        size_t length = strlen(*glob);
+        if (length >= 2 && !strchr(*glob + length - 2, '*'))
+            globs.ends[pair_at(*glob + length - 2)] = true;
+        else if (strcspn(*glob, "*") >= 2)
+            globs.starts[pair_at(*glob)] = true;
+        else
+            globs.has_others = true;
     }
     return globs;
+}
+
+static bool fits_stars(const char *glob, const char *name)
+{
+    const char *tail = strrchr(glob, '*') + 1;
+    return strncmp(glob, name, strcspn(glob, "*")) == 0 && text_ends_with(name, tail) && fnmatch(glob, name, 0) == 0;
 }
 
 static bool matches(const struct name_globs *globs, const char *name)
 {
     size_t length = strlen(name);
-    list_each (glob, globs) {
-        if ((glob->head && glob->text[0] != name[0]) || length < glob->head + glob->tail ||
-            (glob->tail && glob->text[glob->length - 1] != name[length - 1]))
-            continue;
-        if (memcmp(name, glob->text, glob->head) == 0 &&
-            memcmp(name + length - glob->tail, glob->text + glob->length - glob->tail, glob->tail) == 0 &&
-            fnmatch(glob->text, name, 0) == 0)
+    if (!globs->has_others &&
+        (length < 2 || !(globs->ends[pair_at(name + length - 2)] || globs->starts[pair_at(name)])))
+        return false;
+    list_each (glob, &globs->list)
+        if (text_equal(*glob, name) || (strchr(*glob, '*') && fits_stars(*glob, name)))
             return true;
-    }
     return false;
 }
 
@@ -186,6 +200,30 @@ bool credential_files_find(struct arena *arena, const char *workspace, struct lo
         return false;
     drop_tracked_above(arena, workspace, found);
     return true;
+}
+
+void credential_files_ignore(struct arena *arena, const char *workspace, const struct locations *hidden,
+                             struct git_facts *git)
+{
+    if (!git->folder || !hidden->count)
+        return;
+    const char *before = git->settings ? git->settings : "";
+    struct git_settings settings = {0};
+    git_config_parse(arena, before, strlen(before), &settings);
+    const char *own = "";
+    list_each (setting, &settings)
+        list_each (copy, &git->copies)
+            if (git_setting_is(setting, "core", "excludesfile") && text_equal(setting->value, copy->path))
+                own = copy->content;
+    auto_buffer struct buffer lines = BUFFER_UP_TO(GIT_FILE_LIMIT);
+    list_each (file, hidden) {
+        buffer_append_text(&lines, "\n/");
+        for (const char *at = path_below(file->path, workspace); at && *at; at++)
+            buffer_format(&lines, "%s%c", strchr("\\*?[ ", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
+    }
+    const char *path = arena_format(arena, GIT_COPY_PREFIX "%zu", git->copies.count);
+    list_add(arena, &git->copies, {path, arena_format(arena, "%s%s\n", own, buffer_text(&lines))});
+    git->settings = arena_format(arena, "%s[core] excludesFile = %s\n", before, path);
 }
 
 const char *credentials_prefix(struct arena *arena, const struct caller *caller, const struct secret *secret)

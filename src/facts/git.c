@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "facts/credentials.h"
 #include "facts/git_index.h"
 
 #include <limits.h>
@@ -160,6 +161,7 @@ bool facts_gather_git(struct arena *arena, const struct policy *policy, struct f
         redirect_opt_ins(arena, policy, facts);
     }
     git_gather_user(arena, policy, facts);
+    credential_files_ignore(arena, policy->workspace, &facts->credentials, &facts->git);
     git_gather_tracked(arena, policy, facts);
     bool writes = policy->access == WORKSPACE_READ_WRITE || facts->write.count;
     return !writes || git_gather_controls(arena, policy, facts, error);

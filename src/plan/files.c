@@ -1,11 +1,7 @@
 /* The files that cordon writes for the command: accounts, host names and git's config. */
-#include "base/path.h"
-#include "base/text.h"
-#include "facts/git.h"
 #include "plan/planner.h"
 
 #define NOBODY 65534
-#define INSIDE_GIT_IGNORE INSIDE_FOLDER "/gitignore"
 #define OWN_FILE_REASON "written by cordon"
 
 static void add_file(struct planner *planner, const char *target, const char *content)
@@ -39,31 +35,6 @@ static const char *group_content(struct arena *arena, const struct identity *ide
                         identity->gid == 0 ? "" : "root:x:0:\n", identity->gid == NOBODY ? "" : "nogroup:x:65534:\n");
 }
 
-/* `git add -A` fails on a file that it cannot read, so git ignores what @secrets hides, besides the user's own list. */
-static const char *ignore_credentials(struct planner *planner)
-{
-    struct arena *arena = planner->arena;
-    const struct git_facts *git = &planner->facts->git;
-    if (!git->folder || !planner->facts->credentials.count)
-        return "";
-    struct git_settings settings = {0};
-    if (git->settings)
-        git_config_parse(arena, git->settings, strlen(git->settings), &settings);
-    const char *list = "";
-    list_each (setting, &settings)
-        list_each (copy, &git->copies)
-            if (git_setting_is(setting, "core", "excludesfile") && text_equal(setting->value, copy->path))
-                list = copy->content;
-    auto_buffer struct buffer lines = BUFFER_UP_TO(GIT_FILE_LIMIT);
-    list_each (file, &planner->facts->credentials) {
-        buffer_append_text(&lines, "\n/");
-        for (const char *at = path_below(file->path, planner->policy->workspace); at && *at; at++)
-            buffer_format(&lines, "%s%c", strchr("\\*?[ ", *at) ? "\\" : "", *at == '\n' ? '?' : *at);
-    }
-    add_file(planner, INSIDE_GIT_IGNORE, arena_format(arena, "%s%s\n", list, buffer_text(&lines)));
-    return "[core] excludesFile = " INSIDE_GIT_IGNORE "\n";
-}
-
 /* It replaces git's system config, so that `git config --global` can still write in the private home. */
 static void add_git_config(struct planner *planner)
 {
@@ -71,13 +42,12 @@ static void add_git_config(struct planner *planner)
     bool is_foreign = git->folder && (!planner->facts->identity.owns_workspace || uses_image_accounts(planner->policy));
     list_each (copy, &git->copies)
         add_file(planner, copy->path, copy->content);
-    const char *ignored = ignore_credentials(planner);
-    planner->has_git_config = ignored[0] || git->settings || git->skips_system || is_foreign;
+    planner->has_git_config = git->settings || git->skips_system || is_foreign;
     if (!planner->has_git_config)
         return;
     add_file(planner, INSIDE_GIT_CONFIG,
-             arena_format(planner->arena, "%s%s%s%s", git->skips_system ? "" : "[include] path = /etc/gitconfig\n",
-                          git->settings ? git->settings : "", ignored, is_foreign ? "[safe] directory = *\n" : ""));
+             arena_format(planner->arena, "%s%s%s", git->skips_system ? "" : "[include] path = /etc/gitconfig\n",
+                          git->settings ? git->settings : "", is_foreign ? "[safe] directory = *\n" : ""));
 }
 
 void plan_files(struct planner *planner)

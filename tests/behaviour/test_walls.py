@@ -244,7 +244,7 @@ def first_reply(installation, payload, declared_length=None):
 
 
 def test_cordon_init_builds_nothing_from_a_plan_that_is_not_whole(installation):
-    plan = struct.pack(">3Q", os.geteuid(), os.getegid(), 0)
+    plan = struct.pack(">4Q", os.geteuid(), os.getegid(), 0, 0)
     assert first_reply(installation, plan)[0] == HELLO
     for payload, declared in [(plan[:-1], None), (plan + b"x", None), (plan[:-1] + b"\1", None), (plan, 1000)]:
         kind, body = first_reply(installation, payload, declared)
