@@ -29,7 +29,7 @@ void plan_home(struct planner *planner)
             list_add(planner->arena, &plan->home_links, rest);
         mount->target = path_join(planner->arena, INSIDE_RUN_HOME, rest);
     }
-    mount_add(planner, (struct mount){MOUNT_BIND, INSIDE_HOME, planner->facts->home, .is_folder = true,
-                                      .writable = true,
-                                      .reason = arena_format(planner->arena, "--home %s", planner->policy->home)});
+    mount_add(planner,
+              (struct mount){MOUNT_BIND, INSIDE_HOME, planner->facts->home, .is_folder = true, .writable = true,
+                             .reason = arena_format(planner->arena, "--home %s", planner->policy->home)});
 }

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 
-#include <poll.h>
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>

@@ -15,7 +15,8 @@ def project(cordon):
     for path in [*HIDDEN, *TRACKED, *SHOWN, "any-name/pyvenv.cfg"]:
         cordon.write(path, CERTIFICATE + KEY)
     cordon.write("tls/bundle.pem", CERTIFICATE)
-    line = "git init -q; git add tests .env.test; cd lib; git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm a"
+    line = "git init -q; git add tests .env.test; cd lib; git init -q; git add ."
+    line += "; git -c user.name=a -c user.email=a@example.com commit -qm a"
     cordon.host("sh", "-ec", line, check=True)
 
 

@@ -79,7 +79,9 @@ REMOVALS = {
     "landlock-sockets": Removal(CONFINE, "flags & CONFINE_SOCKETS ?", "false ?", "the_hosts_sockets"),
     "seccomp": Removal(CONFINE, FILTER_CALL, "false", "dangerous_system"),
     "seccomp-setuid": Removal(FILTER, "S_ISUID | S_ISGID", "S_ISGID", "a_setuid_or_setgid"),
-    "seccomp-namespaces": Removal(FILTER, "arches, FILTER_USUAL);", "arches, FILTER_NAMESPACES);", "namespaces_can_be_made"),
+    "seccomp-namespaces": Removal(
+        FILTER, "arches, FILTER_USUAL);", "arches, FILTER_NAMESPACES);", "namespaces_can_be_made"
+    ),
     "time-out": Removal("src/sandbox/exec_poll.c", ".timeout = plan->limits.timeout,", "", "a_time_out_kills"),
     "docker-capabilities": Removal(SPEC, '{"ALL", NULL}', "{NULL}", "has_no_privileges"),
     "docker-ipc": Removal(SPEC, '"IpcMode", "private"', '"IpcMode", "host"', "namespaces_of_its_own"),
