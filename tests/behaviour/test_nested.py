@@ -91,12 +91,14 @@ def test_hidden_and_read_only_paths_hold_in_a_nested_sandbox(cordon):
         return
     cordon.write(".env", "the secret")
     cordon.write("kept/file", "as it was")
+    cordon.write("kept/key", "the secret")
     cordon.write("plain", "")
     cordon.write("empty.py", FROM_AN_EMPTY_NAMESPACE)
-    options = ["--hide", ".env", "--protect", "kept/file"]
+    options = ["--hide", ".env", "--hide", "kept/key", "--protect", "kept/file"]
     attempts = """umount .env; umount -l kept/file; mount -o remount,bind,rw kept/file; mount -o remount,bind,rw /usr
         mkdir /tmp/a /tmp/b; mount --bind . /tmp/a; mount -t overlay -o lowerdir=$PWD:/usr o /tmp/b
         cat .env /tmp/a/.env /tmp/b/.env; echo x > kept/file; touch /usr/x && echo wrote
+        for pin in /run/cordon/.store/pins/*; do umount -l $pin; mount --move $pin /tmp/b; cat $pin/key; done
         mount -t tmpfs t /tmp/a && echo mounted"""
     assert nested(cordon, f"{POWERFUL} sh -c '{attempts}'", *options).stdout == "mounted\n"
     done = nested(cordon, "python3 empty.py", *options)
