@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support.long_lived import SUFFIX
+from support.named import started
 from support.runner import unavailable
 from support.servers import PINS
 
@@ -132,6 +133,16 @@ def test_the_report_says_what_was_given_up(make_cordon, user):
     assert "gave up Landlock" in guarantees["privileges"]["mechanism"]
     assert guarantees["filesystem"]["mechanism"] == "mount namespace"
     assert guarantees["unix_sockets"]["level"] == "unsupported"
+
+
+def test_pid_1_still_replaces_files_for_cordon_cp(make_cordon, user):
+    cordon = make_cordon(user, "native")
+    cordon.write("folder/file", "copied")
+    (cordon.workspace / "folder/link").symlink_to("file")
+    with started(cordon, "--allow-nested"):
+        for _ in range(2):
+            cordon("cp", "folder", "dev:/var/tmp/", check=True)
+        assert cordon("exec", "dev", "-c", "cat /var/tmp/folder/link").stdout == "copied"
 
 
 def test_a_workspace_policy_needs_trust_to_allow_nesting(plain):

@@ -174,7 +174,10 @@ def run_settings(project, language, text):
     elif "mcpServers" in text:
         done = project("code", "--servers", project.write("servers.json", text), "tool.py", env={"NOTES_KEY": "n"})
         assert done.returncode == 125 and "WEB_TOKEN" in done.stderr  # the last thing that the file needs
-    elif '"groups"' in text or '"defaults"' in text:
+    elif '"defaults"' in text:
+        project.write(project.home / ".config/cordon/config.json", text)
+        assert json.loads(project("explain", "--json", check=True).stdout)["defaults"]["keys"]
+    elif '"groups"' in text:
         project.write(project.home / ".config/cordon/config.json", text)
         project.run("--secret", "@billing", "--", "true", check=True)
     else:
