@@ -42,9 +42,9 @@ static bool add_program(cordon_agent *agent, cordon_error **error)
         const char *words[] = {"/bin/sh", "-c", IMAGE_FIRST, profile->program};
         add_arguments(agent, &(struct strings){words, COUNT_OF(words), 0});
     }
-    strings_add(arena, &agent->argv, program ? program : profile->program);
     struct strings paths = {0};
-    program_needs(arena, &policy->caller, profile, policy->workspace, program, &paths);
+    program = program_needs(arena, &policy->caller, profile, policy->workspace, program, &paths);
+    strings_add(arena, &agent->argv, program ? program : profile->program);
     return set_each(agent, "read", &paths, error);
 }
 

@@ -7,10 +7,12 @@
 #include "facts/toolchains.h"
 #include "policy/reach.h"
 
+#include <limits.h>
 #include <sys/stat.h>
 
 #define MARKER_DEPTH 3 /* folders above a program in which its package may start */
 #define LAUNCHER_LIMIT 4096
+#define HOP_LIMIT 8
 
 static bool is_program(const char *path)
 {
@@ -124,7 +126,10 @@ static void show(const struct needs *needs, const char *path)
     list_each (folder, &needs->profile->config_folders)
         if (holds(arena, real, profile_path(arena, needs->caller, *folder)))
             return;
-    strings_add_once(arena, needs->paths, path);
+    list_each (shown, needs->paths)
+        if (path_within(path, *shown))
+            return;
+    strings_add(arena, needs->paths, path);
 }
 
 static bool has_entry(struct arena *arena, const char *folder, const char *name)
@@ -178,20 +183,29 @@ static struct strings launched_by(struct arena *arena, const char *script)
 /* A virtual environment, and the Python that it was made from. */
 static void show_python(const struct needs *needs, const char *program)
 {
+    static const char *const parts[] = {"bin", "lib", "pyvenv.cfg"};
     struct arena *arena = needs->arena;
-    const char *prefix = path_parent(arena, path_parent(arena, program));
-    if (!has_entry(arena, prefix, "pyvenv.cfg"))
+    const char *prefix = follow(needs, path_parent(arena, path_parent(arena, program)));
+    if (!prefix || !has_entry(arena, prefix, "pyvenv.cfg"))
         return;
-    show(needs, path_join(arena, prefix, "bin"));
-    show(needs, path_join(arena, prefix, "lib"));
-    show(needs, path_join(arena, prefix, "lib64"));
-    show(needs, path_join(arena, prefix, "pyvenv.cfg"));
-    const char *link = path_join(arena, prefix, "bin/python");
-    const char *python = follow(needs, link);
-    if (!python || path_within(python, "/usr"))
-        return;
-    show(needs, link);
-    show(needs, path_join(arena, python, "../../lib"));
+    /* pip.conf may hold a password. */
+    bool has_settings = has_entry(arena, prefix, "pip.conf");
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        show(needs, has_settings ? path_join(arena, prefix, parts[i]) : prefix);
+
+    /* The links that lead to it name it through other links, as with uv's folder for a minor version. */
+    const char *python = path_join(arena, prefix, "bin/python");
+    char content[PATH_MAX];
+    for (unsigned hops = 0; hops < HOP_LIMIT; hops++) {
+        ssize_t length = readlink(python, content, sizeof content);
+        if (length <= 0)
+            return;
+        python = path_join(arena, path_parent(arena, python), arena_copy_bytes(arena, content, (size_t)length));
+        if (path_within(python, prefix) || !text_equal(path_name(path_parent(arena, python)), "bin"))
+            continue;
+        show(needs, path_join(arena, python, ".."));
+        show(needs, path_join(arena, python, "../../lib"));
+    }
 }
 
 static const char *show_program(const struct needs *needs, const char *program)
@@ -202,18 +216,27 @@ static const char *show_program(const struct needs *needs, const char *program)
     show(needs, package_of(needs, file));
     show_python(needs, program);
     show_python(needs, file);
-    show(needs, program);
+    show(needs, file);
     return file;
 }
 
-void program_needs(struct arena *arena, const struct caller *caller, const struct profile *profile,
-                   const char *workspace, const char *program, struct strings *paths)
+/* A version manager's one program tells by the name of its link what to run. Such links are shown with PATH. */
+static bool is_shim(struct arena *arena, const char *program, const char *file)
+{
+    return text_equal(path_name(path_parent(arena, program)), "shims") || text_ends_with(file, "-shim");
+}
+
+const char *program_needs(struct arena *arena, const struct caller *caller, const struct profile *profile,
+                          const char *workspace, const char *program, struct strings *paths)
 {
     const struct needs needs = {arena, caller, profile, workspace, paths};
     list_each (path, &profile->read)
         show(&needs, profile_path(arena, caller, *path));
     const char *file = program ? show_program(&needs, program) : NULL;
-    struct strings launched = file ? launched_by(arena, file) : (struct strings){0};
+    if (!file)
+        return program;
+    struct strings launched = launched_by(arena, file);
     list_each (other, &launched)
         show_program(&needs, *other);
+    return is_shim(arena, program, file) ? program : file;
 }

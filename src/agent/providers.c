@@ -6,7 +6,7 @@
 
 struct endpoint {
     const char *url;
-    const char *rule; /* HOST:PORT, or HOST on the usual port of HTTPS */
+    struct strings rules; /* the first is its host, with the port unless that is the usual one of HTTPS */
     bool is_plain, is_loopback;
 };
 
@@ -28,13 +28,15 @@ static bool parse_endpoint(struct arena *arena, const char *url, struct endpoint
     bool is_loopback =
         is_named ? text_equal(rule.host, "localhost") : text_after(authority, "127.") || text_after(authority, "[::1]");
     bool needs_port = !rule.port && (is_plain || is_loopback || !is_named);
-    *endpoint = (struct endpoint){url,
-                                  arena_format(arena, "%s%s", rule.text,
-                                               !needs_port ? ""
-                                               : is_plain  ? ":80"
-                                                           : ":443"),
-                                  is_plain, is_loopback};
-    return true;
+    *endpoint = (struct endpoint){url, .is_plain = is_plain, .is_loopback = is_loopback};
+    unsigned port = rule.port ? rule.port : is_plain ? 80 : 443;
+    strings_add(arena, &endpoint->rules, needs_port ? arena_format(arena, "%s:%u", rule.text, port) : rule.text);
+    /* Only a rule that names the address leads to the host's loopback. */
+    if (is_named && is_loopback) {
+        strings_add(arena, &endpoint->rules, arena_format(arena, "127.0.0.1:%u", port));
+        strings_add(arena, &endpoint->rules, arena_format(arena, "[::1]:%u", port));
+    }
+    return arena_check(arena, error);
 }
 
 /* The value as the agent will see it: -e wins over the caller's own variable. NULL if it is empty. */
@@ -65,11 +67,11 @@ static bool add_secret(cordon_agent *agent, const char *variable, const struct e
 {
     if (endpoint->is_plain && !endpoint->is_loopback)
         log_warning(config_log(agent->config), "%s goes to %s unencrypted, since its URL starts with http://", variable,
-                    endpoint->rule);
+                    endpoint->rules.items[0]);
     auto_json json_object *entry = json_object_new_object();
     bool failed = !entry;
     json_put_text(&failed, entry, "env", variable);
-    json_put_text(&failed, entry, "hosts", endpoint->rule);
+    json_put_strings(&failed, entry, "hosts", &endpoint->rules);
     json_put_bool(&failed, entry, "allow_http", endpoint->is_plain);
     const char *text = failed ? NULL : json_text(entry);
     return text ? config_set_beneath(agent->config, "secret", text, error) : fail_no_memory(error);
@@ -103,6 +105,14 @@ static const char *replace(struct arena *arena, const char *text, const char *ma
     return at ? arena_format(arena, "%.*s%s%s", (int)(at - text), text, value, at + strlen(mark)) : text;
 }
 
+static bool pass_url(cordon_agent *agent, const char *variable, const struct endpoint *endpoint, cordon_error **error)
+{
+    list_each (rule, &endpoint->rules)
+        if (!config_set_beneath(agent->config, "allow", *rule, error))
+            return false;
+    return config_set_beneath(agent->config, "env", arena_format(&agent->arena, "%s=%s", variable, endpoint->url), error);
+}
+
 static bool add_provider(cordon_agent *agent, const struct provider *provider, cordon_error **error)
 {
     struct arena *arena = &agent->arena;
@@ -115,9 +125,7 @@ static bool add_provider(cordon_agent *agent, const struct provider *provider, c
         error_prefix(error, "%s", url_variable ? url_variable : "providers");
         return false;
     }
-    if (url_variable &&
-        (!config_set_beneath(agent->config, "allow", endpoint.rule, error) ||
-         !config_set_beneath(agent->config, "env", arena_format(arena, "%s=%s", url_variable, endpoint.url), error)))
+    if (url_variable && !pass_url(agent, url_variable, &endpoint, error))
         return false;
 
     const char *key = NULL;

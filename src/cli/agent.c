@@ -47,14 +47,14 @@ static cordon_result *run_agent(const struct invocation *invocation, cordon_agen
     return result;
 }
 
-/* False if work was not brought back. */
-static bool stop_agent(cordon_agent *agent)
+/* False if work was not brought back. A run that failed has said already why its sandbox is gone. */
+static bool stop_agent(cordon_agent *agent, bool has_failed)
 {
     cordon_error *error = NULL;
     cordon_result *result = cordon_agent_stop(agent, &error);
     const cordon_error *fault = result ? cordon_result_error(result) : error;
     bool has_stopped = !fault;
-    if (fault)
+    if (fault && (result || !has_failed))
         say_error(fault);
     cordon_error_free(error);
     cordon_result_free(result);
@@ -75,8 +75,9 @@ static int agent_main(struct invocation *invocation)
     bool has_started = false;
     cordon_agent *agent = cordon_agent_new(invocation->operands[0], invocation->config, &error);
     cordon_result *result = agent ? run_agent(invocation, agent, &has_started, &error) : NULL;
+    bool has_failed = !result || cordon_result_error(result);
     int status = conclude_run(invocation, &file, result, error);
-    if (has_started && !stop_agent(agent))
+    if (has_started && !stop_agent(agent, has_failed))
         status = EXIT_REFUSED;
     cordon_agent_free(agent);
     return status;
