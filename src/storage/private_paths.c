@@ -91,6 +91,12 @@ static bool is_same(const struct buffer *a, const struct buffer *b)
     return a->length == b->length && memcmp(buffer_text(a), buffer_text(b), a->length) == 0;
 }
 
+/* A command may have closed its counterpart with chmod. */
+static bool restore_mode(int entry, const char *name, mode_t mode)
+{
+    return fchmodat(entry, name, mode, AT_SYMLINK_NOFOLLOW) == 0 || errno == ENOENT;
+}
+
 /* The copy follows the workspace's file until a command changes it. It is written in place, since it may be mounted. */
 static bool hold_file(const struct home *home, int entry, int workspace, const char *path)
 {
@@ -98,9 +104,8 @@ static bool hold_file(const struct home *home, int entry, int workspace, const c
     auto_buffer struct buffer base = BUFFER_UP_TO(PRIVATE_FILE_LIMIT);
     auto_buffer struct buffer ours = BUFFER_UP_TO(PRIVATE_FILE_LIMIT);
     auto_close int source = entry_open(workspace, path, O_RDONLY | O_NONBLOCK);
-    if (source < 0 || !file_read_fd(source, &theirs))
+    if (source < 0 || !file_read_fd(source, &theirs) || !restore_mode(entry, PRIVATE_FILE, 0600))
         return false;
-    fchmodat(entry, PRIVATE_FILE, 0600, 0);
     auto_close int fd = openat(entry, PRIVATE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0 || (geteuid() == 0 && fchown(fd, home->uid, home->gid) != 0))
         return false;
@@ -116,7 +121,7 @@ static bool hold_file(const struct home *home, int entry, int workspace, const c
 static bool hold_folder(const struct home *home, struct arena *arena, int entry, int workspace, const char *path,
                         struct strings *kept)
 {
-    if (!folder_make(entry, PRIVATE_FOLDER, 0700) || fchmodat(entry, PRIVATE_FOLDER, 0700, 0) != 0)
+    if (!folder_make(entry, PRIVATE_FOLDER, 0700) || !restore_mode(entry, PRIVATE_FOLDER, 0700))
         return false;
     auto_close int folder = openat(entry, PRIVATE_FOLDER, OPEN_FOLDER);
     struct strings names = {0};

@@ -117,3 +117,8 @@ def test_nothing_is_made_through_a_link_or_by_a_run_that_may_not_write(native):
 def test_a_private_path_needs_a_home_and_a_place_in_the_workspace(native):
     assert "add --home NAME" in native.build("--private", SAVED, "--", "true").stderr
     assert "does not lie in the workspace" in inside(native, "true", "--private", "../other", check=False).stderr
+
+
+def test_a_counterpart_that_the_command_closed_opens_again(native):
+    inside(native, f"echo saved > {SAVED}; chmod 0 {SAVED} .claude/worktrees")
+    assert inside(native, f"cat {SAVED}; ls .claude/worktrees").stdout == "saved\n"
