@@ -48,7 +48,8 @@ FILES = {
 }
 # Other people's programs, and git where it would speak ssh or reach a forge.
 STAND_INS = {
-    "claude": 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"',
+    "claude": '[ "$1" = mcp ] || { echo changed > notes.txt; exit; }; until [ "$1" = -- ]; do shift; done; shift; "$@"',
+    "codex": "echo changed > notes.txt",
     "my-agent": "echo changed > notes.txt",
     "psql": 'getent hosts "$2"',
     "git": 'case $1 in clone | ls-remote) ;; *) exec /usr/bin/git "$@" ;; esac',
@@ -174,6 +175,9 @@ def run_settings(project, language, text):
     elif "mcpServers" in text:
         done = project("code", "--servers", project.write("servers.json", text), "tool.py", env={"NOTES_KEY": "n"})
         assert done.returncode == 125 and "WEB_TOKEN" in done.stderr  # the last thing that the file needs
+    elif '"program"' in text:
+        project.write(project.home / ".config/cordon/agents/mine.json", text)
+        run_shell(project, "cordon agent mine; grep -q changed notes.txt")
     elif '"defaults"' in text:
         project.write(project.home / ".config/cordon/config.json", text)
         assert json.loads(project("explain", "--json", check=True).stdout)["defaults"]["keys"]
