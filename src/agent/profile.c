@@ -178,19 +178,20 @@ static bool read_profile(struct arena *arena, json_object *object, struct profil
     static const char *const keys[] = {
         "version", "extends", "title", "program", "install", "places", "wheel", "markers", "config_folders", "read",
         "hosts", "env", "pass_env", "arguments", "providers", "subscription_prefixes", "login_port", "without_sandbox",
-        "offer", NULL};
+        "private", "offer", NULL};
     // clang-format on
     const struct reader *reader = &(struct reader){arena, object, "", error};
     return document_check_keys(object, "", keys, error) && read_text(reader, "title", &profile->title) &&
            read_text(reader, "program", &profile->program) && read_text(reader, "install", &profile->install) &&
            read_text(reader, "wheel", &profile->wheel) && read_paths(reader, "places", &profile->places) &&
            read_list(reader, "markers", &profile->markers) &&
-           read_paths(reader, "config_folders", &profile->config_folders) && read_paths(reader, "read", &profile->read) &&
-           read_list(reader, "hosts", &profile->hosts) && read_env(reader, &profile->env) &&
-           read_list(reader, "pass_env", &profile->pass_env) && read_list(reader, "arguments", &profile->arguments) &&
+           read_paths(reader, "config_folders", &profile->config_folders) &&
+           read_paths(reader, "read", &profile->read) && read_list(reader, "hosts", &profile->hosts) &&
+           read_env(reader, &profile->env) && read_list(reader, "pass_env", &profile->pass_env) &&
+           read_list(reader, "arguments", &profile->arguments) &&
            read_list(reader, "subscription_prefixes", &profile->subscription_prefixes) &&
-           read_port(reader, &profile->login_port) && read_without_sandbox(reader, profile) &&
-           read_entries(reader, "providers", profile, read_provider) &&
+           read_list(reader, "private", &profile->private_paths) && read_port(reader, &profile->login_port) &&
+           read_without_sandbox(reader, profile) && read_entries(reader, "providers", profile, read_provider) &&
            read_entries(reader, "offer", profile, read_offer) && require(reader, "program", profile->program != NULL);
 }
 

@@ -24,7 +24,7 @@ struct profile {
     const char *file;    /* NULL for a built-in one */
     const char *install; /* a command to suggest, or NULL */
     const char *wheel;   /* the program's path in site-packages, or NULL */
-    struct strings places, markers, config_folders, read;
+    struct strings places, markers, config_folders, read, private_paths;
     struct strings hosts, env, pass_env, arguments, subscription_prefixes;
     struct strings unsandboxed_arguments, unsandboxed_env;
     struct LIST_OF(struct provider) providers;

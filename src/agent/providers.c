@@ -110,7 +110,8 @@ static bool pass_url(cordon_agent *agent, const char *variable, const struct end
     list_each (rule, &endpoint->rules)
         if (!config_set_beneath(agent->config, "allow", *rule, error))
             return false;
-    return config_set_beneath(agent->config, "env", arena_format(&agent->arena, "%s=%s", variable, endpoint->url), error);
+    return config_set_beneath(agent->config, "env", arena_format(&agent->arena, "%s=%s", variable, endpoint->url),
+                              error);
 }
 
 static bool add_provider(cordon_agent *agent, const struct provider *provider, cordon_error **error)

@@ -11,8 +11,8 @@
 /* Saved permissions quote whole commands, with whatever token was in them. */
 static bool looks_like_credential(const char *text)
 {
-    static const char *const marks[] = {"bearer ", "authorization:", "api-key:", "key=",   "token=",
-                                        "secret=", "password=",      "passwd=",  "sk-ant-"};
+    static const char *const marks[] = {
+        "bearer ", "authorization:", "api-key:", "key=", "token=", "secret=", "password=", "passwd=", "sk-ant-"};
     for (size_t i = 0; i < COUNT_OF(marks); i++)
         if (strcasestr(text, marks[i]))
             return true;
