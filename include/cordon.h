@@ -233,6 +233,22 @@ bool cordon_sandbox_check(cordon_sandbox *sandbox, cordon_error **error);
  * cordon_sandbox_close follows.
  */
 cordon_result *cordon_sandbox_shutdown(cordon_sandbox *sandbox, cordon_error **error);
+/*
+ * Change the network rules of a running sandbox, at once. A list ends with NULL, and holds what --allow takes. Of the
+ * rules added so, the latest that matches decides; only a deny rule of the policy outranks it. Connections that the new
+ * rules deny are closed. A refusal changes nothing. Unless notes is NULL, it gets lines for the user, to free(), or
+ * NULL: they say which part cannot take effect.
+ */
+bool cordon_sandbox_allow(cordon_sandbox *sandbox, const char *const *rules, char **notes, cordon_error **error);
+bool cordon_sandbox_deny(cordon_sandbox *sandbox, const char *const *rules, char **notes, cordon_error **error);
+/*
+ * Replaces all the added rules in one step. Deny wins between the two lists, except that a denied "*" takes away only
+ * the policy's hosts, and so leaves exactly those of allow. Either may be NULL; both bring the policy's rules back.
+ */
+bool cordon_sandbox_set_rules(cordon_sandbox *sandbox, const char *const *allow, const char *const *deny, char **notes,
+                              cordon_error **error);
+/* ports is "[HOST_PORT:]PORT"; a host port of 0 picks a free one. Returns the port on the host's 127.0.0.1, or 0. */
+uint16_t cordon_sandbox_publish(cordon_sandbox *sandbox, const char *ports, cordon_error **error);
 /* Suspends every process, and the clocks of time-outs. Commands and file transfers are refused until it is resumed. */
 bool cordon_sandbox_pause(cordon_sandbox *sandbox, cordon_error **error);
 bool cordon_sandbox_resume(cordon_sandbox *sandbox, cordon_error **error);

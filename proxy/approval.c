@@ -30,12 +30,36 @@ static struct question questions[QUESTION_LIMIT];
 /* Questions go to the manager in order, one at a time. */
 static size_t question_count, asked_count, answered_count;
 static size_t held_count;
+static bool asks_owner;
 
 void approvals_start(struct arena *given_arena, struct network_policy *given_policy, int64_t given_timeout)
 {
     arena = given_arena;
     policy = given_policy;
     timeout = given_timeout;
+}
+
+void approvals_ask_owner(struct network_policy *given_policy, int64_t given_timeout)
+{
+    if (!given_timeout)
+        return;
+    policy = given_policy;
+    timeout = given_timeout;
+    asks_owner = true;
+}
+
+static void tell_owner(const struct destination *destination)
+{
+    struct denial denial;
+    struct destination as_rule = *destination;
+    as_rule.port = destination->port ? destination->port : 443;
+    match_destination(policy, &as_rule, &denial);
+    auto_frame struct frame frame = frame_new(PROXY_WAITING, 0);
+    frame_add_text(&frame, destination->host);
+    frame_add_number(&frame, destination->port);
+    frame_add_text(&frame, denial.hint);
+    if (!frame_send(PROXY_CONTROL_FD, &frame, deadline_in(MANAGER_TIMEOUT)))
+        _exit(1);
 }
 
 static void ask_next(void)
@@ -50,11 +74,14 @@ static void ask_next(void)
         _exit(1);
 }
 
-/* A denial by a deny rule has no hint. An address is checked first, since a rule for it would lift that check. */
+/* An address is checked first, since a rule for it would lift that check. */
 static bool lacks_only_a_rule(const struct destination *destination)
 {
     struct denial denial;
-    return match_destination(policy, destination, &denial) == ACCESS_DENIED && *denial.hint &&
+    struct name_ports ports;
+    if (destination->port == 0)
+        return !match_name(policy, destination->host, &ports, &denial) && denial.is_unnamed;
+    return match_destination(policy, destination, &denial) == ACCESS_DENIED && denial.is_unnamed &&
            (!destination->is_address || match_address(policy, destination, &destination->address, &denial));
 }
 
@@ -63,11 +90,17 @@ static struct question *find_question(const struct destination *destination)
     for (struct question *each = questions; each < questions + question_count; each++)
         if (each->destination.port == destination->port && text_equal(each->destination.host, destination->host))
             return each;
-    if (question_count == QUESTION_LIMIT)
+    struct question *added = questions;
+    while (added < questions + question_count && added->destination.host[0])
+        added++;
+    if (added == questions + QUESTION_LIMIT)
         return NULL;
-    struct question *added = &questions[question_count++];
+    question_count += added == questions + question_count;
     *added = (struct question){.destination = *destination, .deadline = deadline_in(timeout)};
-    ask_next();
+    if (asks_owner)
+        tell_owner(destination);
+    else
+        ask_next();
     return added;
 }
 
@@ -117,6 +150,15 @@ static void close_question(struct question *question)
         approval_cancel(wait);
         wait->decided(wait->context);
     }
+    if (asks_owner)
+        question->destination.host[0] = '\0'; /* its place is free */
+}
+
+void approvals_review(void)
+{
+    for (struct question *each = questions; each < questions + question_count; each++)
+        if (!each->is_closed && !lacks_only_a_rule(&each->destination))
+            close_question(each);
 }
 
 bool approvals_take_answer(struct frame *frame)

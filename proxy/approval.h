@@ -16,6 +16,10 @@ struct approval_wait {
 };
 
 void approvals_start(struct arena *arena, struct network_policy *policy, int64_t timeout);
+/* Unless timeout is 0, questions wait for a rule of the owner's, and one that ran out of time can be asked again. */
+void approvals_ask_owner(struct network_policy *policy, int64_t timeout);
+/* After the rules have changed: ends the questions that they answer. */
+void approvals_review(void);
 /*
  * For a destination that was denied; port 0 stands for a look-up of its name. False if the denial stands.
  * Otherwise decided is called later, from the loop, and the same question gives false from then on.

@@ -29,7 +29,10 @@ static struct {
     bool is_unreported;
 } obstacles[PROXY_OBSTACLE_LIMIT];
 static size_t obstacle_count;
-static const char *hint_ending = "";
+static const char *sandbox_name;
+static bool is_followed;
+
+static void flush_tally(int socket, struct tally *tally, uint16_t type, bool is_last);
 
 static void count(struct tally *tally, const struct destination *destination, const struct denial *denial)
 {
@@ -56,7 +59,10 @@ void events_allowed(const struct destination *destination)
 
 void events_denied(const struct destination *destination, const struct denial *denial)
 {
+    size_t known = denied.count;
     count(&denied, destination, denial);
+    if (is_followed && denied.count > known)
+        flush_tally(PROXY_CONTROL_FD, &denied, PROXY_DENIED, false);
     journal_note(EVENT_DENIAL, destination, denial->reason, 0);
 }
 
@@ -138,15 +144,17 @@ bool events_catch_up(int socket)
     return tell(socket, &frame, true);
 }
 
-void denial_name_start(void)
+void events_serve_owner(const char *name)
 {
-    hint_ending = NAMED_SANDBOX_NOTE;
+    sandbox_name = *name ? name : NULL;
+    is_followed = true;
 }
 
 void denial_explain(const struct destination *destination, const struct denial *denial, char *out, size_t size)
 {
     char authority[AUTHORITY_SIZE];
     destination_format(destination, 0, authority);
-    text_format(out, size, "denied %s: %s%s%s%s", authority, denial->reason, *denial->hint ? "; to allow it, add " : "",
-                denial->hint, *denial->hint ? hint_ending : "");
+    char remedy[REMEDY_SIZE];
+    denial_remedy(denial->hint, sandbox_name, remedy);
+    text_format(out, size, "denied %s: %s%s", authority, denial->reason, remedy);
 }

@@ -9,8 +9,8 @@ void events_denied(const struct destination *destination, const struct denial *d
 void events_obstacle(enum obstacle_kind kind, const struct destination *destination, size_t secret);
 /* Sends the new counts. Only the last call waits for room in the socket; other calls leave the rest for later. */
 void events_flush(int socket, bool is_last);
-/* From now on, a 403 says that its flag belongs to cordon start. */
-void denial_name_start(void);
+/* From now on each new denial is sent at once. Unless name is "", a 403 gives the line for cordon allow. */
+void events_serve_owner(const char *name);
 /* The body of a 403. */
 void denial_explain(const struct destination *destination, const struct denial *denial, char *out, size_t size);
 

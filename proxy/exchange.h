@@ -26,6 +26,7 @@ struct reply {
 struct exchange {
     struct arena arena;
     struct request request;
+    const char *judged_target; /* as the rules saw it, before any secret went in */
     struct route route;
     struct inside_wait inside;
     struct approval_wait approval;

@@ -8,6 +8,7 @@
  *                            └──── reply, scrub ◄────┘
  */
 #include "proxy/acceptor.h"
+#include "proxy/amend.h"
 #include "proxy/approval.h"
 #include "proxy/authority.h"
 #include "proxy/bounds.h"
@@ -54,6 +55,22 @@ static bool start_watching(struct frame *frame)
     return frame_is_whole(frame);
 }
 
+static bool meet_owner(struct frame *frame)
+{
+    events_serve_owner(arena_copy(&arena, frame_text(frame)));
+    approvals_ask_owner(&settings.policy, (int64_t)frame_number(frame));
+    return frame_is_whole(frame);
+}
+
+static bool start_intercepting(void)
+{
+    auto_buffer struct buffer certificate = BUFFER_UP_TO(CERTIFICATE_LIMIT);
+    if (settings.intercepts || !authority_start(&certificate))
+        return false;
+    settings.intercepts = true;
+    return tell_manager(PROXY_READY, buffer_text(&certificate));
+}
+
 static bool handle_frame(struct frame *frame)
 {
     if (frame->type >= PROXY_STUB && frame->type <= PROXY_CONNECTED)
@@ -62,10 +79,12 @@ static bool handle_frame(struct frame *frame)
         return start_watching(frame);
     if (frame->type == PROXY_CATCH_UP)
         return events_catch_up(PROXY_CONTROL_FD);
-    if (frame->type == PROXY_POLICY_IS_FIXED) {
-        denial_name_start();
-        return true;
-    }
+    if (frame->type == PROXY_OWNER)
+        return meet_owner(frame);
+    if (frame->type == PROXY_RULE || frame->type == PROXY_RULES_END)
+        return amend_handle_frame(frame, &settings.policy);
+    if (frame->type == PROXY_INTERCEPT)
+        return start_intercepting();
     if (frame->type == PROXY_ANSWER)
         return approvals_take_answer(frame);
     return frame->type == PROXY_LISTENER && acceptor_open(frame_take_fd(frame, 0, S_IFSOCK));

@@ -97,6 +97,14 @@ static bool may_use(const struct route *route, const struct address *address, st
     return !destination->is_address || match_address(policy, destination, &destination->address, denial);
 }
 
+bool route_is_allowed(const struct route *route, struct denial *denial)
+{
+    for (size_t i = 0; i < route->count; i++)
+        if (!may_use(route, &route->addresses[i], denial))
+            return false;
+    return true;
+}
+
 static void check_addresses(struct route *route, const struct address *addresses, size_t count)
 {
     /* From the last to the first, so that a denial names the address that would have been tried first. */

@@ -37,6 +37,8 @@ union socket_address {
 bool routes_start(const struct network_policy *given_policy);
 /* True if the route is filled already. Otherwise found is called later, from the loop. Counts the event too. */
 bool route_find(struct route *route);
+/* Whether the rules, which may have changed since, allow each address that was found. */
+bool route_is_allowed(const struct route *route, struct denial *denial);
 void route_cancel(struct route *route);
 /* What is connected to: the destination, or the proxy on the way there. */
 const struct destination *route_peer(const struct route *route);

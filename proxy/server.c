@@ -137,6 +137,7 @@ static void authorize(void *context)
         exchange_fail(exchange, 403, "%s", explanation);
         return;
     }
+    exchange->judged_target = request->target;
     inject_note_placeholders(&settings->credentials, request);
     if (match_any_secret(&settings->policy, &request->destination))
         add_secrets(exchange);
@@ -427,6 +428,29 @@ void server_expire(int64_t now)
                       exchange->route.is_waiting ? "the look-up of" : "the reply from",
                       exchange->route.destination.host);
         approval_cancel(&exchange->approval);
+        route_cancel(&exchange->route);
+        upstream_end(exchange);
+    }
+}
+
+void server_review(void)
+{
+    struct exchange *exchange;
+    LIST_FOREACH(exchange, &exchanges, others)
+    {
+        const struct request *request = &exchange->request;
+        struct denial denial;
+        bool is_under_way = exchange->transfer || exchange->route.is_waiting;
+        if (!is_under_way || exchange->is_inside ||
+            (match_request(&settings->policy, &request->destination, request->method, exchange->judged_target,
+                           &denial) &&
+             route_is_allowed(&exchange->route, &denial)))
+            continue;
+        char explanation[EXPLANATION_SIZE];
+        events_denied(&request->destination, &denial);
+        denial_explain(&request->destination, &denial, explanation, sizeof explanation);
+        exchange_fail(exchange, 403, "%s", explanation);
+        websocket_close(exchange);
         route_cancel(&exchange->route);
         upstream_end(exchange);
     }

@@ -16,5 +16,7 @@ size_t server_connection_count(void);
 int64_t server_deadline(void);
 /* After each iteration of the loop. */
 void server_run(void);
+/* After the rules have changed: ends each request in progress that they deny. */
+void server_review(void);
 /* In each sweep. */
 void server_expire(int64_t now);

@@ -42,6 +42,7 @@ enum stage {
 struct tunnel {
     enum stage stage;
     bool is_direct; /* no CONNECT came, so none is answered */
+    bool is_inside; /* its server is in the sandbox, so no rule applies */
     struct side client, server;
     struct route route;
     struct inside_wait inside;
@@ -348,6 +349,7 @@ static struct tunnel *new_tunnel(int client, const struct destination *destinati
     *tunnel = (struct tunnel){
         .stage = stage,
         .is_direct = is_direct,
+        .is_inside = stage == ENTERING,
         .client = {.fd = client, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
         .server = {.fd = -1, .unsent = BUFFER_UP_TO(BODY_WINDOW)},
         .route = {.destination = *destination, .found = route_found, .context = tunnel},
@@ -437,6 +439,24 @@ void tunnels_start(const struct network_policy *given_policy)
 size_t tunnel_count(void)
 {
     return count;
+}
+
+void tunnels_review(void)
+{
+    for (struct tunnel *tunnel = LIST_FIRST(&tunnels), *next; tunnel; tunnel = next) {
+        next = LIST_NEXT(tunnel, others);
+        if (tunnel->is_inside)
+            continue;
+        struct denial denial;
+        enum access access = match_destination(policy, &tunnel->route.destination, &denial);
+        bool is_unread = tunnel->client.flow != FLOW_NONE;
+        if (access == ACCESS_DENIED || !route_is_allowed(&tunnel->route, &denial)) {
+            events_denied(&tunnel->route.destination, &denial);
+            break_tunnel(tunnel);
+        } else if (is_unread && access == ACCESS_INSPECTED) {
+            break_tunnel(tunnel);
+        }
+    }
 }
 
 void tunnels_expire(int64_t now)

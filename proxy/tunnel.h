@@ -11,5 +11,7 @@ void tunnel_open_direct(int client, const struct destination *destination);
 /* Answers CONNECT with a failure, and closes the client. */
 void tunnel_refuse(int client, unsigned status, const char *explanation);
 size_t tunnel_count(void);
+/* After the rules have changed: breaks each tunnel that they would not open as it is. */
+void tunnels_review(void);
 /* In each sweep. */
 void tunnels_expire(int64_t now);

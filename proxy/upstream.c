@@ -24,6 +24,13 @@ static int64_t timer = NO_DEADLINE;
 static bool is_connection[FD_LIMIT];   /* libcurl will close it through close_socket */
 static uint16_t local_ports[FD_LIMIT]; /* of connections that were kept after a request; else 0 */
 
+/* Where each connection leads. NULL for one to the caller's proxy that requests to any host may share. */
+static struct peer {
+    struct destination destination;
+    struct address address;
+    bool is_behind_proxy;
+} * peers[FD_LIMIT];
+
 static void act(curl_socket_t fd, int readiness)
 {
     int running;
@@ -223,8 +230,11 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
         if (!address_in_range(&address, &route->addresses[i], 128))
             continue;
         int fd = socket(wanted->family, wanted->socktype | SOCK_CLOEXEC, wanted->protocol);
-        if (fd >= 0 && fd < FD_LIMIT)
-            is_connection[fd] = true;
+        if (fd < 0 || fd >= FD_LIMIT)
+            return fd;
+        is_connection[fd] = true;
+        if (!(route->hop && route->is_plain_http) && (peers[fd] = malloc(sizeof(struct peer))))
+            *peers[fd] = (struct peer){route->destination, address, route->hop != NULL};
         return fd;
     }
     return CURL_SOCKET_BAD;
@@ -236,6 +246,7 @@ static int close_socket(void *unused, curl_socket_t fd)
     if (fd < FD_LIMIT) {
         is_connection[fd] = false;
         local_ports[fd] = 0;
+        free(take(peers[fd]));
     }
     loop_close(&fd);
     return 0;
@@ -400,6 +411,17 @@ void upstream_continue(struct exchange *exchange)
     if (result != CURLE_OK) {
         fail_transfer(exchange, result);
         upstream_end(exchange);
+    }
+}
+
+void upstream_review(const struct network_policy *policy)
+{
+    for (int fd = 0; fd < FD_LIMIT; fd++) {
+        const struct peer *peer = peers[fd];
+        struct denial denial;
+        if (peer && (match_destination(policy, &peer->destination, &denial) == ACCESS_DENIED ||
+                     (!peer->is_behind_proxy && !match_address(policy, &peer->destination, &peer->address, &denial))))
+            shutdown(fd, SHUT_RDWR);
     }
 }
 

@@ -8,6 +8,8 @@ bool upstream_start(cordon_error **error);
 void upstream_begin(struct exchange *exchange);
 /* Call when there is more to upload, or room for more of the reply. */
 void upstream_continue(struct exchange *exchange);
+/* After the rules have changed: shuts the kept connections to hosts that they deny. */
+void upstream_review(const struct network_policy *policy);
 /* Drops the transfer, if there is one. Not from within one of libcurl's callbacks. */
 void upstream_end(struct exchange *exchange);
 /* When upstream_run is next due, if no event comes first. */

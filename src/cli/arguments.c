@@ -69,6 +69,14 @@ static struct word identify(const struct subcommand *subcommand, const char *tex
     return (struct word){.flag = -1};
 }
 
+static void refuse_for_one_command(const char *text, cordon_error **error)
+{
+    if (strcmp(text, "--allow") == 0 || strcmp(text, "--deny") == 0 || strcmp(text, "--publish") == 0)
+        set_usage_error(error, "%s applies to the whole sandbox; use 'cordon %s NAME ...'", text, text + 2);
+    else
+        set_usage_error(error, "%s is fixed when a sandbox starts; give it to 'cordon start'", text);
+}
+
 /* Parsing goes on after the first fault, which is kept, so that a later --json still gets its report. */
 static void apply(struct invocation *invocation, struct word word, char *text, cordon_error **error)
 {
@@ -88,7 +96,7 @@ static void apply(struct invocation *invocation, struct word word, char *text, c
             cordon_config_set(invocation->config, text + 2, NULL, error);
         for (size_t i = 0; invocation->subcommand->takes_name && text[1] == '-' && cordon_option_at(i); i++)
             if (strcmp(cordon_option_at(i)->name, text + 2) == 0)
-                set_usage_error(error, "%s is fixed when a sandbox starts; give it to 'cordon start'", text);
+                refuse_for_one_command(text, error);
         set_usage_error(error, "unknown option %s; see 'cordon %s --help'", text, name);
     }
 }

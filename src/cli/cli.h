@@ -67,6 +67,7 @@ extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
 extern const struct subcommand wasm_subcommand, image_subcommand, home_subcommand;
 extern const struct subcommand snapshot_subcommand, pause_subcommand, resume_subcommand;
+extern const struct subcommand allow_subcommand, deny_subcommand, publish_subcommand;
 extern const struct subcommand mcp_subcommand, code_subcommand, agent_subcommand;
 
 /* arguments.c: false once it has said what is wrong. It reorders argv. */

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "keeper/logs.h"
+#include "keeper/network_call.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -140,6 +141,7 @@ cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
     static const struct handle_calls calls = {.exec = client_exec,
                                               .pause = set_paused,
                                               .snapshot = snapshot,
+                                              .change_network = client_change_network,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .take_helper = take_helper,

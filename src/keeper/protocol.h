@@ -34,6 +34,8 @@ enum keeper_message {
     KEEPER_START_TIED, /* as KEEPER_START, for a build; the sandbox stops when this connection closes */
     KEEPER_PAUSE = 32, /* the sandbox's id, 1 to pause or 0 to resume -> DONE */
     KEEPER_SNAPSHOT,   /* the sandbox's id, the image, 1 if KEEPER_STOP follows -> DONE */
+    /* The sandbox's id, enum network_action, rules to allow, rules to deny, ports -> DONE: the host's port, notes */
+    KEEPER_NETWORK = 46,
 
     /* From a keeper, at any time before the end of a call. */
     KEEPER_LOG = 48, /* level, message */

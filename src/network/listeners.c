@@ -12,6 +12,7 @@
 #define DNS_PORT 53
 #define SSH_PORT 22
 #define ADDRESSES_A_BLOCK 250
+#define SERVICE_LIMIT (PROXY_DIRECT_LISTENER_LIMIT / 2)
 
 static bool hold(struct listeners *listeners, int fd, uint16_t message, const char *authority, cordon_error **error)
 {
@@ -20,7 +21,8 @@ static bool hold(struct listeners *listeners, int fd, uint16_t message, const ch
         close(fd);
     listeners->count += authority != NULL;
     return arena_check(listeners->arena, error) &&
-           (epoll_ctl(listeners->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0 ||
+           (listeners->poller < 0 ||
+            epoll_ctl(listeners->poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0 ||
             fail_errno(error, "cannot watch a listener"));
 }
 
@@ -42,12 +44,10 @@ static bool open_proxy_and_stub(struct listeners *listeners, cordon_error **erro
     return stub < 0 || hold(listeners, stub, PROXY_STUB, NULL, error);
 }
 
-static bool is_held(const struct listeners *listeners, const char *authority)
+static bool fail_too_many_services(cordon_error **error)
 {
-    list_each (each, &listeners->held)
-        if (each->message == PROXY_DIRECT_LISTENER && text_equal(each->authority, authority))
-            return true;
-    return false;
+    return fail_with_hint(error, ERROR_INVALID, "allow fewer", "more than %d loopback ports are allowed",
+                          SERVICE_LIMIT);
 }
 
 /* The host's loopback service appears at the same address inside. The proxy judges each connection as any other. */
@@ -59,12 +59,20 @@ static bool open_host_service(struct listeners *listeners, const struct rule *ru
     const char *address = rule->kind == RULE_RANGE ? destination.host : "127.0.0.1";
     char authority[AUTHORITY_SIZE];
     destination_format(&destination, 0, authority);
-    if (is_held(listeners, authority) ||
-        (rule->kind == RULE_NAME && is_held(listeners, arena_format(listeners->arena, "%s:%u", address, port))))
+    if (strings_contain(&listeners->services, authority))
         return true;
-    if (listeners->count >= PROXY_DIRECT_LISTENER_LIMIT / 2)
-        return fail_with_hint(error, ERROR_INVALID, "allow fewer", "more than %d loopback ports are allowed",
-                              PROXY_DIRECT_LISTENER_LIMIT / 2);
+    char by_address[AUTHORITY_SIZE];
+    text_format(by_address, sizeof by_address, "%s:%u", address, port);
+    if (rule->kind == RULE_NAME && strings_contain(&listeners->services, by_address))
+        return true;
+    if (listeners->poller >= 0 && listeners->count >= SERVICE_LIMIT)
+        return fail_too_many_services(error);
+    strings_add(listeners->arena, &listeners->services, authority);
+    if (listeners->count >= PROXY_DIRECT_LISTENER_LIMIT) {
+        log_warning(listeners->log, "%s can be reached only through the proxy, which has no room for more listeners",
+                    authority);
+        return true;
+    }
 
     auto_error cordon_error *cause = NULL;
     int fd = link_listen(listeners->link, address, port, SOCK_STREAM, &cause);
@@ -74,9 +82,10 @@ static bool open_host_service(struct listeners *listeners, const struct rule *ru
     return fd < 0 || hold(listeners, fd, PROXY_DIRECT_LISTENER, arena_copy(listeners->arena, authority), error);
 }
 
-static bool open_host_services(struct listeners *listeners, enum rule_kind kind, cordon_error **error)
+static bool open_services_of_kind(struct listeners *listeners, const struct rules *rules, enum rule_kind kind,
+                                  cordon_error **error)
 {
-    list_each (rule, &listeners->policy->allow) {
+    list_each (rule, rules) {
         if (rule->kind != kind || !rule_names_loopback(rule))
             continue;
         if (!open_host_service(listeners, rule, rule->port ? rule->port : 80, error) ||
@@ -86,21 +95,66 @@ static bool open_host_services(struct listeners *listeners, enum rule_kind kind,
     return true;
 }
 
-static bool publish(struct listeners *listeners, const struct published_port *port, cordon_error **error)
+/* Addresses come before the name localhost, which alone would not pass the address check. */
+static bool open_host_services(struct listeners *listeners, const struct rules *rules, cordon_error **error)
+{
+    return open_services_of_kind(listeners, rules, RULE_RANGE, error) &&
+           open_services_of_kind(listeners, rules, RULE_NAME, error);
+}
+
+bool listeners_check_rules(const struct network_policy *policy, cordon_error **error)
+{
+    size_t count = 0;
+    const struct rules *lists[] = {&policy->allow, &policy->later_allow};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_each (rule, lists[i])
+            count += rule_names_loopback(rule);
+    return count <= SERVICE_LIMIT || fail_too_many_services(error);
+}
+
+int listeners_bind(struct published_port *port, const char *option, cordon_error **error)
 {
     struct sockaddr_in address = {
         .sin_family = AF_INET, .sin_port = htons(port->outside), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     auto_close int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
-        bind(fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(fd, SOMAXCONN) != 0) {
+        bind(fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) {
         int cause = errno;
         error_set(error, ERROR_INVALID, "cannot publish on 127.0.0.1:%u: %s", port->outside, text_of_errno(cause));
         error_note_errno(error, cause);
-        error_hint(error, "choose another port for the host, with --publish HOST_PORT:%u", port->inside);
-        return false;
+        error_hint(error, "choose another port for the host, with %sHOST_PORT:%u; 0 picks a free one", option,
+                   port->inside);
+        return -1;
     }
-    return hold(listeners, take_fd(&fd), PROXY_PUBLISHED, arena_format(listeners->arena, "localhost:%u", port->inside),
-                error);
+    port->outside = ntohs(address.sin_port);
+    return take_fd(&fd);
+}
+
+static bool hold_published(struct listeners *listeners, int fd, uint16_t port, cordon_error **error)
+{
+    return hold(listeners, fd, PROXY_PUBLISHED, arena_format(listeners->arena, "localhost:%u", port), error);
+}
+
+static bool publish(struct listeners *listeners, struct published_port *port, cordon_error **error)
+{
+    bool is_picked = port->outside == 0;
+    int fd = listeners_bind(port, "--publish ", error);
+    if (fd >= 0 && is_picked)
+        log_notice(listeners->log, "port %u is published at 127.0.0.1:%u", port->inside, port->outside);
+    return fd >= 0 && hold_published(listeners, fd, port->inside, error);
+}
+
+bool listeners_has_room_to_publish(const struct listeners *listeners, cordon_error **error)
+{
+    return listeners->count < PROXY_DIRECT_LISTENER_LIMIT ||
+           fail_with_hint(error, ERROR_EXCEEDED, "start another sandbox", "the proxy has %d listeners already",
+                          PROXY_DIRECT_LISTENER_LIMIT);
+}
+
+bool listeners_publish(struct listeners *listeners, int fd, uint16_t port, int control, cordon_error **error)
+{
+    return hold_published(listeners, fd, port, error) && listeners_hand_over(listeners, control, error);
 }
 
 bool listeners_open(struct listeners *listeners, cordon_error **error)
@@ -108,9 +162,7 @@ bool listeners_open(struct listeners *listeners, cordon_error **error)
     listeners->poller = epoll_create1(EPOLL_CLOEXEC);
     if (listeners->poller < 0)
         return fail_errno(error, "cannot watch the sandbox's listeners");
-    /* Addresses come before the name localhost, which alone would not pass the address check. */
-    if (!open_proxy_and_stub(listeners, error) || !open_host_services(listeners, RULE_RANGE, error) ||
-        !open_host_services(listeners, RULE_NAME, error))
+    if (!open_proxy_and_stub(listeners, error) || !open_host_services(listeners, &listeners->policy->allow, error))
         return false;
     list_each (port, &listeners->policy->publish)
         if (!publish(listeners, port, error))
@@ -151,9 +203,11 @@ bool listeners_hand_over(struct listeners *listeners, int control, cordon_error 
 }
 
 /* A port that is taken leaves the name's other ports of use. */
-static bool open_direct_listener(struct listeners *listeners, const char *address, const char *name, uint16_t port,
-                                 bool is_allowed, int control, cordon_error **error)
+static bool open_direct_listener(struct listeners *listeners, struct stub_name *known, uint16_t port, bool is_allowed,
+                                 int control, cordon_error **error)
 {
+    const char *name = known->name, *address = known->address;
+    list_add(listeners->arena, &known->ports, port);
     char authority[AUTHORITY_SIZE];
     text_format(authority, sizeof authority, "%s:%u", name, port);
     auto_error cordon_error *cause = NULL;
@@ -167,15 +221,39 @@ static bool open_direct_listener(struct listeners *listeners, const char *addres
     return fd < 0 || give(control, &(struct held_socket){fd, PROXY_DIRECT_LISTENER, authority}, error);
 }
 
-static bool has_room(struct listeners *listeners, size_t wanted)
+static bool has_room(struct listeners *listeners, size_t names, size_t wanted)
 {
-    if (listeners->name_count < PROXY_NAME_LIMIT && listeners->count + wanted <= PROXY_DIRECT_LISTENER_LIMIT)
+    if (listeners->names.count + names <= PROXY_NAME_LIMIT && listeners->count + wanted <= PROXY_DIRECT_LISTENER_LIMIT)
         return true;
     if (!listeners->has_run_out)
-        log_notice(listeners->log, "the DNS stub is full after %u names; further hosts need the proxy variables",
-                   listeners->name_count);
+        log_notice(listeners->log, "the DNS stub is full after %zu names; further hosts need the proxy variables",
+                   listeners->names.count);
     listeners->has_run_out = true;
     return false;
+}
+
+static bool has_port(const struct stub_name *known, uint16_t port)
+{
+    list_each (each, &known->ports)
+        if (*each == port)
+            return true;
+    return false;
+}
+
+/* A client may have kept a name's address, so a port that is allowed later cannot wait for the next look-up. */
+bool listeners_follow_rules(struct listeners *listeners, int control, cordon_error **error)
+{
+    list_each (known, &listeners->names) {
+        struct name_ports ports;
+        struct denial denial;
+        match_name(listeners->policy, known->name, &ports, &denial);
+        for (size_t i = 0; i < ports.count; i++)
+            if (!has_port(known, ports.items[i]) && has_room(listeners, 0, 1) &&
+                !open_direct_listener(listeners, known, ports.items[i], true, control, error))
+                return false;
+    }
+    return open_host_services(listeners, &listeners->policy->later_allow, error) &&
+           listeners_hand_over(listeners, control, error);
 }
 
 static bool serve_name(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
@@ -188,18 +266,18 @@ static bool serve_name(struct listeners *listeners, struct frame *request, int c
     if (!listeners->link || !frame_is_whole(request))
         return true;
 
-    if (has_room(listeners, ports.count + 1)) {
-        unsigned index = listeners->name_count++;
-        text_format(address, sizeof address, "127.128.%u.%u", index / ADDRESSES_A_BLOCK, index % ADDRESSES_A_BLOCK + 1);
-        bool has_ssh = false;
-        for (size_t i = 0; i < ports.count; i++) {
-            has_ssh |= ports.items[i] == SSH_PORT;
-            if (!open_direct_listener(listeners, address, name, ports.items[i], true, control, error))
+    if (has_room(listeners, 1, ports.count + 1)) {
+        size_t index = listeners->names.count;
+        text_format(address, sizeof address, "127.128.%zu.%zu", index / ADDRESSES_A_BLOCK,
+                    index % ADDRESSES_A_BLOCK + 1);
+        struct stub_name known = {arena_copy(listeners->arena, name), .address = arena_copy(listeners->arena, address)};
+        for (size_t i = 0; i < ports.count; i++)
+            if (!open_direct_listener(listeners, &known, ports.items[i], true, control, error))
                 return false;
-        }
         /* git often tries SSH on a host that is allowed for the web. This makes that a denial with a remedy. */
-        if (!has_ssh && !open_direct_listener(listeners, address, name, SSH_PORT, false, control, error))
+        if (!has_port(&known, SSH_PORT) && !open_direct_listener(listeners, &known, SSH_PORT, false, control, error))
             return false;
+        list_add(listeners->arena, &listeners->names, known);
     }
     auto_frame struct frame named = frame_new(PROXY_NAMED, 0);
     frame_add_text(&named, name);

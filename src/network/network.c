@@ -9,11 +9,14 @@
 #include "network/settings.h"
 #include "wire/proxy_messages.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #define PROXY_TIMEOUT (10 * SECOND)
 #define PROXY_EXIT_TIMEOUT (2 * SECOND)
+#define ASK_TIMEOUT (60 * SECOND)
 #define PROXY_FRAME_LIMIT ((size_t)16 << 10)
 
 struct network {
@@ -24,6 +27,8 @@ struct network {
     struct process process;
     int control; /* -1 until the proxy starts */
     struct listeners listeners;
+    struct rule_set rules;
+    bool intercepts;       /* the sandbox has the CA */
     const char *authority; /* the CA certificate; NULL until the proxy is ready */
     struct traffic *traffic;
     bool finished;
@@ -38,11 +43,20 @@ bool network_check(const struct policy *policy, cordon_error **error)
     return network_settings_check(policy, error);
 }
 
-static bool tell_if_named(const struct network *network, cordon_error **error)
+static bool tell(const struct network *network, const struct frame *frame, cordon_error **error)
 {
-    auto_frame struct frame frame = frame_new(PROXY_POLICY_IS_FIXED, 0);
-    return !network->plan->policy->is_named || frame_send(network->control, &frame, deadline_in(PROXY_TIMEOUT)) ||
-           fail_errno(error, "cannot configure cordon-proxy");
+    return frame_send(network->control, frame, deadline_in(PROXY_TIMEOUT)) ||
+           fail_errno(error, "cannot reach cordon-proxy");
+}
+
+/* An approval callback takes the questions, if there is one. */
+static bool tell_of_owner(const struct network *network, cordon_error **error)
+{
+    const struct policy *policy = network->plan->policy;
+    auto_frame struct frame frame = frame_new(PROXY_OWNER, 0);
+    frame_add_text(&frame, policy->sandbox ? policy->sandbox : "");
+    frame_add_number(&frame, policy->network.asks && !network->log->on_approval ? ASK_TIMEOUT : 0);
+    return !policy->is_long_lived || tell(network, &frame, error);
 }
 
 static bool start_proxy(struct network *network, cordon_error **error)
@@ -60,7 +74,7 @@ static bool start_proxy(struct network *network, cordon_error **error)
     close_fd(&far_end);
     network->owes_events = network->events.audit != NULL;
     return network_settings_send(network->control, network->plan, deadline_in(PROXY_TIMEOUT), error) &&
-           tell_if_named(network, error) && network_events_subscribe(&network->events, network->control, error);
+           network_events_subscribe(&network->events, network->control, error) && tell_of_owner(network, error);
 }
 
 static bool hand_over_listeners(struct network *network, cordon_error **error)
@@ -115,6 +129,14 @@ static void count_bytes(struct network *network, struct frame *frame)
     }
 }
 
+static void log_question(const struct network *network, struct frame *frame)
+{
+    struct traffic_entry entry = {.host = frame_text(frame)};
+    entry.port = (uint16_t)frame_number(frame);
+    entry.hint = frame_text(frame);
+    traffic_log_question(&entry, network->plan->policy, network->log);
+}
+
 static bool fail_unrecorded(struct network *network, cordon_error **error)
 {
     error_set_cause(&network->unrecorded, CAUSE_AUDIT);
@@ -166,6 +188,9 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     case PROXY_EVENTS_END:
         network->owes_events = false;
         break;
+    case PROXY_WAITING:
+        log_question(network, &frame);
+        break;
     case PROXY_QUESTION:
         return network->finished || network_events_ask(&network->events, &frame, network->control, error);
     default:
@@ -187,6 +212,7 @@ struct network *network_open(const struct plan *plan, const struct log *log, str
     *network = (struct network){
         .plan = plan, .log = log, .traffic = traffic, .process = NO_PROCESS, .control = -1, .listeners = NO_LISTENERS};
     network->events = (struct network_events){.audit = audit, .log = log, .secrets = &plan->policy->network.secrets};
+    network->rules.policy = plan->policy->network;
     network->program = helper_find(&network->arena, "cordon-proxy", error);
     if (network->program && (!plan->intercepts || start_proxy(network, error)))
         return network;
@@ -206,7 +232,7 @@ static bool write_trust(struct network *network, struct link *link, cordon_error
         return fail_no_memory(error);
 
     int64_t deadline = deadline_in(PROXY_TIMEOUT);
-    while (!network->authority)
+    while (!network->authority || !*network->authority)
         if (!receive(network, deadline, error))
             return false;
     if (!buffer_append_text(&roots, network->authority) || !java_trust_add(network->authority, &java_store))
@@ -219,8 +245,15 @@ static bool write_trust(struct network *network, struct link *link, cordon_error
 bool network_attach(struct network *network, struct link *link, cordon_error **error)
 {
     listeners_close(&network->listeners);
-    network->listeners =
-        (struct listeners){&network->arena, &network->plan->policy->network, network->log, link, .poller = -1};
+    struct network_policy *policy = &network->rules.policy;
+    policy->publish = (struct published_ports){0};
+    list_each (port, &network->plan->policy->network.publish)
+        list_add(&network->arena, &policy->publish, *port);
+    network->listeners = (struct listeners){&network->arena, policy, network->log, link, .poller = -1};
+    network->intercepts = network->plan->intercepts;
+    if (policy->asks && !network->plan->policy->is_long_lived && !network->log->on_approval)
+        log_warning(network->log, "--ask has no effect, since nobody can answer a one-shot run, so a host that no rule "
+                                  "names is denied at once; use 'cordon start NAME --ask'");
     if (!listeners_open(&network->listeners, error))
         return false;
     return !network->plan->intercepts || (write_trust(network, link, error) && hand_over_listeners(network, error));
@@ -233,26 +266,115 @@ int network_fd(const struct network *network)
     return network->control >= 0 ? network->control : network->listeners.poller;
 }
 
+static bool start_if_needed(struct network *network, cordon_error **error)
+{
+    return network->control >= 0 || (start_proxy(network, error) && hand_over_listeners(network, error));
+}
+
 bool network_serve(struct network *network, cordon_error **error)
 {
     if (!network || network->finished)
         return true;
     if (network->control < 0)
-        return start_proxy(network, error) && hand_over_listeners(network, error);
+        return start_if_needed(network, error);
     return receive(network, deadline_in(PROXY_TIMEOUT), error);
+}
+
+/* Sends a message that PROXY_CAUGHT_UP answers, and waits for that. */
+static bool ask_and_wait(struct network *network, enum proxy_message type, cordon_error **error)
+{
+    int64_t deadline = deadline_in(PROXY_TIMEOUT);
+    auto_frame struct frame frame = frame_new(type, 0);
+    if (!tell(network, &frame, error))
+        return false;
+    for (network->is_behind = true; network->is_behind;)
+        if (!receive(network, deadline, error))
+            return false;
+    return true;
+}
+
+const struct rule_set *network_rules(const struct network *network)
+{
+    return &network->rules;
+}
+
+/* The proxy may be waiting to send, and would then read no more. */
+static bool make_room(struct network *network, cordon_error **error)
+{
+    struct pollfd control = {.fd = network->control, .events = POLLIN | POLLOUT};
+    int64_t deadline = deadline_in(PROXY_TIMEOUT);
+    while (poll(&control, 1, deadline_timeout(deadline)) == 1 && !(control.revents & POLLOUT))
+        if (!receive(network, deadline, error))
+            return false;
+    return true;
+}
+
+bool network_set_rules(struct network *network, struct rule_set *set, cordon_error **fatal)
+{
+    struct rule_set old = network->rules;
+    network->rules = *set;
+    *set = old;
+    if (!start_if_needed(network, fatal))
+        return false;
+    list_each (each, &network->rules.amendments) {
+        auto_frame struct frame frame = frame_new(PROXY_RULE, 0);
+        frame_add_number(&frame, each->is_deny);
+        frame_add_text(&frame, each->rule.text);
+        if (!make_room(network, fatal) || !tell(network, &frame, fatal))
+            return false;
+    }
+    return ask_and_wait(network, PROXY_RULES_END, fatal) &&
+           listeners_follow_rules(&network->listeners, network->control, fatal);
+}
+
+bool network_intercepts(const struct network *network)
+{
+    return network && network->intercepts;
+}
+
+bool network_start_intercepting(struct network *network, cordon_error **fatal, cordon_error **error)
+{
+    auto_frame struct frame frame = frame_new(PROXY_INTERCEPT, 0);
+    bool has_authority = network->authority && *network->authority;
+    if (!start_if_needed(network, fatal) ||
+        (!has_authority && !(tell(network, &frame, fatal) && ask_and_wait(network, PROXY_CATCH_UP, fatal))))
+        return false;
+    network->intercepts = write_trust(network, network->listeners.link, error);
+    if (!network->intercepts)
+        error_prefix(error, "a method or path rule needs the proxy's certificate inside");
+    return network->intercepts;
+}
+
+bool network_publish(struct network *network, int fd, struct published_port port, cordon_error **fatal,
+                     cordon_error **error)
+{
+    if (!listeners_has_room_to_publish(&network->listeners, error) || !start_if_needed(network, fatal))
+        return false;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return fail_errno(error, "cannot publish port %u", port.inside);
+    list_add(&network->arena, &network->rules.policy.publish, port);
+    return listeners_publish(&network->listeners, copy, port.inside, network->control, fatal);
+}
+
+void network_describe(const struct network *network, struct traffic *traffic)
+{
+    if (!network)
+        return;
+    traffic->rules = &network->plan->policy->network;
+    list_each (each, &network->rules.amendments)
+        list_add(&traffic->arena, &traffic->amendments,
+                 {{.text = arena_copy(&traffic->arena, each->rule.text)}, each->is_deny});
+    list_each (port, &network->rules.policy.publish)
+        list_add(&traffic->arena, &traffic->published, *port);
 }
 
 bool network_catch_up(struct network *network, cordon_error **error)
 {
     if (!network || network->finished || network->control < 0)
         return true;
-    int64_t deadline = deadline_in(PROXY_TIMEOUT);
-    auto_frame struct frame frame = frame_new(PROXY_CATCH_UP, 0);
-    if (!frame_send(network->control, &frame, deadline))
-        return fail_errno(error, "cannot reach cordon-proxy");
-    for (network->is_behind = true; network->is_behind;)
-        if (!receive(network, deadline, error))
-            return false;
+    if (!ask_and_wait(network, PROXY_CATCH_UP, error))
+        return false;
     network->events.lines = network->events.denial_lines = 0;
     return network_events_finish(&network->events, &network->unrecorded) || fail_unrecorded(network, error);
 }
@@ -298,6 +420,7 @@ void network_free(struct network *network)
     error_clear(&network->unrecorded);
     close_fd(&network->control);
     process_finish(&network->process, clock_now());
+    rule_set_free(&network->rules);
     arena_free(&network->arena);
     free(network);
 }

@@ -163,6 +163,13 @@ static void set_path(struct planner *planner)
     set(planner, "PATH", planner->cargo_home ? arena_format(arena, "%s:" INSIDE_CARGO "/bin", path) : path);
 }
 
+static void set_trust(struct planner *planner)
+{
+    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++)
+        set(planner, bundle_variables[i], INSIDE_CA_BUNDLE);
+    set(planner, "NODE_EXTRA_CA_CERTS", INSIDE_CA);
+}
+
 static void set_network(struct planner *planner)
 {
     if (!planner->plan->has_proxy)
@@ -173,11 +180,8 @@ static void set_network(struct planner *planner)
     set(planner, "NO_PROXY", LOOPBACK_NAMES);
     set(planner, "no_proxy", LOOPBACK_NAMES);
     set(planner, "NODE_USE_ENV_PROXY", "1");
-    if (!planner->plan->intercepts)
-        return;
-    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++)
-        set(planner, bundle_variables[i], INSIDE_CA_BUNDLE);
-    set(planner, "NODE_EXTRA_CA_CERTS", INSIDE_CA);
+    if (planner->plan->intercepts)
+        set_trust(planner);
 }
 
 /* The caller's own options are kept, and come last so that they win. */
@@ -325,6 +329,17 @@ void plan_host_environment(struct planner *planner)
     list_each (variable, &planner->policy->env)
         if (!text_after(*variable, "SANDBOX_ALLOW_FULL_ACCESS="))
             variables_assign(planner->arena, &planner->plan->env, *variable);
+}
+
+void plan_add_trust(struct arena *arena, struct plan *plan)
+{
+    if (plan->intercepts)
+        return;
+    plan->intercepts = true;
+    unshare_variables(arena, plan);
+    struct planner planner = {.arena = arena, .policy = plan->policy, .plan = plan};
+    set_trust(&planner);
+    set_java_trust(&planner);
 }
 
 void plan_add_variables(struct arena *arena, struct plan *plan, const struct facts *facts, const struct strings *added)

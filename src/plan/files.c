@@ -63,7 +63,10 @@ void plan_files(struct planner *planner)
     }
     add_etc_file(planner, ETC_HOSTS, "127.0.0.1 localhost " INSIDE_HOSTNAME "\n::1 localhost ip6-localhost\n");
     add_etc_file(planner, ETC_HOSTNAME, INSIDE_HOSTNAME "\n");
-    add_etc_file(planner, ETC_RESOLV, "nameserver " INSIDE_NAME_SERVER "\noptions timeout:5 attempts:5\n");
+    /* With --ask, an answer may take a minute. musl counts the time-out for all attempts together. */
+    add_etc_file(planner, ETC_RESOLV,
+                 planner->policy->network.asks ? "nameserver " INSIDE_NAME_SERVER "\noptions timeout:60 attempts:3\n"
+                                               : "nameserver " INSIDE_NAME_SERVER "\noptions timeout:5 attempts:5\n");
     list_each (copy, &planner->facts->copies)
         add_file(planner, copy->path, copy->content);
     add_git_config(planner);

@@ -123,13 +123,9 @@ static bool promise_disk(struct planner *planner)
     return concede(planner, "disk", LEVEL_SUPERVISED, "polling, so a fast writer passes the cap before it is killed");
 }
 
-static bool promise_network(struct planner *planner)
+static bool promise_proxy(struct planner *planner)
 {
     const struct network_policy *network = &planner->policy->network;
-    if (!planner->plan->has_proxy || !network->allow.count) {
-        promise(planner, "network", LEVEL_ENFORCED, "network namespace");
-        return true;
-    }
     promise(planner, "network", LEVEL_MEDIATED, "network namespace and proxy");
     if (network->secrets.count)
         promise(planner, "secrets", LEVEL_MEDIATED, "placeholders, swapped by the proxy");
@@ -137,6 +133,31 @@ static bool promise_network(struct planner *planner)
         return concede(planner, "address_check", LEVEL_UNSUPPORTED, "the upstream proxy resolves names");
     promise(planner, "address_check", LEVEL_MEDIATED, "proxy");
     return true;
+}
+
+static bool promise_network(struct planner *planner)
+{
+    if (planner->plan->has_proxy && planner->policy->network.allow.count)
+        return promise_proxy(planner);
+    promise(planner, "network", LEVEL_ENFORCED, "network namespace");
+    return true;
+}
+
+bool plan_open_network(struct arena *arena, struct plan *plan, cordon_error **error)
+{
+    struct guarantees shared = plan->guarantees;
+    list_each (guarantee, &shared)
+        if (text_equal(guarantee->name, "network") && guarantee->level == LEVEL_MEDIATED)
+            return true;
+    struct planner planner = {.arena = arena, .policy = plan->policy, .plan = plan, .error = error};
+    plan->guarantees = (struct guarantees){0};
+    list_each (guarantee, &shared) {
+        if (!text_equal(guarantee->name, "network"))
+            list_add(arena, &plan->guarantees, *guarantee);
+        else if (!promise_proxy(&planner))
+            return false;
+    }
+    return arena_check(arena, error);
 }
 
 static void promise_paths(struct planner *planner)

@@ -1,13 +1,5 @@
 #include "plan/planner.h"
 
-static bool needs_inspection(const struct rules *rules)
-{
-    list_each (rule, rules)
-        if (rule->methods.count || rule->path)
-            return true;
-    return false;
-}
-
 static bool has_pattern(const struct policy *policy, bool hides)
 {
     list_each (pattern, &policy->patterns)
@@ -79,8 +71,8 @@ static bool plan_sandbox(struct planner *planner)
     const struct network_policy *network = &policy->network;
     struct plan *plan = planner->plan;
     plan->has_proxy = network->enabled;
-    plan->intercepts = network->enabled && (network->secrets.count || needs_inspection(&network->allow) ||
-                                            needs_inspection(&network->deny));
+    plan->intercepts = network->enabled && (network->secrets.count || rules_need_inspection(&network->allow) ||
+                                            rules_need_inspection(&network->deny));
     plan->workspace = policy->mount_at ? policy->mount_at : policy->workspace;
     plan->directory = inside_path(planner, policy->directory);
 

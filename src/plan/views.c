@@ -199,7 +199,7 @@ bool plan_views(struct planner *planner)
     /* A writable root has room for these itself, and a snapshot then holds them. */
     for (size_t i = 0; i < COUNT_OF(scratch_folders) && !planner->policy->writable_root; i++)
         add_scratch(planner, scratch_folders[i], planner->policy->limits.tmp_size, "scratch space");
-    if (planner->plan->intercepts)
+    if (planner->plan->intercepts || (planner->plan->has_proxy && planner->policy->is_long_lived))
         add_scratch(planner, INSIDE_TRUST, (uint64_t)16 << 20, "the proxy's certificate");
     if (!show_workspace(planner) || !show_grants(planner, &planner->facts->write, true, "--write") ||
         !show_grants(planner, &planner->facts->read, false, "--read"))

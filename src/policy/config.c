@@ -207,8 +207,9 @@ void cordon_config_set_progress(cordon_config *config, cordon_progress_callback 
     config->log.progress_context = context;
 }
 
-void config_mark_named(cordon_config *config)
+void config_mark_named(cordon_config *config, const char *name)
 {
+    config->sandbox_name = name;
     config->is_named = true;
 }
 

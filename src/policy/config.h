@@ -21,8 +21,8 @@ struct call_choices {
 /* The caller as it was set, with this process's environment and directory for what was not. */
 struct caller config_caller(const cordon_config *config, struct arena *arena);
 void config_copy_caller(cordon_config *to, const cordon_config *from);
-/* Makes hints say that their flags belong to cordon start. */
-void config_mark_named(cordon_config *config);
+/* Makes hints name the sandbox, or say that their flags belong to cordon start. The name is not copied. */
+void config_mark_named(cordon_config *config, const char *name);
 /* Makes workspace-write the default policy of every call. */
 void config_mark_build(cordon_config *config);
 /* As cordon_config_set, but the value ranks below all that is set already, and above policy files. */

@@ -122,6 +122,19 @@ static const struct rule *find_whole_rule(const struct rules *rules, enum sense 
     return ask(rules, (struct question){sense, destination, .wants_whole = true});
 }
 
+/* The latest allow rule that answers. */
+static const struct rule *find_allow(const struct network_policy *policy, struct question question)
+{
+    const struct rule *later = ask(&policy->later_allow, question);
+    return later ? later : ask(&policy->allow, question);
+}
+
+/* Either may be NULL. deny is one of the later rules. */
+static bool prevails(const struct rule *allow, const struct rule *deny)
+{
+    return allow && (!deny || allow->rank > deny->rank);
+}
+
 static void format_as_rule(const struct destination *destination, char out[AUTHORITY_SIZE])
 {
     destination_format(destination, is_web_port(destination->port) ? destination->port : 0, out);
@@ -160,20 +173,42 @@ static bool deny_by_rule(const struct rule *rule, struct denial *denial)
     return false;
 }
 
+/* The caller adds a hint, since a later allow rule undoes this one. */
+static void deny_by_later_rule(const struct rule *rule, struct denial *denial)
+{
+    text_format(denial->reason, sizeof denial->reason, "denied by the owner's rule '%s'", rule->text);
+}
+
+void denial_remedy(const char *hint, const char *sandbox, char out[REMEDY_SIZE])
+{
+    const char *rule = text_after(hint, "--allow ");
+    if (rule && sandbox)
+        text_format(out, REMEDY_SIZE, "; to allow it, run on the host: cordon allow %s %s", sandbox, rule);
+    else
+        text_format(out, REMEDY_SIZE, "%s%s", *hint ? "; to allow it, add " : "", hint);
+}
+
 enum access match_destination(const struct network_policy *policy, const struct destination *destination,
                               struct denial *denial)
 {
+    denial->is_unnamed = false;
     const struct rule *denying = find_whole_rule(&policy->deny, DENYING, destination);
     if (denying) {
         deny_by_rule(denying, denial);
         return ACCESS_DENIED;
     }
-    if (!find_rule(&policy->allow, ALLOWING, destination, NULL, NULL)) {
-        text_format(denial->reason, sizeof denial->reason, "not on the allowlist");
+    denying = find_whole_rule(&policy->later_deny, DENYING, destination);
+    if (!prevails(find_allow(policy, (struct question){ALLOWING, .destination = destination}), denying)) {
+        denial->is_unnamed = !denying;
+        if (denying)
+            deny_by_later_rule(denying, denial);
+        else
+            text_format(denial->reason, sizeof denial->reason, "not on the allowlist");
         hint_destination(destination, denial);
         return ACCESS_DENIED;
     }
-    bool is_open = find_whole_rule(&policy->allow, ALLOWING, destination) &&
+    bool is_open = prevails(find_allow(policy, (struct question){ALLOWING, destination, .wants_whole = true}),
+                            find_rule(&policy->later_deny, DENYING, destination, NULL, NULL)) &&
                    !find_rule(&policy->deny, DENYING, destination, NULL, NULL) &&
                    !match_any_secret(policy, destination);
     return is_open ? ACCESS_OPEN : ACCESS_INSPECTED;
@@ -189,9 +224,13 @@ bool match_request(const struct network_policy *policy, const struct destination
     const struct rule *denying = find_rule(&policy->deny, DENYING, destination, method, target);
     if (denying)
         return deny_by_rule(denying, denial);
-    if (find_rule(&policy->allow, ALLOWING, destination, method, target))
+    denying = find_rule(&policy->later_deny, DENYING, destination, method, target);
+    if (prevails(find_allow(policy, (struct question){ALLOWING, destination, method, .target = target}), denying))
         return true;
-    text_format(denial->reason, sizeof denial->reason, "no rule allows this method and path");
+    if (denying)
+        deny_by_later_rule(denying, denial);
+    else
+        text_format(denial->reason, sizeof denial->reason, "no rule allows this method and path");
     hint_request(destination, method, target, denial);
     return false;
 }
@@ -212,9 +251,17 @@ bool match_address(const struct network_policy *policy, const struct destination
         return deny_by_rule(denying, denial);
 
     enum address_class class = address_classify(address);
+    const struct rule *allowing =
+        find_allow(policy, (struct question){ALLOWING, destination, .address = address, .class = class});
+    denying = ask(&policy->later_deny, (struct question){DENYING, destination, .address = address});
+    if (denying && !prevails(allowing, denying) &&
+        !prevails(find_rule(&policy->later_allow, ALLOWING, destination, NULL, NULL), denying)) {
+        deny_by_later_rule(denying, denial);
+        hint_destination(destination, denial);
+        return false;
+    }
     if (class == ADDRESS_PUBLIC || (class == ADDRESS_PRIVATE && policy->allow_private) ||
-        is_pinned(policy, destination->host, address) ||
-        ask(&policy->allow, (struct question){ALLOWING, destination, .address = address, .class = class}))
+        is_pinned(policy, destination->host, address) || allowing)
         return true;
 
     struct destination literal = {.port = destination->port, .is_address = true, .address = *address};
@@ -234,6 +281,8 @@ bool match_server_name(const struct network_policy *policy, const struct destina
         return true;
     /* A rule for an address opens every site at it, but is no way around the rules about a name. */
     if (is_name && destination->is_address && !find_rule(&policy->deny, DENYING, &named, NULL, NULL) &&
+        prevails(find_allow(policy, (struct question){ALLOWING, destination, .wants_whole = true}),
+                 find_rule(&policy->later_deny, DENYING, &named, NULL, NULL)) &&
         match_destination(policy, destination, denial) == ACCESS_OPEN)
         return true;
     text_format(denial->reason, sizeof denial->reason, "the TLS server name is %s, not the host that was allowed",

@@ -1,4 +1,7 @@
-/* What the network rules say about a destination, a request or a resolved address. Pure functions; deny wins. */
+/*
+ * What the network rules say about a destination, a request or a resolved address. Pure functions.
+ * A deny rule of the policy wins; then the latest of the rules that were added since; then the policy's allow rules.
+ */
 #pragma once
 
 #include "policy/policy.h"
@@ -6,6 +9,7 @@
 #define AUTHORITY_SIZE (HOST_NAME_LIMIT + sizeof "[]:65535")
 #define ADDRESS_TEXT_SIZE 46
 #define DENIAL_TEXT_SIZE 512
+#define REMEDY_SIZE (DENIAL_TEXT_SIZE + 128)
 
 struct destination {
     char host[HOST_NAME_LIMIT + 1]; /* a name in lower case with no trailing dot, or an address with no brackets */
@@ -17,6 +21,7 @@ struct destination {
 struct denial {
     char reason[DENIAL_TEXT_SIZE];
     char hint[DENIAL_TEXT_SIZE]; /* the flag to add, quoted for a shell; "" if no flag would help */
+    bool is_unnamed;             /* from match_destination: no rule names it, so the owner may be asked */
 };
 
 struct name_ports {
@@ -52,6 +57,8 @@ struct address address_unwrap(const struct address *address);
 /* By name and port alone, before any look-up. These fill denial when they deny. */
 enum access match_destination(const struct network_policy *policy, const struct destination *destination,
                               struct denial *denial);
+/* Ends a denial's message with how to lift it. sandbox is the name of a named one, or NULL. */
+void denial_remedy(const char *hint, const char *sandbox, char out[REMEDY_SIZE]);
 /* By name alone: the ports on which it is allowed, up to 64. The denial is that of port 443. */
 bool match_name(const struct network_policy *policy, const char *name, struct name_ports *ports, struct denial *denial);
 /* Whether it names one loopback address, or localhost. */

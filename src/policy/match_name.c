@@ -26,9 +26,11 @@ bool match_name(const struct network_policy *policy, const char *name, struct na
     denial->reason[0] = '\0';
     try_port(policy, &destination, 443, ports, denial);
     try_port(policy, &destination, 80, ports, denial);
-    list_each (rule, &policy->allow)
-        if (rule->port && rule->kind != RULE_RANGE)
-            try_port(policy, &destination, rule->port, ports, denial);
+    const struct rules *lists[] = {&policy->later_allow, &policy->allow};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_each (rule, lists[i])
+            if (rule->port && rule->kind != RULE_RANGE)
+                try_port(policy, &destination, rule->port, ports, denial);
     return ports->count > 0;
 }
 

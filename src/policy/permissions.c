@@ -180,6 +180,6 @@ bool permissions_settle(struct draft *draft, cordon_error **error)
     cordon_permissions missing = CORDON_PERMIT_ALL & ~DEVICE_PERMISSIONS & ~policy->permissions;
     if (policy->full_access && missing)
         return refuse("running on the host", missing & -missing, error);
-    return settle_network(draft, error) && publish_check(draft->policy, error) && settle_filesystem(draft, error) &&
-           settle_memory(draft, error);
+    return settle_network(draft, error) && publish_check(&draft->policy->network, error) &&
+           settle_filesystem(draft, error) && settle_memory(draft, error);
 }

@@ -86,6 +86,8 @@ struct network_policy {
     bool enabled;       /* false: no proxy at all */
     struct rules allow; /* with groups expanded, and the hosts of secrets added */
     struct rules deny;
+    struct rules later_allow, later_deny; /* what amendments_install adds to a copy, the latest first */
+    bool asks;                            /* a host that no rule names waits for the owner */
     bool allow_private;
     struct pinned_names resolve;
     struct published_ports publish;
@@ -139,6 +141,8 @@ struct policy {
     const char *audit;       /* the log's normal path, or NULL; set even when the rest cannot be resolved */
     struct strings warnings; /* about what the sources asked for in vain */
     bool is_named;           /* of a sandbox that cordon start made */
+    const char *sandbox;     /* its name then, and otherwise NULL */
+    bool is_long_lived;      /* its owner can add rules while it runs */
     bool enabled;
     bool full_access;       /* the first opt-in to run on the host */
     bool allow_full_access; /* the second, which no file can set */
@@ -190,7 +194,7 @@ static inline bool uses_image_accounts(const struct policy *policy)
     return policy->writable_root || policy->user || policy->is_container;
 }
 
-#define NAMED_SANDBOX_NOTE " (on 'cordon start': the policy of a running sandbox is fixed)"
+#define NAMED_SANDBOX_NOTE " (on 'cordon start': a running sandbox cannot change that)"
 
 /* Ends a hint that names an option of the policy. */
 static inline const char *where_flags_go(const struct policy *policy)

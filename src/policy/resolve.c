@@ -225,6 +225,7 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
     *policy = (struct policy){
         .caller = config_caller(config, arena),
         .is_named = config->is_named,
+        .sandbox = config->sandbox_name,
         .enabled = true,
         .reaper_interval = config->reaper_interval,
         .orphan_threshold = config->orphan_threshold,

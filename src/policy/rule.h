@@ -26,6 +26,7 @@ struct rule {
     uint16_t port;          /* 0: 80 and 443 in an allow rule, every port in a deny rule */
     struct strings methods; /* empty: all */
     const char *path;       /* NULL: all. May end in '*' */
+    size_t rank;            /* 0 in a policy. Among rules added to a running sandbox, a later one has a higher rank */
 };
 
 /* A list, as LIST_OF makes them. */
@@ -40,3 +41,12 @@ bool address_parse(const char *text, struct address *address);
 bool rule_parse(struct arena *arena, const char *text, struct rule *rule, cordon_error **error);
 /* Splits rules that commas separate, keeping a list of methods with its host. */
 void rules_split(struct arena *arena, struct strings *list, const char *text);
+
+/* Whether any has a method or a path. */
+static inline bool rules_need_inspection(const struct rules *rules)
+{
+    list_each (rule, rules)
+        if (rule->methods.count || rule->path)
+            return true;
+    return false;
+}

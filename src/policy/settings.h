@@ -16,6 +16,7 @@ struct cordon_config {
     struct settings from_environment, from_caller; /* in the order given, each checked for its form */
     int64_t reaper_interval, orphan_threshold;
     bool is_named;
+    const char *sandbox_name;
     bool is_build;
     struct log log;
     struct caller caller; /* only the parts that were set */

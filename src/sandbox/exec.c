@@ -7,13 +7,19 @@
 #include "report/result.h"
 #include "wasm/verdict.h"
 
-static void keep_line(void *context, cordon_log_level level, const char *line)
+static void add_notice(void *context, cordon_log_level level, const char *line)
 {
     struct exec *exec = context;
     struct sandbox *sandbox = exec->sandbox;
     pthread_mutex_lock(&sandbox->log_lock);
     notices_add(&exec->report.notices, level, line);
     pthread_mutex_unlock(&sandbox->log_lock);
+}
+
+static void keep_line(void *context, cordon_log_level level, const char *line)
+{
+    const struct sandbox *sandbox = ((struct exec *)context)->sandbox;
+    add_notice(context, level, line);
     if (sandbox->caller_log->callback)
         sandbox->caller_log->callback(sandbox->caller_log->context, level, line);
 }
@@ -79,6 +85,7 @@ void exec_leave(struct exec *exec)
         before = &(*entry)->report;
     *entry = exec->next;
     before->traffic.next = exec->report.traffic.next;
+    network_describe(sandbox->network, &exec->report.traffic);
     pthread_mutex_lock(&sandbox->log_lock);
     before->notices.next = exec->report.notices.next;
     pthread_mutex_unlock(&sandbox->log_lock);
@@ -137,6 +144,7 @@ void exec_conclude(struct exec *exec)
     end->captures[1] = &exec->outputs[1].capture;
     end->argv = &exec->request->argv;
     obstacles_log(&report->traffic, report->policy, &exec->log);
+    traffic_log_announced(&report->traffic, report->policy, &(struct log){add_notice, .context = exec});
     traffic_log(&report->traffic, report->policy, &exec->log);
     verdict_reach(report, end);
     if (wasm)

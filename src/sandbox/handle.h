@@ -7,6 +7,8 @@
 #include "backend/link.h"
 #include "base/poller.h"
 
+struct network_change;
+
 struct handle_calls {
     cordon_exec *(*exec)(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);
     /* A link to an exec helper, for this thread alone. Files travel on it. give_helper must follow. */
@@ -17,6 +19,7 @@ struct handle_calls {
     bool (*pause)(cordon_sandbox *sandbox, bool is_paused, cordon_error **error);
     /* With is_last, no command runs again after a success, and shutdown must follow. */
     bool (*snapshot)(cordon_sandbox *sandbox, const char *image, bool is_last, cordon_error **error);
+    bool (*change_network)(cordon_sandbox *sandbox, struct network_change *change, cordon_error **error);
     bool (*check)(cordon_sandbox *sandbox, cordon_error **error);
     cordon_result *(*shutdown)(cordon_sandbox *sandbox, cordon_error **error);
     void (*close)(cordon_sandbox *sandbox);

@@ -6,6 +6,7 @@
 #include "report/obstacles.h"
 #include "report/result.h"
 #include "sandbox/exec.h"
+#include "sandbox/network_change.h"
 
 #include <sys/eventfd.h>
 
@@ -45,9 +46,11 @@ bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **erro
 
 static void log_traffic(struct sandbox *sandbox)
 {
-    /* While commands run, each says what it met. */
-    if (sandbox->execs)
+    /* While commands run, each says what it met when it ends. The owner hears of a denial at once. */
+    if (sandbox->execs) {
+        traffic_announce(&sandbox->execs->report.traffic, &sandbox->policy, sandbox->caller_log);
         return;
+    }
     obstacles_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
     traffic_log(&sandbox->report.traffic, &sandbox->policy, &sandbox->log);
 }
@@ -67,6 +70,13 @@ static bool arm(struct sandbox *sandbox, cordon_error **error)
     sandbox_awaited(sandbox, awaited);
     return poller_arm(&sandbox->poller, awaited, COUNT_OF(awaited), NO_DEADLINE) ||
            fail_errno(error, "cannot watch the sandbox");
+}
+
+void sandbox_watch_again(struct sandbox *sandbox, cordon_error **fatal)
+{
+    if (*fatal || !arm(sandbox, fatal))
+        fail_sandbox(sandbox, fatal);
+    log_traffic(sandbox);
 }
 
 /* On a thread of the event loop. It polls again under the lock, since a command's thread may have read the news. */
@@ -225,6 +235,7 @@ static void conclude(struct sandbox *sandbox)
     log_traffic(sandbox);
     stage_release(take(sandbox->stage));
     sandbox_describe(sandbox, report);
+    network_describe(sandbox->network, &report->traffic);
     /* Lost work comes first, and the cause of the end is then a warning. */
     report_fail(report, &sandbox->download_error);
     error_copy(&cause, sandbox->failure);
@@ -277,7 +288,7 @@ static void close_handle(cordon_sandbox *handle)
 
 static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
 {
-    sandbox->uses_loop = true;
+    sandbox->uses_loop = sandbox->policy.is_long_lived = true;
     if (!sandbox_open(sandbox, -1, error))
         return false;
     audit_get_run(sandbox->audit, sandbox->audit_id);
@@ -311,6 +322,7 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
                                               .update_stage = update_stage,
                                               .pause = long_lived_pause,
                                               .snapshot = long_lived_snapshot,
+                                              .change_network = long_lived_change_network,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .close = close_handle};

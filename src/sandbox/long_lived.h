@@ -28,6 +28,8 @@ void sandbox_await_snapshot(struct sandbox *sandbox);
 bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **error);
 /* Takes in all that the proxy has seen so far. */
 void sandbox_catch_up(struct sandbox *sandbox);
+/* After poller_disarm and work that may have started the proxy. An error in fatal ends the sandbox. */
+void sandbox_watch_again(struct sandbox *sandbox, cordon_error **fatal);
 bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_error **error);
 
 /* Calls of the handle, which take the lock themselves. */

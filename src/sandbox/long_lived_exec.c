@@ -170,6 +170,8 @@ static bool begin(struct exec *exec, cordon_error **error)
         exec->plan.directory = path_join(arena, sandbox->plan.directory, request->choices.directory);
     if (request->has_timeout)
         plan_change_timeout(arena, &exec->plan, request_timeout(request, sandbox->plan.limits.timeout));
+    if (network_intercepts(sandbox->network))
+        plan_add_trust(arena, &exec->plan);
     plan_add_variables(arena, &exec->plan, sandbox->facts, &request->choices.env);
     return arena_check(arena, error) && exec_record_start(exec, error);
 }

@@ -59,7 +59,12 @@ enum proxy_message {
     PROXY_WATCH = 32, /* before any listener: whether to send PROXY_EVENT, how long an answer may take (0: never ask) */
     PROXY_ANSWER,     /* with the question's id: approved */
     PROXY_CATCH_UP,   /* asks for the remaining reports, and then PROXY_CAUGHT_UP */
-    PROXY_POLICY_IS_FIXED, /* the sandbox is a named one, so a refusal says where its flag goes */
+    PROXY_OWNER,      /* of a long-lived sandbox: its name or "", how long a question waits for a rule (0: never) */
+
+    /* From the manager, while a long-lived sandbox runs. */
+    PROXY_RULE = 40, /* 1 to deny, the rule; oldest first. Each is small, since another thread may send meanwhile */
+    PROXY_RULES_END, /* they replace the last ones; answered by PROXY_CAUGHT_UP once what they deny is closed */
+    PROXY_INTERCEPT, /* make a CA now; answered by PROXY_READY */
 
     /* From the manager, for clients that know of no proxy. */
     PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */
@@ -86,4 +91,5 @@ enum proxy_message {
     PROXY_EVENT = 96, /* enum proxy_event, host, port, count, reason, number */
     PROXY_EVENTS_END, /* every event has been sent */
     PROXY_QUESTION,   /* with an id: host, port. The next comes only after its answer */
+    PROXY_WAITING,    /* host, port, hint: it waits for the owner to add a rule */
 };

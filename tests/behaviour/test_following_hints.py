@@ -23,7 +23,8 @@ SECRET = "--secret TOKEN={api}"
 
 
 def add(hint, options, line):
-    """Appends the flags that the hint spells out."""
+    """Appends the flags that the hint spells out. test_network_changes.py runs a line of `cordon allow` as it is."""
+    hint = re.sub(r"cordon allow \S+", "--allow", hint)
     words = shlex.split(hint[re.search(r"--(allow|read|write|secret|policy) ", hint).start() :].split(" (on ")[0])
     count = 4 if words[2:3] == ["-e"] else 2
     return [*options, *words[:count]], line

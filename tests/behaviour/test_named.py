@@ -222,5 +222,6 @@ def test_start_prints_its_entry_or_the_report_of_its_refusal_as_json(plain):
 
 
 def test_exec_says_where_a_policy_option_belongs(plain):
-    assert "give it to 'cordon start'" in plain("exec", "dev", "--allow", "example.com", "true").stderr
+    assert "give it to 'cordon start'" in plain("exec", "dev", "--memory", "1G", "true").stderr
+    assert "use 'cordon allow NAME" in plain("exec", "dev", "--allow", "example.com", "true").stderr
     assert "unknown option" in plain("exec", "dev", "--alow", "example.com", "true").stderr

@@ -142,7 +142,8 @@ def test_the_report_describes_the_run(cordon):
     assert (report["stdout_bytes"], report["stderr_bytes"], report["truncated"]) == (5, 4, False)
     assert report["duration_ms"] >= 100
     assert report["usage"]["peak_memory_bytes"] > 0
-    assert report["network"] == {"allowed": [], "denied": [], "sent_bytes": 0, "received_bytes": 0, "capped": None}
+    unused = {"allowed": [], "denied": [], "sent_bytes": 0, "received_bytes": 0, "capped": None, "published": []}
+    assert report["network"] == unused | {"rules": {"allow": [], "deny": [], "added": []}}
     memory = next((each["level"], each["mechanism"]) for each in report["guarantees"] if each["name"] == "memory")
     polled = ("supervised", "polling, which estimates unmapped shared memory and misses some kernel buffers")
     assert memory == ("enforced", "cgroup") or (cordon.backend, memory) == ("native", polled)

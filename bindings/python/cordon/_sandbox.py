@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
@@ -16,7 +16,7 @@ from cordon._errors import Error
 from cordon._exec import Exec
 from cordon._handle import Handle
 from cordon._input import Input, Pipe, unattended
-from cordon._library import Text, checked, decode, encode, lib, take, take_text
+from cordon._library import Text, checked, decode, encode, lib, take, take_text, vector
 from cordon._request import Command, OnOutput, Request, Terminal
 from cordon._result import Result
 from cordon._stage import Stage
@@ -24,6 +24,8 @@ from cordon._stream import Stream
 from cordon._threads import acall, call
 
 READ_LIMIT = 100 << 20
+
+Rules = str | Iterable[str]
 
 
 def _closing_result(function: Any, *arguments: object) -> Result:
@@ -185,6 +187,28 @@ class Sandbox:
             return error
         return None
 
+    def _change_rules(self, function: Any, *lists: Rules) -> tuple[str, ...]:
+        notes = ctypes.c_void_p()
+        vectors = [vector([rules] if isinstance(rules, str) else rules) for rules in lists]
+        self._handle.use(lambda box: checked(function, box, *vectors, ctypes.byref(notes)))
+        return tuple(take_text(notes.value).splitlines()) if notes.value else ()
+
+    def allow(self, *rules: str) -> tuple[str, ...]:
+        """Allows more hosts at once. Returns notes on any part that cannot take effect."""
+        return self._change_rules(lib.sandbox_allow, rules)
+
+    def deny(self, *rules: str) -> tuple[str, ...]:
+        """Denies hosts, and closes their connections. `deny("*")` goes offline."""
+        return self._change_rules(lib.sandbox_deny, rules)
+
+    def set_rules(self, *, allow: Rules = (), deny: Rules = ()) -> tuple[str, ...]:
+        """Replaces all that was allowed and denied since the start. With `deny="*"`, exactly `allow` is left."""
+        return self._change_rules(lib.sandbox_set_rules, allow, deny)
+
+    def publish(self, port: int, *, host_port: int = 0) -> int:
+        """Returns the port on the host's 127.0.0.1 that leads to this one inside. By default it picks a free one."""
+        return int(self._handle.use(lambda box: checked(lib.sandbox_publish, box, encode(f"{host_port}:{port}"))))
+
     def pause(self) -> None:
         """Suspends every process, and the clocks of time-outs. Commands are refused until `resume`."""
         self._handle.use(partial(checked, lib.sandbox_pause))
@@ -341,6 +365,18 @@ class AsyncSandbox:
 
     async def ended(self) -> Error | None:
         return await acall(self.blocking.ended)
+
+    async def allow(self, *rules: str) -> tuple[str, ...]:
+        return await acall(partial(self.blocking.allow, *rules))
+
+    async def deny(self, *rules: str) -> tuple[str, ...]:
+        return await acall(partial(self.blocking.deny, *rules))
+
+    async def set_rules(self, *, allow: Rules = (), deny: Rules = ()) -> tuple[str, ...]:
+        return await acall(partial(self.blocking.set_rules, allow=allow, deny=deny))
+
+    async def publish(self, port: int, *, host_port: int = 0) -> int:
+        return await acall(partial(self.blocking.publish, port, host_port=host_port))
 
     async def pause(self) -> None:
         await acall(self.blocking.pause)

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "keeper/network_call.h"
 #include "keeper/program/keeper.h"
 #include "sandbox/long_lived.h"
 
@@ -113,6 +114,8 @@ bool serve_call(struct keeper *keeper, int connection)
     if (has_asked && admit(keeper, &frame, &error)) {
         if (frame.type == KEEPER_RUN)
             serve_run(keeper, connection, &frame, &error);
+        else if (frame.type == KEEPER_NETWORK)
+            serve_network_change(keeper->sandbox, connection, &frame, &error);
         else if (frame.type == KEEPER_EXEC_HELPER)
             lend_helper(keeper->sandbox, connection, &error);
         else if (frame.type == KEEPER_PAUSE || frame.type == KEEPER_SNAPSHOT)

@@ -87,7 +87,7 @@ static int keep(const char *name, cordon_config *config)
     keeper.namespace_depth = namespace_depth(getpid());
     int listener = -1;
     if (config)
-        config_mark_named(config);
+        config_mark_named(config, name);
     bool is_ready = ((signals >= 0 && keeper.wake_fd >= 0 && keeper.failure_fd >= 0) ||
                      fail_errno(&error, "the keeper cannot start")) &&
                     receive_config(&keeper, config, &error) && name_open(&keeper.name, name, &error) &&
