@@ -152,7 +152,7 @@ def test_a_secret_reaches_neither_the_keepers_arguments_nor_a_command(plain):
 
 def test_a_denied_host_is_reported_to_the_client(plain):
     with started(plain, "--allow", "allowed.test") as run:
-        assert "--allow other.test" in run("--", "curl", "-so/dev/null", "http://other.test/").stderr
+        assert "cordon allow dev other.test" in run("--", "curl", "-so/dev/null", "http://other.test/").stderr
 
 
 def test_no_sandbox_reaches_a_keeper(cordon):

@@ -3,6 +3,7 @@
 import json
 import socket
 
+from support.named import rule_to_allow
 from support.servers import PINS, Greeter, serving
 
 STATUS = "curl -s -o /dev/null -w '%{http_code}\\n'"
@@ -25,7 +26,7 @@ def test_only_allowed_hosts_are_reached_even_without_the_proxy_variables(cordon,
 
     *greetings, body, connect, direct = report["stdout"].splitlines()
     assert greetings == ["hello"] * 3, report
-    assert f"--allow other.test:{http.port}" in body
+    assert rule_to_allow(body) == http.host("other.test")
     assert (connect, direct) == ("403", "unreachable")
     assert (len(http.requests), len(https.requests)) == (2, 1)
     assert report["network"]["allowed"] == [
@@ -41,8 +42,7 @@ def test_an_empty_allowlist_denies_all_and_the_notice_names_the_flag_that_works(
     assert denied.stderr.startswith("cordon: ")
     assert not http.requests
 
-    flag = denied.stderr[denied.stderr.index("--allow") :].split()[:2]
-    allowed = plain.run(*PINS, *flag, "-c", f"{STATUS} {http.url()}")
+    allowed = plain.run(*PINS, "--allow", rule_to_allow(denied.stderr), "-c", f"{STATUS} {http.url()}")
     assert (allowed.stdout, allowed.stderr) == ("200\n", "")
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from support.named import rule_to_allow
 from support.runner import SYSTEM_PATH, User, unavailable
 from support.servers import PINS, serving
 
@@ -74,7 +75,7 @@ def test_node_fetch_reaches_allowed_hosts_and_no_others(backend, https, authorit
     node = f"env -u NODE_USE_ENV_PROXY node -e {shlex.quote(script)}"
     done = intercepted(backend, https, f"{node} {https.url()}; {node} {https.url(name='other.test')}")
     assert done.stdout == "hello\nENOTFOUND\n"
-    assert "--allow other.test" in done.stderr
+    assert rule_to_allow(done.stderr).startswith("other.test")
 
     options = [*PINS, "--allow", https.host(), "--read", authority.path, "-e", f"NODE_EXTRA_CA_CERTS={authority.path}"]
     assert backend.run(*options, "-c", f"{node} {https.url()}", env=TOOLS).stdout == "hello\n"

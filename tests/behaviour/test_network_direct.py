@@ -8,6 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from support.daemons import free_port
+from support.named import rule_to_allow
 from support.servers import BLOCK, PINS, Greeter, Server, serving
 
 CURL = "curl -sS --noproxy '*'"
@@ -62,7 +63,8 @@ def test_raw_tcp_reaches_allowed_names_and_host_ports_and_no_others(cordon, data
 
 def test_a_refused_look_up_is_a_notice(plain):
     done = plain.run("--", "getent", "hosts", "other.test")
-    assert "cordon: denied other.test: not on the allowlist; to allow it, add --allow other.test" in done.stderr
+    assert "cordon: denied other.test: not on the allowlist" in done.stderr
+    assert rule_to_allow(done.stderr) == "other.test"
     assert plain.run("--allow", "other.test", "--", "getent", "hosts", "other.test").stdout.startswith("127.128.0.1 ")
 
 

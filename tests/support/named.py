@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import contextmanager
 
 
@@ -14,3 +15,8 @@ def started(cordon, *options, name="dev", env=None):
 
 def listed(cordon):
     return json.loads(cordon("ls", "--json", check=True).stdout)["sandboxes"]
+
+
+def rule_to_allow(text):
+    """From a denial, which gives a flag for one run, and a command for a named sandbox."""
+    return re.search(r"to allow it, (?:add --allow|run on the host: cordon allow \S+) (.*)", text)[1]
