@@ -5,9 +5,8 @@
 
 #define SHARED_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 
-static const char *encode(struct arena *arena, const char *text, const char *digits)
+static const char *encode(struct arena *arena, const char *text, size_t length, const char *digits)
 {
-    size_t length = strlen(text);
     char *encoded = arena_alloc(arena, (length + 2) / 3 * 4 + 1);
     if (!encoded)
         return "";
@@ -22,14 +21,19 @@ static const char *encode(struct arena *arena, const char *text, const char *dig
     return encoded;
 }
 
+const char *base64_encode_bytes(struct arena *arena, const char *bytes, size_t length)
+{
+    return encode(arena, bytes, length, SHARED_DIGITS "+/");
+}
+
 const char *base64_encode(struct arena *arena, const char *text)
 {
-    return encode(arena, text, SHARED_DIGITS "+/");
+    return base64_encode_bytes(arena, text, strlen(text));
 }
 
 const char *base64url_encode(struct arena *arena, const char *text)
 {
-    return encode(arena, text, SHARED_DIGITS "-_");
+    return encode(arena, text, strlen(text), SHARED_DIGITS "-_");
 }
 
 const char *base64_decode(struct arena *arena, const char *encoded)

@@ -141,14 +141,18 @@ static void answer_call(struct mcp_server *server, struct mcp_call *call)
     request.revision = call->revision;
     if (call->text.failed) {
         buffer_clear(&call->text);
+        json_object_put(take(call->attachment));
         json_object_put(take(call->structured));
         mcp_call_fail(call, "the call ran, but its result is over %zu MiB; ask for less", MCP_RESULT_LIMIT >> 20);
     }
     bool *failed = request.failed;
     json_object *result = json_object_new_object();
-    json_object *block = json_put_object(failed, json_put_array(failed, result, "content"), NULL);
+    json_object *content = json_put_array(failed, result, "content");
+    json_object *block = json_put_object(failed, content, NULL);
     json_put_text(failed, block, "type", "text");
     json_put_bytes(failed, block, "text", buffer_text(&call->text), call->text.length);
+    if (call->attachment)
+        json_put(failed, content, NULL, take(call->attachment));
     if (call->structured && call->revision->has_structured_content)
         json_put(failed, result, "structuredContent", take(call->structured));
     json_put_bool(failed, result, "isError", call->is_error);
@@ -169,6 +173,7 @@ void mcp_server_finish(struct mcp_server *server, struct mcp_call *call)
     json_object_put(call->id);
     json_object_put(call->progress_token);
     json_object_put(call->arguments);
+    json_object_put(call->attachment);
     json_object_put(call->structured);
     buffer_free(&call->text);
     pthread_mutex_destroy(&call->lock);

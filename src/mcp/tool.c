@@ -14,6 +14,7 @@ static const struct {
     [MCP_NAME] = {"string", "a string that is not empty and holds no NUL"},
     [MCP_TEXT] = {"string", "a string"},
     [MCP_SECONDS] = {"number", "a number of seconds, 0.001 or more"},
+    [MCP_WAIT] = {"number", "a number of seconds, 0 or more"},
     [MCP_COUNT] = {"integer", "an integer, 1 or more"},
     [MCP_SWITCH] = {"boolean", "true or false"},
 };
@@ -62,6 +63,8 @@ static bool has_type(json_object *arguments, const struct mcp_parameter *paramet
         return json_object_is_type(value, json_type_string);
     case MCP_SECONDS:
         return isfinite(number) && number >= SHORTEST_SECONDS;
+    case MCP_WAIT:
+        return is_number && isfinite(number) && number >= 0;
     case MCP_COUNT:
         return number >= 1 && number == (double)json_object_get_int64(value);
     case MCP_SWITCH:

@@ -12,6 +12,7 @@ enum mcp_type {
     MCP_NAME,    /* a string that is not empty and holds no NUL */
     MCP_TEXT,    /* any string */
     MCP_SECONDS, /* a millisecond or more */
+    MCP_WAIT,    /* seconds from 0 */
     MCP_COUNT,   /* an integer from 1 */
     MCP_SWITCH,
 };
@@ -40,6 +41,7 @@ struct mcp_call {
     /* The tool's, while it runs. */
     json_object *arguments;
     struct buffer text;
+    json_object *attachment; /* a content block that follows the text, or NULL */
     json_object *structured; /* or NULL */
     bool is_error;
 

@@ -1,6 +1,7 @@
 """`cordon mcp`, through the official Python client and as raw lines."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support.images import busybox_tar
 from support.leftovers import containers_of, eventually, processes_with, unique_seconds
 from support.relay import ATTACH, Relay, answer, forward
 from support.remote import pump, tls_engine
@@ -51,6 +53,15 @@ class Raw:
         result = self.ask(request(0, "tools/call", name=name, arguments=arguments))["result"]
         return result["isError"], result["content"][0]["text"]
 
+    def structured(self, name, **arguments):
+        return self.ask(request(0, "tools/call", name=name, arguments=arguments))["result"]["structuredContent"]
+
+    def to_the_end(self, command, **arguments):
+        """Runs a background command, and returns its last answer with the text of both."""
+        first = self.structured("start_command", command=command, **arguments)
+        last = self.structured("read_output", id=first["id"], wait=60)
+        return last | {key: (first[key] or "") + (last[key] or "") for key in ["output", "advice"]}
+
     def finish(self):
         """Ends the input, and returns the exit status and stderr."""
         _, errors = self.process.communicate(timeout=60)
@@ -83,7 +94,8 @@ def test_the_official_client_runs_commands_moves_files_sees_progress_and_cancels
 
     async def converse(client):
         assert client.protocol_version == (CURRENT if mode == "auto" else OLDER[0])
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["run", "read_file", "write_file"]
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert names == ["run", "read_file", "write_file", "start_command", "read_output", "kill_command"]
         await client.call_tool("write_file", {"path": "a/b.txt", "content": "é\n"})
         assert (cordon.workspace / "a/b.txt").read_text() == "é\n"
         line = "cat b.txt - | tee /tmp/kept; exit 3"
@@ -104,6 +116,26 @@ def test_the_official_client_runs_commands_moves_files_sees_progress_and_cancels
         task.cancel()
         assert await asyncio.to_thread(eventually, lambda: not processes_with(seconds))
         assert (await client.call_tool("read_file", {"path": "/tmp/kept"})).content[0].text == "é\nin\n"
+
+        picture = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+        cordon.write("picture", picture)
+        image = (await client.call_tool("read_file", {"path": "picture"})).content[1]
+        assert (image.type, image.mime_type, base64.b64decode(image.data)) == ("image", "image/png", picture)
+
+        line = f"cat; until [[ -e go ]]; do sleep 0.01; done; echo two >&2; setsid sleep {seconds} & wait"
+        started = await client.call_tool("start_command", {"command": line, "cwd": "a", "stdin": "one\n"})
+        seen = started.structured_content
+        assert (seen["id"], seen["status"], seen["exit_code"]) == (1, "running", None)
+        output = seen["output"]
+        async with asyncio.timeout(30):
+            while output != "one\n":
+                output += (await client.call_tool("read_output", {"id": 1, "wait": 0.01})).structured_content["output"]
+        await client.call_tool("write_file", {"path": "a/go", "content": ""})
+        assert await asyncio.to_thread(eventually, lambda: processes_with(seconds))
+        killed = await client.call_tool("kill_command", {"id": 1})
+        seen = killed.structured_content
+        assert (killed.is_error, seen["status"], seen["output"]) == (False, "cancelled", "two\n")
+        assert await asyncio.to_thread(eventually, lambda: not processes_with(seconds))
 
     async def main():
         async with Client(server, mode=mode) as client:
@@ -229,6 +261,97 @@ def test_a_long_file_is_read_in_pages_and_a_binary_one_is_refused(plain):
         assert "not UTF-8" in raw.call("read_file", path="binary")[1]
 
 
+def test_an_image_is_known_by_its_content_and_bounded(plain):
+    starts = {"jpeg": b"\xff\xd8\xff\xe0", "gif": b"GIF89a", "webp": b"RIFF\0\0\0\0WEBP"}
+    with served(plain) as raw:
+        for (kind, start), size in zip(starts.items(), [3750000, 100, 101], strict=True):
+            content = start.ljust(size, b"\0")
+            plain.write("a.txt", content)
+            blocks = raw.ask(request(1, "tools/call", name="read_file", arguments={"path": "a.txt"}))["result"][
+                "content"
+            ]
+            assert blocks[1] == {
+                "type": "image",
+                "mimeType": f"image/{kind}",
+                "data": base64.b64encode(content).decode(),
+            }
+        for content, is_error, words in [
+            (starts["jpeg"].ljust(3750001, b"\0"), True, "smaller copy"),
+            (b"RIFF\0\0\0\0WAVE", True, "not UTF-8"),
+            (b"\xff\xd8\xff", True, "not UTF-8"),
+            (b"GIF89a is a format", False, "GIF89a is a format"),
+        ]:
+            plain.write("a.png", content)
+            failed, text = raw.call("read_file", path="a.png")
+            assert (failed, words in text) == (is_error, True)
+
+
+def test_commands_get_bash_and_sh_where_there_is_none(plain):
+    line = 'echo "${BASH_VERSION:+bash}:$#"'
+    with served(plain) as raw:
+        assert raw.call("run", command=line) == (False, "bash:0\n")
+        assert raw.call("run", command="a=(x{1,2}); set -o pipefail; source <(echo 'echo ${a[1]}')") == (False, "x2\n")
+        assert "-x: command not found" in raw.call("run", command="-x")[1]
+        assert "workspace-write" in raw.call("run", command="echo > a")[1]
+    plain("image", "import", busybox_tar(plain.home / "small.tar"), "small", check=True)
+    with served(plain, "--image", "small") as raw:
+        assert raw.call("run", command=line) == (False, ":0\n")
+
+
+def test_a_background_command_outlasts_the_time_limit_and_a_cancelled_wait(plain):
+    seconds = unique_seconds()
+    with served(plain, "--timeout", "0.2") as raw:
+        raw.call("start_command", command=f"exec sleep {seconds}")
+        assert raw.structured("run", command="sleep 20")["outcome"] == "timeout"
+        assert raw.call("read_output", id=1, wait=1e300) == (False, "[command 1 is running]\n")
+    with served(plain) as raw:
+        raw.call("start_command", command=f"exec sleep {seconds}")
+        for number in range(1, 9):
+            raw.send(request(number, "tools/call", name="read_output", arguments={"id": 1, "wait": 100}))
+        for number in range(1, 9):
+            raw.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
+        assert raw.call("read_output") == (False, f"[command 1 is running] exec sleep {seconds}\n")
+        ended = raw.to_the_end("sleep 20", timeout=0.05)
+        assert (ended["status"], ended["exit_code"], "raise 'timeout'" in ended["advice"]) == ("timeout", 124, True)
+
+
+def test_a_background_command_says_how_it_ended_and_what_it_was_denied(plain):
+    with served(plain) as raw:
+        ended = raw.to_the_end("touch a")
+        assert (ended["status"], ended["exit_code"], "Read-only" in ended["output"]) == ("exited", 1, True)
+        assert (ended["advice"].count("workspace-write"), ended["advice"].count("ask your user")) == (1, 1)
+        assert raw.call("read_output", id=1, wait=0) == (True, "[command 1 has ended, exit code 1]\n")
+        assert raw.call("kill_command", id=1)[1] == "[command 1 has ended, exit code 1]\n"
+        assert "no command 2" in raw.call("kill_command", id=2)[1]
+        failed, text = raw.call("start_command", command="true", cwd="absent")
+        assert (failed, "absent" in text) == (True, True)
+
+
+def test_background_output_is_bounded_and_cut_between_characters(plain):
+    wait_for = "until [ -e /tmp/{} ]; do sleep 0.01; done".format
+    with served(plain) as raw:
+        raw.call("start_command", command=f"{wait_for('a')}; seq 200000")
+        raw.call("write_file", path="/tmp/a", content="")
+        output = raw.structured("read_output", id=1, wait=60)["output"]
+        assert (output[:4], output[-8:], "bytes truncated" in output) == ("1\n2\n", "\n200000\n", True)
+        assert len(output) <= 64 << 10
+        raw.call("start_command", command=f"{wait_for('b')}; printf 'a\\342\\202'; {wait_for('c')}; printf '\\254'")
+        raw.call("write_file", path="/tmp/b", content="")
+        assert eventually(lambda: raw.structured("read_output", id=2)["output"]) == "a"
+        raw.call("write_file", path="/tmp/c", content="")
+        assert raw.structured("read_output", id=2, wait=60)["output"] == "€"
+
+
+def test_background_commands_are_bounded_and_hold_up_no_call(plain):
+    with served(plain) as raw:
+        assert not any(raw.call("start_command", command="exec sleep 100")[0] for _ in range(32))
+        assert "end one with kill_command" in raw.call("start_command", command="true")[1]
+        assert raw.call("run", command="echo free") == (False, "free\n")
+        raw.call("kill_command", id=5)
+        assert raw.to_the_end("true")["id"] == 33
+        assert "only 32 commands are remembered" in raw.call("read_output", id=5)[1]
+
+
 def test_staged_changes_show_in_the_diff_and_leave_the_workspace_alone(cordon):
     original = cordon.write("a.txt", "old\n")
     with served(cordon, "--stage", "agent") as raw:
@@ -252,7 +375,9 @@ def test_the_end_of_input_or_a_signal_leaves_nothing_running(make_cordon, user, 
     with served(cordon) as raw:
         assert raw.call("run", command=f"sleep {seconds} >/dev/null 2>&1 &") == (False, "[exit code 0]\n")
         raw.begin(1, f"exec sleep {seconds}")
-        assert eventually(lambda: len(processes_with(seconds)) == 2)
+        raw.call("start_command", command=f"exec sleep {seconds}")
+        raw.send(request(2, "tools/call", name="read_output", arguments={"id": 1, "wait": 100}))
+        assert eventually(lambda: len(processes_with(seconds)) == 3)
         if ending == "signal":
             raw.process.terminate()
         else:
@@ -307,6 +432,17 @@ def test_mcp_replaces_a_dead_sandbox_and_repeats_no_command(cordon):
         return
     assert (cordon.workspace / "count").read_text() == "ran\n" * 3
     assert (status, "the sandbox has ended" in errors, "wrote .envrc" in errors) == (0, True, True)
+
+
+def test_a_background_command_ends_with_its_sandbox_and_the_next_one_starts(plain):
+    seconds = unique_seconds()
+    with served(plain) as raw:
+        raw.call("start_command", command=f"exec sleep {seconds}")
+        kill_sandbox(seconds)
+        failed, text = raw.call("read_output", id=1, wait=60)
+        assert (failed, "background processes, are gone" in text) == (True, True)
+        assert raw.structured("read_output", id=1, wait=60)["status"] != "running"
+        assert raw.to_the_end("echo new")["output"] == "new\n"
 
 
 def test_a_death_between_calls_is_reported_and_new_sandboxes_are_bounded(plain):

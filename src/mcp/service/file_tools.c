@@ -1,10 +1,12 @@
 /* Files are read and written from inside the sandbox, so these tools reach exactly what a command does. */
+#include "base/base64.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "mcp/service/service.h"
 
 #define FILE_LIMIT ((size_t)16 << 20)
-#define PAGE_LIMIT ((size_t)64 << 10)
+/* 5 MB in base64. A model's API may refuse a whole conversation for one larger image in it. */
+#define IMAGE_LIMIT ((size_t)3750000)
 
 static void fail_on_path(const struct service *service, struct mcp_call *call, const cordon_error *error, bool writes)
 {
@@ -71,6 +73,49 @@ static bool is_text(const char *bytes, size_t length)
     return true;
 }
 
+/* The formats that models take, known by their content. NULL for any other. */
+static const char *image_type(const char *bytes, size_t length)
+{
+    static const struct {
+        const char *type, *start, *at_eight;
+    } formats[] = {
+        {"image/png", "\x89PNG\r\n\x1a\n", ""},
+        {"image/jpeg", "\xff\xd8\xff", ""},
+        {"image/gif", "GIF87a", ""},
+        {"image/gif", "GIF89a", ""},
+        {"image/webp", "RIFF", "WEBP"},
+    };
+    for (size_t i = 0; length > 8 && i < COUNT_OF(formats); i++)
+        if (text_after(bytes, formats[i].start) && text_after(bytes + 8, formats[i].at_eight))
+            return formats[i].type;
+    return NULL;
+}
+
+static void show_binary(struct mcp_call *call, const char *bytes, size_t length)
+{
+    const char *type = image_type(bytes, length);
+    if (!type) {
+        mcp_call_fail(call,
+                      "the file's %zu bytes are not UTF-8 text, nor a PNG, JPEG, GIF or WebP image; use run, with "
+                      "base64, od or iconv",
+                      length);
+        return;
+    }
+    if (length > IMAGE_LIMIT) {
+        mcp_call_fail(call, "the image has %zu bytes, and the most is %zu; use run to make a smaller copy", length,
+                      IMAGE_LIMIT);
+        return;
+    }
+    auto_arena struct arena arena = {0};
+    bool *failed = &call->text.failed;
+    buffer_format(&call->text, "[%s, %zu bytes]", type, length);
+    call->attachment = json_object_new_object();
+    json_put_text(failed, call->attachment, "type", "image");
+    json_put_text(failed, call->attachment, "mimeType", type);
+    json_put_text(failed, call->attachment, "data", base64_encode_bytes(&arena, bytes, length));
+    *failed |= arena.failed || !call->attachment;
+}
+
 static void read_file(void *context, struct mcp_call *call)
 {
     const struct service *service = context;
@@ -81,7 +126,7 @@ static void read_file(void *context, struct mcp_call *call)
     if (!content)
         fail_on_path(service, call, error, false);
     else if (!is_text(content, length)) /* with replacement characters, writing it back would damage it */
-        mcp_call_fail(call, "the file's %zu bytes are not UTF-8 text; use run, with base64, od or iconv", length);
+        show_binary(call, content, length);
     else
         show_page(call, content, content + length);
 }
@@ -121,7 +166,8 @@ static void show_diff(void *context, struct mcp_call *call)
 
 const struct mcp_tool read_tool = {
     .name = "read_file",
-    .description = "Reads a UTF-8 text file as the commands of run see it, up to 64 KiB a call.",
+    .description = "Reads a file as the commands of run see it: UTF-8 text, up to 64 KiB a call, or a PNG, JPEG, GIF "
+                   "or WebP image, which you are shown.",
     .parameters = {{"path", MCP_NAME, true, PATH_WORDS},
                    {"offset", MCP_COUNT, false, OFFSET_WORDS},
                    {"limit", MCP_COUNT, false, "The most lines to return."}},

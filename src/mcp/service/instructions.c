@@ -57,7 +57,7 @@ static const char *describe_limits(struct service *service, json_object *limits)
     char size[UNITS_TEXT_SIZE];
     int64_t timeout = json_get_number(limits, "timeout_ms") * MILLISECOND;
     int64_t memory = json_get_number(limits, "memory_bytes");
-    return arena_format(&service->arena, "Time limit for each command: %s. Memory limit for all together: %s.",
+    return arena_format(&service->arena, "Time limit for each call of run: %s. Memory limit for all together: %s.",
                         timeout ? units_format_time(time, timeout) : "none",
                         memory ? units_format_size(size, (uint64_t)memory) : "none");
 }

@@ -4,8 +4,8 @@
 #include "sandbox/request.h"
 
 #define ADVICE_LIMIT ((size_t)1 << 20)
-/* A year, which keeps any number that a call gives within the clock's range. */
-#define LONGEST_SECONDS 31536000.0
+/* Only the sandbox knows whether it has bash. Without --norc, bash reads ~/.bashrc if its stdin is a socket. */
+#define BASH_OR_SH "command -v bash >/dev/null && exec bash --norc -c -- \"$1\"; exec /bin/sh -c -- \"$1\""
 
 static void cancel_request(void *request)
 {
@@ -43,6 +43,13 @@ static bool network_needs_flag(json_object *network)
     return json_get_text(network, "capped") != NULL;
 }
 
+void advise_on_flags(const cordon_result *result, json_object *report, struct buffer *advice)
+{
+    if (result_suggests_flag(result) || network_needs_flag(json_get(report, "network")))
+        buffer_append_text(advice, "cordon: no tool call can change this; if the task needs it, " ASK_USER
+                                   " the flag named above\n");
+}
+
 static void advise(const struct service *service, const cordon_result *result, json_object *report, double asked,
                    struct buffer *advice)
 {
@@ -51,9 +58,7 @@ static void advise(const struct service *service, const cordon_result *result, j
         buffer_format(advice, "cordon: %s\n", json_object_get_string(json_object_array_get_idx(notices, i)));
     if (text_equal(cordon_result_outcome(result), "timeout") && service->timeout > 0 && asked > service->timeout)
         buffer_append_text(advice, "cordon: 'timeout' cannot go past the server's own limit\n");
-    if (result_suggests_flag(result) || network_needs_flag(json_get(report, "network")))
-        buffer_append_text(advice, "cordon: no tool call can change this; if the task needs it, " ASK_USER
-                                   " the flag named above\n");
+    advise_on_flags(result, report, advice);
 }
 
 static void present(const struct service *service, struct mcp_call *call, const cordon_result *result, double asked)
@@ -86,14 +91,14 @@ static void present(const struct service *service, struct mcp_call *call, const 
     buffer_append_text(text, buffer_text(&advice));
 }
 
-static void run(void *context, struct mcp_call *call)
+cordon_request *call_new_request(struct mcp_call *call)
 {
-    const struct service *service = context;
     auto_error cordon_error *error = NULL;
-    cordon_request *request = cordon_request_new_shell(json_get_text(call->arguments, "command"), &error);
+    const char *argv[] = {"/bin/sh", "-c", BASH_OR_SH, "sh", json_get_text(call->arguments, "command"), NULL};
+    cordon_request *request = cordon_request_new(argv, &error);
     if (!request) {
         call_fail_with(call, error);
-        return;
+        return NULL;
     }
     const char *directory = json_get_text(call->arguments, "cwd");
     if (directory)
@@ -101,6 +106,16 @@ static void run(void *context, struct mcp_call *call)
     json_object *input = json_get(call->arguments, "stdin");
     if (input)
         cordon_request_set_stdin(request, json_object_get_string(input), (size_t)json_object_get_string_len(input));
+    return request;
+}
+
+static void run(void *context, struct mcp_call *call)
+{
+    const struct service *service = context;
+    auto_error cordon_error *error = NULL;
+    cordon_request *request = call_new_request(call);
+    if (!request)
+        return;
     double asked = json_object_get_double(json_get(call->arguments, "timeout"));
     cordon_request_set_timeout(request, choose_timeout(service, asked));
     if (asked > 0 && (service->timeout <= 0 || asked < service->timeout))
@@ -121,12 +136,12 @@ static void run(void *context, struct mcp_call *call)
 const struct mcp_tool run_tool = {
     .name = "run",
     .description = "Runs a shell line, and returns its output and exit code. Each call gets a new shell, so cd and "
-                   "variables do not carry over; files and background processes do. To leave a server running, "
-                   "redirect its output and end the line with &. Long output keeps its start and its end.",
-    .parameters = {{"command", MCP_NAME, true, "A line for /bin/sh."},
+                   "variables do not carry over; files and background processes do. For a server or a long job, "
+                   "use start_command. Long output keeps its start and its end.",
+    .parameters = {{"command", MCP_NAME, true, COMMAND_WORDS},
                    {"timeout", MCP_SECONDS, false, "Seconds. The server's time limit is the default and the most."},
-                   {"cwd", MCP_NAME, false, "The folder to run in, absolute or relative to where commands start."},
-                   {"stdin", MCP_TEXT, false, "The command's standard input, which is otherwise empty."}},
+                   {"cwd", MCP_NAME, false, CWD_WORDS},
+                   {"stdin", MCP_TEXT, false, STDIN_WORDS}},
     .uses_network = true,
     .run = run,
 };

@@ -22,6 +22,9 @@ static const struct {
     {.tool = &run_tool, .describes_policy = true},
     {.tool = &read_tool},
     {.tool = &write_tool},
+    {.tool = &start_tool},
+    {.tool = &output_tool},
+    {.tool = &kill_tool},
     {.tool = &diff_tool, .is_offered = has_stage},
     {.tool = &search_tool, .is_offered = has_code, .is_downstream = true},
     {.tool = &execute_tool, .is_offered = has_code, .is_downstream = true},
@@ -106,9 +109,13 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
     }
     if (!arena_check(&service.arena, error))
         return false;
+    service.jobs = jobs_new();
+    if (!service.jobs)
+        return fail_no_memory(error);
     __attribute__((cleanup(mcp_server_free))) struct mcp_server server = mcp_server_new(tools, count, instructions);
     auto_error cordon_error *stream_error = NULL;
     bool has_served = mcp_serve_stream(&server, input_fd, output_fd, stop_fd, &stream_error);
+    jobs_free(take(service.jobs));
     /* Lost work matters more than a broken stream, so its error comes first. */
     bool is_clean = service_shut_down(&service, error);
     error_move(error, &stream_error);
