@@ -12,8 +12,9 @@ bool amendments_add(struct arena *arena, struct amendments *list, const char *te
     if (!rule_parse(arena, text, &added.rule, error))
         return false;
     size_t kept = 0;
+    /* A deny rule covers more than the allow rule of the same text, such as every port, so it stays beneath that. */
     list_each (each, list)
-        if (!text_equal(each->rule.text, added.rule.text))
+        if (!text_equal(each->rule.text, added.rule.text) || (each->is_deny && !is_deny))
             list->items[kept++] = *each;
     list->count = kept;
     if (kept == AMENDMENT_LIMIT)

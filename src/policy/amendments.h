@@ -15,7 +15,7 @@ struct amendment {
 
 struct amendments LIST_OF(struct amendment); /* oldest first */
 
-/* Adds a copy as the latest, in place of any with the same text. */
+/* Adds a copy as the latest, in place of any with the same text that could no longer decide. */
 bool amendments_add(struct arena *arena, struct amendments *list, const char *text, bool is_deny, cordon_error **error);
 /* Makes them the policy's, in place of the last ones. */
 void amendments_install(struct arena *arena, const struct amendments *list, struct network_policy *policy);

@@ -92,6 +92,7 @@ static struct audit_event begin_event(struct sandbox *sandbox, const char *kind)
     audit_set_run(sandbox->audit, sandbox->audit_id);
     struct audit_event event = audit_begin(sandbox->audit, kind);
     audit_set_run(sandbox->audit, run);
+    json_put_text(&event.failed, event.fields, "sandbox", sandbox->instance.id);
     return event;
 }
 

@@ -119,11 +119,14 @@ def test_harbor_runs_tasks_under_their_own_network_rules(make_cordon, user, harn
             [fetch % "a.test", fetch % "b.test"],
         ),
     }
+    # The agent is offline. Its verifier is online again, and can install what the agent could not.
+    tasks["open/phased"] = (image + '[agent]\nnetwork_mode = "no-network"', harnesses.STEPS)
     for name, (settings, lines) in tasks.items():
         cordon.write(f"{name}/task.toml", f"[environment]\n{settings}\n")
         cordon.write(f"{name}/instruction.md", "\n".join(lines))
         cordon.write(f"{name}/tests/test.sh", VERIFIER, 0o755)
         cordon.folder(f"{name}/environment")
+    cordon.write("open/phased/tests/test.sh", VERIFIER.replace("\n", f"\n{harnesses.STEPS[1]}\n", 1), 0o755)
     cordon.write("open/unbuilt/environment/Dockerfile", "FROM scratch\n")
     run_task(
         cordon,
@@ -164,7 +167,8 @@ def test_harbor_runs_tasks_under_their_own_network_rules(make_cordon, user, harn
     assert "neither Docker nor Podman answers" in results.pop("unbuilt")["exception_info"]["exception_message"]
     assert not any(each["exception_info"] for each in results.values()), results
     rewards = {name: each["verifier_result"]["rewards"]["reward"] for name, each in results.items()}
-    assert rewards == {"terminus": 1, "solved": 1, "offline": 0, "listed": 0}
+    assert rewards == {"terminus": 1, "solved": 1, "offline": 0, "listed": 0, "phased": 1}
+    assert "No module named 'shout'" in (trials["phased"] / "agent/said.txt").read_text()
     assert (trials["solved"] / "agent/said.txt").read_text().endswith("passed\n")
     assert not (trials["solved"] / "agent/link").is_symlink()
     # Only root can serve on port 80. For another user, the proxy tries the listed host and answers 502.

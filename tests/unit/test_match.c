@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "policy/amendments.h"
 #include "policy/chain.h"
 #include "policy/match.h"
 #include "policy/rule_index.h"
@@ -315,6 +316,50 @@ static void an_index_changes_no_answer_and_a_deny_rule_never_opens_anything(void
     assert_in_range(allowed, 1000, 19000);
 }
 
+static bool matches(const struct rule *rule, bool is_deny, const struct destination *to, const char *method,
+                    const char *target)
+{
+    struct rules one = {.items = (struct rule[]){*rule}, .count = 1};
+    struct rules all = {.items = (struct rule[]){{.kind = RULE_ANY_HOST, .port = to->port, .text = "*"}}, .count = 1};
+    struct denial denial;
+    if (!is_deny)
+        return match_request(&(struct network_policy){.allow = one}, to, method, target, &denial);
+    return !match_request(&(struct network_policy){.allow = all, .deny = one}, to, method, target, &denial);
+}
+
+static void the_latest_added_rule_decides_unless_the_policy_denies(void **state)
+{
+    (void)state;
+    unsigned seed[] = {11};
+    size_t changed = 0;
+    for (int round = 0; round < 5000; round++) {
+        auto_arena struct arena arena = {0};
+        struct network_policy policy = {.allow = random_rules(&arena, seed), .deny = random_rules(&arena, seed)};
+        struct destination to =
+            destination_of(arena_format(&arena, "%s%s", random_name(&arena, seed), PICK("", ":22")));
+        const char *method = PICK("GET", "PUT");
+        const char *target = PICK("/", "/a/b");
+        struct denial denial;
+        bool before = match_request(&policy, &to, method, target, &denial);
+        bool expected = before;
+        struct amendments amendments = {0};
+        struct rules added = random_rules(&arena, seed);
+        list_each (rule, &added) {
+            bool is_deny = rand_r(seed) % 2;
+            assert_true(amendments_add(&arena, &amendments, rule->text, is_deny, NULL));
+            if (matches(rule, is_deny, &to, method, target))
+                expected = !is_deny;
+        }
+        list_each (rule, &policy.deny)
+            expected &= !matches(rule, true, &to, method, target);
+        amendments_install(&arena, &amendments, &policy);
+        assert_int_equal(match_request(&policy, &to, method, target, &denial), expected);
+        assert_true(expected || match_destination(&policy, &to, &denial) != ACCESS_OPEN);
+        changed += expected != before;
+    }
+    assert_in_range(changed, 50, 4000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -327,6 +372,7 @@ int main(void)
         cmocka_unit_test(a_resolved_address_that_is_not_public_needs_its_own_permission),
         cmocka_unit_test(no_proxy_is_read_as_other_tools_read_it),
         cmocka_unit_test(an_index_changes_no_answer_and_a_deny_rule_never_opens_anything),
+        cmocka_unit_test(the_latest_added_rule_decides_unless_the_policy_denies),
         cmocka_unit_test(a_server_name_is_no_way_to_another_host),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,7 +4,6 @@ import io
 import posixpath
 import tarfile
 import tempfile
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from harbor.environments.definition import (
     require_agent_environment_definition,
     should_use_prebuilt_docker_image,
 )
+from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.config import ResourceMode
 
 from cordon import AsyncSandbox, Error, _tasks, explain, options
@@ -43,6 +43,7 @@ class CordonEnvironment(BaseEnvironment):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self._given = {name: keywords.pop(name) for name in options() if name in keywords}
         self.sandbox = AsyncSandbox()
+        self._has_no_network = False
         super().__init__(*arguments, **keywords)
 
     @staticmethod
@@ -54,6 +55,7 @@ class CordonEnvironment(BaseEnvironment):
         # No addresses or ranges: with those, a task could open the host's own networks to itself.
         return EnvironmentCapabilities(
             disable_internet=True,
+            dynamic_network_policy=True,
             network_allowlist=True,
             network_allowlist_hostnames=True,
             network_allowlist_wildcard_hostnames=True,
@@ -89,24 +91,35 @@ class CordonEnvironment(BaseEnvironment):
         return await acall(lambda: _tasks.build_image(dockerfile, self.environment_dir, seconds=seconds))
 
     def _network(self, chosen: dict[str, Any]) -> dict[str, Any]:
-        if self._network_disabled:
+        modes = {policy.network_mode for policy in [self.network_policy, *self._phase_network_policies]}
+        if modes == {NetworkMode.NO_NETWORK}:
             return {"no_network": True}
-        if not self._network_is_allowlist:
-            return {}
-        if chosen.get("allow"):
+        if chosen.get("allow") and NetworkMode.PUBLIC not in modes:
             raise Error("the task lists its own hosts", "unsupported", "give further hosts to Harbor, not to `allow`")
-        listed, network = self.network_policy.allowed_hosts, explain(**chosen)["network"]
-        if network["mode"] == "host":
-            raise Error("the task lists its own hosts, and the policy has the host's network", "unsupported")
-        # A policy's rules cannot be taken back, so each one that reaches beyond the task's list is denied.
-        beyond = [rule for rule in network["allow"] if not any(fnmatchcase(rule, host) for host in listed)]
-        return {"allow": listed, "deny": [*network["deny"], *beyond]}
+        mode = explain(**chosen)["network"]["mode"]
+        if mode == "host" and modes != {NetworkMode.PUBLIC}:
+            raise Error("the task restricts its network, and the policy has the host's", "unsupported")
+        return {"no_network": True} if mode == "none" else {}
+
+    async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        if self._has_no_network:
+            return
+        if network_policy.network_mode == NetworkMode.PUBLIC:
+            await self.sandbox.set_rules()
+            return
+        is_listed = network_policy.network_mode == NetworkMode.ALLOWLIST
+        for note in await self.sandbox.set_rules(allow=network_policy.allowed_hosts if is_listed else (), deny="*"):
+            self.logger.warning("cordon: %s", note)
 
     async def start(self, force_build: bool) -> None:
         # Harbor times each phase itself, and an agent is one long command.
         chosen = self._task_limits() | _tasks.task_options(self._given, timeout=0, max_output=_tasks.MAX_OUTPUT)
         chosen["image"] = chosen.get("image") or await self._image(force_build)
-        self.sandbox = await AsyncSandbox(**chosen | await acall(lambda: self._network(chosen))).open()
+        chosen |= await acall(lambda: self._network(chosen))
+        self._has_no_network = bool(chosen.get("no_network"))
+        self.sandbox = await AsyncSandbox(**chosen).open()
+        if self.network_policy.network_mode != NetworkMode.PUBLIC:
+            await self._apply_network_policy(self.network_policy)
         if self.task_env_config.workdir:
             await _tasks.make_directory(self.sandbox, self.task_env_config.workdir)
         made = await self.ensure_dirs(self._mount_targets(writable_only=True))
