@@ -459,6 +459,17 @@ const char *cordon_agent_sandbox_name(const cordon_agent *agent);
 cordon_result *cordon_agent_stop(cordon_agent *agent, cordon_error **error);
 /* Also ends the sandbox, without waiting for it. */
 void cordon_agent_free(cordon_agent *agent);
+/*
+ * Starts a sandbox for only the commands of an agent. The caller then runs the agent on the host, with the arguments,
+ * environment and directory below, and ends with cordon_agent_stop. arguments is NULL-terminated, or NULL.
+ */
+cordon_agent *cordon_agent_start_outside(const char *profile, const cordon_config *config, const char *const *arguments,
+                                         cordon_error **error);
+const char *const *cordon_agent_host_argv(const cordon_agent *agent);
+const char *const *cordon_agent_host_environment(const cordon_agent *agent);
+const char *cordon_agent_host_directory(const cordon_agent *agent);
+/* The tools of such an agent that no sandbox holds, in words for its user. */
+const char *cordon_agent_unconfined(const cordon_agent *agent);
 /* The profiles, and where their programs are. config may be NULL. */
 cordon_answer *cordon_agent_list(const cordon_config *config, cordon_error **error);
 

@@ -72,7 +72,7 @@ static bool apply_profile(cordon_agent *agent, cordon_error **error)
            config_set_beneath(agent->config, "idle", "0", error) && arena_check(&agent->arena, error);
 }
 
-cordon_agent *cordon_agent_new(const char *profile, const cordon_config *config, cordon_error **error)
+cordon_agent *agent_load(const char *profile, const cordon_config *config, cordon_error **error)
 {
     if (!profile || !config) {
         (void)fail_with_hint(error, ERROR_INVALID, "pass a profile's name and a configuration", "an argument is NULL");
@@ -84,8 +84,16 @@ cordon_agent *cordon_agent_new(const char *profile, const cordon_config *config,
     struct policy *policy = agent ? &agent->policy : NULL;
     if (((agent && agent->config) || fail_no_memory(error)) &&
         config_resolve(config, &(struct call_choices){.is_build = true}, &agent->arena, policy, error) &&
-        profile_load(&agent->arena, &policy->caller, policy->workspace, profile, &agent->profile, error) &&
-        apply_profile(agent, error))
+        profile_load(&agent->arena, &policy->caller, policy->workspace, profile, &agent->profile, error))
+        return agent;
+    cordon_agent_free(agent);
+    return NULL;
+}
+
+cordon_agent *cordon_agent_new(const char *profile, const cordon_config *config, cordon_error **error)
+{
+    cordon_agent *agent = agent_load(profile, config, error);
+    if (!agent || apply_profile(agent, error))
         return agent;
     cordon_agent_free(agent);
     return NULL;
@@ -207,6 +215,7 @@ void cordon_agent_free(cordon_agent *agent)
         return;
     cordon_sandbox_close(agent->sandbox);
     close_fd(&agent->tie);
+    outside_release(&agent->outside);
     cordon_config_free(agent->config);
     arena_free(&agent->arena);
     free(agent);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "agent/outside.h"
 #include "agent/profile.h"
 #include "keeper/names.h"
 #include "policy/config.h"
@@ -19,7 +20,11 @@ struct cordon_agent {
     char name[NAME_LIMIT + 1]; /* of its sandbox */
     int tie;                   /* the sandbox ends when this is closed; -1 while there is none */
     cordon_sandbox *sandbox;
+    struct outside outside; /* empty for an agent in the sandbox */
 };
+
+/* Reads the profile, and applies none of it. */
+cordon_agent *agent_load(const char *profile, const cordon_config *config, cordon_error **error);
 
 /* providers.c: turns the caller's keys into secrets, and allows the hosts of the caller's base URLs. */
 bool providers_apply(cordon_agent *agent, cordon_error **error);

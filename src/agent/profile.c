@@ -172,13 +172,21 @@ static bool read_port(const struct reader *reader, uint16_t *port)
     return true;
 }
 
+static bool read_outside(const struct reader *reader, const char **way)
+{
+    return read_text(reader, "outside", way) &&
+           (!*way || text_equal(*way, OUTSIDE_SHELL_PREFIX) || text_equal(*way, OUTSIDE_EXEC_SERVER) ||
+            document_wrong_type("outside", "\"" OUTSIDE_SHELL_PREFIX "\" or \"" OUTSIDE_EXEC_SERVER "\"",
+                                json_get(reader->object, "outside"), reader->error));
+}
+
 static bool read_profile(struct arena *arena, json_object *object, struct profile *profile, cordon_error **error)
 {
     // clang-format off
     static const char *const keys[] = {
         "version", "extends", "title", "program", "install", "places", "wheel", "markers", "config_folders", "read",
         "hosts", "env", "pass_env", "arguments", "providers", "subscription_prefixes", "login_port", "without_sandbox",
-        "private", "offer", NULL};
+        "private", "offer", "outside", NULL};
     // clang-format on
     const struct reader *reader = &(struct reader){arena, object, "", error};
     return document_check_keys(object, "", keys, error) && read_text(reader, "title", &profile->title) &&
@@ -191,7 +199,7 @@ static bool read_profile(struct arena *arena, json_object *object, struct profil
            read_list(reader, "arguments", &profile->arguments) &&
            read_list(reader, "subscription_prefixes", &profile->subscription_prefixes) &&
            read_list(reader, "private", &profile->private_paths) && read_port(reader, &profile->login_port) &&
-           read_without_sandbox(reader, profile) && read_entries(reader, "providers", profile, read_provider) &&
+           read_without_sandbox(reader, profile) && read_outside(reader, &profile->outside) && read_entries(reader, "providers", profile, read_provider) &&
            read_entries(reader, "offer", profile, read_offer) && require(reader, "program", profile->program != NULL);
 }
 

@@ -19,11 +19,15 @@ struct offer {
     struct strings keep;    /* the settings to take from a file; empty takes it whole */
 };
 
+#define OUTSIDE_SHELL_PREFIX "shell_prefix"
+#define OUTSIDE_EXEC_SERVER "exec_server"
+
 struct profile {
     const char *name, *title, *program;
     const char *file;    /* NULL for a built-in one */
     const char *install; /* a command to suggest, or NULL */
     const char *wheel;   /* the program's path in site-packages, or NULL */
+    const char *outside; /* how it sends its commands from the host to a sandbox, or NULL */
     struct strings places, markers, config_folders, read, private_paths;
     struct strings hosts, env, pass_env, arguments, subscription_prefixes;
     struct strings unsandboxed_arguments, unsandboxed_env;

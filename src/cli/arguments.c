@@ -8,6 +8,7 @@ const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_COMMAND] = {"command", "LINE", "Command", "run LINE through sh -c", 'c'},
     [FLAG_TTY] = {"tty", NULL, "Command", "give it a terminal (the default when all three streams are one)", 't'},
     [FLAG_NO_TTY] = {"no-tty", NULL, "Command", "give it pipes", 'T'},
+    [FLAG_OUTSIDE] = {"outside", NULL, "Command", "run the agent on the host, and only its commands in the sandbox", 0},
     [FLAG_WASM] = {"wasm", NULL, "Command", "the plan of cordon wasm", 0},
     [FLAG_FUEL] = {"fuel", "N", "Command", "stop a WebAssembly module after about N instructions (no limit)", 0},
     [FLAG_LANG] = {"lang", "js|python", "Program", "its language (default: python for a .py file, else js)", 0},

@@ -13,6 +13,7 @@ enum flag {
     FLAG_COMMAND,
     FLAG_TTY,
     FLAG_NO_TTY,
+    FLAG_OUTSIDE,
     FLAG_WASM,
     FLAG_FUEL,
     FLAG_LANG,
