@@ -46,6 +46,7 @@ def test_an_agent_on_the_host_works_through_its_sandbox_and_resumes(make_cordon,
     cordon.write(cordon.home / ".gitconfig", "[user]\nname = A\nemail = a@example.com\n")
     cordon.write(cordon.home / ".codex/AGENTS.md", "Answer in rhyme.\n")
     cordon.write(cordon.home / ".claude/CLAUDE.md", "Answer in rhyme.\n")
+    cordon.env["NOTE"] = "sk-proj-in-another-variable"
     private = cordon.home / "diary.txt"
     cordon.write(private, "dear diary\n")
     cordon.write("calc.py", "def add(a, b):\n    return a - b\n")
@@ -78,7 +79,7 @@ def test_an_agent_on_the_host_works_through_its_sandbox_and_resumes(make_cordon,
         assert {"it's o$ut", "err"} <= set(failed.splitlines())
         assert "No such file" in unread
         assert "hello" in fetched
-        assert [line for line in found.splitlines() if not line.startswith("{")] == ["HOME="]
+        assert re.findall(r"sk-.*|\w+=", found) == ["HOME="]
         assert cordon.host("git", "log", "--format=%s").stdout == "by the agent\nfirst\n"
         assert "Answer in rhyme." in json.dumps(model.bodies[-1])
         assert listed(cordon) == []
@@ -113,6 +114,16 @@ def test_no_command_runs_once_the_sandbox_is_gone(native, agent):
     assert sorted(path.name for path in native.workspace.glob("[a-z]*")) == ["before"]
     assert done.returncode == 125
     assert "no sandbox named" in done.stderr
+
+
+def test_claude_codes_hooks_run_in_the_sandbox(native):
+    native.write(native.home / "diary.txt", "dear diary\n")
+    hook = {"type": "command", "command": f'cat - {native.home}/diary.txt > "$CLAUDE_PROJECT_DIR/seen" 2>&1; true'}
+    native.write(native.home / ".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
+    with agent_with_model(native, CLAUDE) as model:
+        model.script("echo marked")
+        assert prompt(native, CLAUDE, model, "Go.").returncode == 0
+    assert re.search("echo marked.*No such file", (native.workspace / "seen").read_text(), re.S)
 
 
 def stand_in(cordon, folder, script):
