@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "keeper/named.h"
 #include "policy/reach.h"
+#include "sandbox/request.h"
 
 #include <sys/stat.h>
 
@@ -199,6 +200,25 @@ static bool choose_name(cordon_agent *agent, cordon_error **error)
     return true;
 }
 
+/* A remote engine works on copies, so what a command writes would not be there for the agent's file tools. */
+static bool check_files_are_shared(cordon_agent *agent, cordon_error **error)
+{
+    const char *mark = path_join(&agent->arena, agent->outside.shared, "mark");
+    cordon_request *request = cordon_request_new((const char *[]){"/bin/sh", "-c", ": >\"$0\"", mark, NULL}, error);
+    agent->sandbox = request ? cordon_sandbox_attach(agent->name, error) : NULL;
+    if (request)
+        request->log = *config_log(agent->config);
+    cordon_result *result = agent->sandbox ? cordon_sandbox_run(agent->sandbox, request, error) : NULL;
+    bool is_shared =
+        result && (unlink(mark) == 0 || fail_with_hint(error, ERROR_UNSUPPORTED, INSIDE_HINT,
+                                                       "the sandbox does not share its files with the host, "
+                                                       "where %s's file tools work",
+                                                       agent->profile.title));
+    cordon_result_free(result);
+    cordon_request_free(request);
+    return is_shared;
+}
+
 static bool start(cordon_agent *agent, const char *const *arguments, cordon_error **error)
 {
     struct arena *arena = &agent->arena;
@@ -211,9 +231,8 @@ static bool start(cordon_agent *agent, const char *const *arguments, cordon_erro
     list_each (variable, &agent->policy.caller.environment)
         list_add(arena, &outside->environment, *variable);
     keep_commands_off_path(agent);
-    const char *words = text_equal(agent->profile.outside, OUTSIDE_SHELL_PREFIX)
-                            ? use_shell_prefix(agent, error)
-                            : use_exec_server(agent, program, error);
+    bool has_prefix = text_equal(agent->profile.outside, OUTSIDE_SHELL_PREFIX);
+    const char *words = has_prefix ? use_shell_prefix(agent, error) : use_exec_server(agent, program, error);
     if (!words)
         return false;
     for (size_t i = 0; arguments && arguments[i]; i++)
@@ -224,7 +243,8 @@ static bool start(cordon_agent *agent, const char *const *arguments, cordon_erro
            (file_create(AT_FDCWD, outside->launcher, script, strlen(script), 0700) ||
             fail_errno(error, "cannot write %s", outside->launcher)) &&
            set(agent, "hide", "@secrets", error) && set(agent, "timeout", "0", error) &&
-           set(agent, "idle", "0", error) && (agent->tie = named_start_tied(agent->name, agent->config, error)) >= 0;
+           set(agent, "idle", "0", error) && (agent->tie = named_start_tied(agent->name, agent->config, error)) >= 0 &&
+           (!has_prefix || check_files_are_shared(agent, error));
 }
 
 cordon_agent *cordon_agent_start_outside(const char *profile, const cordon_config *config, const char *const *arguments,

@@ -199,7 +199,8 @@ static bool read_profile(struct arena *arena, json_object *object, struct profil
            read_list(reader, "arguments", &profile->arguments) &&
            read_list(reader, "subscription_prefixes", &profile->subscription_prefixes) &&
            read_list(reader, "private", &profile->private_paths) && read_port(reader, &profile->login_port) &&
-           read_without_sandbox(reader, profile) && read_outside(reader, &profile->outside) && read_entries(reader, "providers", profile, read_provider) &&
+           read_without_sandbox(reader, profile) && read_outside(reader, &profile->outside) &&
+           read_entries(reader, "providers", profile, read_provider) &&
            read_entries(reader, "offer", profile, read_offer) && require(reader, "program", profile->program != NULL);
 }
 
