@@ -6,7 +6,7 @@
 
 struct endpoint {
     const char *url;
-    struct strings rules; /* the first is its host, with the port unless that is the usual one of HTTPS */
+    const char *rule; /* HOST:PORT, or HOST on the usual port of HTTPS */
     bool is_plain, is_loopback;
 };
 
@@ -25,17 +25,18 @@ static bool parse_endpoint(struct arena *arena, const char *url, struct endpoint
     if (strpbrk(url, " \t\r\n\"\\") || strpbrk(authority, "*,") || !rule_parse(arena, authority, &rule, NULL))
         return fail_with_hint(error, ERROR_INVALID, URL_HINT, "the URL is not well formed");
     bool is_named = rule.kind == RULE_NAME;
-    bool is_loopback =
-        is_named ? text_equal(rule.host, "localhost") : text_after(authority, "127.") || text_after(authority, "[::1]");
-    bool needs_port = !rule.port && (is_plain || is_loopback || !is_named);
-    *endpoint = (struct endpoint){url, .is_plain = is_plain, .is_loopback = is_loopback};
     unsigned port = rule.port ? rule.port : is_plain ? 80 : 443;
-    strings_add(arena, &endpoint->rules, needs_port ? arena_format(arena, "%s:%u", rule.text, port) : rule.text);
-    /* Only a rule that names the address leads to the host's loopback. */
-    if (is_named && is_loopback) {
-        strings_add(arena, &endpoint->rules, arena_format(arena, "127.0.0.1:%u", port));
-        strings_add(arena, &endpoint->rules, arena_format(arena, "[::1]:%u", port));
+    *endpoint = (struct endpoint){url, rule.text, is_plain, text_after(authority, "[::1]") != NULL};
+    /* Only a rule that names the address leads to the host's loopback, and a request must name the same host. */
+    if (is_named && text_equal(rule.host, "localhost")) {
+        endpoint->rule = arena_format(arena, "127.0.0.1:%u", port);
+        endpoint->url =
+            arena_format(arena, "%.*s%s%s", (int)(start - url), url, endpoint->rule, start + strlen(authority));
+        endpoint->is_loopback = true;
+    } else if (!rule.port && (is_plain || !is_named)) {
+        endpoint->rule = arena_format(arena, "%s:%u", rule.text, port);
     }
+    endpoint->is_loopback |= !is_named && text_after(authority, "127.");
     return arena_check(arena, error);
 }
 
@@ -67,11 +68,11 @@ static bool add_secret(cordon_agent *agent, const char *variable, const struct e
 {
     if (endpoint->is_plain && !endpoint->is_loopback)
         log_warning(config_log(agent->config), "%s goes to %s unencrypted, since its URL starts with http://", variable,
-                    endpoint->rules.items[0]);
+                    endpoint->rule);
     auto_json json_object *entry = json_object_new_object();
     bool failed = !entry;
     json_put_text(&failed, entry, "env", variable);
-    json_put_strings(&failed, entry, "hosts", &endpoint->rules);
+    json_put_text(&failed, entry, "hosts", endpoint->rule);
     json_put_bool(&failed, entry, "allow_http", endpoint->is_plain);
     const char *text = failed ? NULL : json_text(entry);
     return text ? config_set_beneath(agent->config, "secret", text, error) : fail_no_memory(error);
@@ -105,15 +106,6 @@ static const char *replace(struct arena *arena, const char *text, const char *ma
     return at ? arena_format(arena, "%.*s%s%s", (int)(at - text), text, value, at + strlen(mark)) : text;
 }
 
-static bool pass_url(cordon_agent *agent, const char *variable, const struct endpoint *endpoint, cordon_error **error)
-{
-    list_each (rule, &endpoint->rules)
-        if (!config_set_beneath(agent->config, "allow", *rule, error))
-            return false;
-    return config_set_beneath(agent->config, "env", arena_format(&agent->arena, "%s=%s", variable, endpoint->url),
-                              error);
-}
-
 static bool add_provider(cordon_agent *agent, const struct provider *provider, cordon_error **error)
 {
     struct arena *arena = &agent->arena;
@@ -126,7 +118,9 @@ static bool add_provider(cordon_agent *agent, const struct provider *provider, c
         error_prefix(error, "%s", url_variable ? url_variable : "providers");
         return false;
     }
-    if (url_variable && !pass_url(agent, url_variable, &endpoint, error))
+    if (url_variable &&
+        (!config_set_beneath(agent->config, "allow", endpoint.rule, error) ||
+         !config_set_beneath(agent->config, "env", arena_format(arena, "%s=%s", url_variable, endpoint.url), error)))
         return false;
 
     const char *key = NULL;

@@ -149,7 +149,10 @@ static bool show_grants(struct planner *planner, const struct locations *grants,
             continue;
         if (!check_grant(planner, grant, writable, flag))
             return false;
-        show(planner, grant, writable, flag);
+        if (writable)
+            show(planner, grant, true, flag);
+        else
+            show_at(planner, inside_path(planner, grant->path), grant, false, flag);
     }
     return true;
 }
@@ -206,6 +209,9 @@ bool plan_views(struct planner *planner)
         return false;
     warn_of_folders_of_root(planner);
     show_toolchains(planner);
+    /* Names that lead through links come last, as with toolchains. */
+    list_each (grant, &planner->facts->read)
+        show(planner, grant, false, "--read");
     warn_of_strangers(planner);
     return check_mount_at(planner);
 }

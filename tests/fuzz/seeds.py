@@ -54,6 +54,11 @@ MANIFEST = json.dumps({"schemaVersion": 2, "config": BLOB, "layers": [BLOB | {"m
 PLATFORMS = [{"os": "linux", "architecture": name, "variant": "v8"} for name in ["arm", "amd64", "arm64"]]
 
 SEEDS = {
+    "agent": [
+        (POLICIES.parent / "tests/compatibility/samples/agent-1.json").read_bytes(),
+        b'{"model": "a", "permissions": {"allow": ["b", "sk-ant-c", {"d": "https://e:f@g.test"}]}}',
+        b'a = """\nmodel = 1\n"""\nmodel = "sk-ant-b"\nmodel: c\n[d]\n',
+    ],
     "manifest": [
         parts(
             MANIFEST, json.dumps({"rootfs": {"diff_ids": [BLOB["digest"]]}}), 'Bearer realm="a\\"b",service=c, Basic'
