@@ -199,6 +199,17 @@ static uint64_t tighter(uint64_t own, uint64_t chosen)
     return chosen > 0 && (own == 0 || chosen < own) ? chosen : own;
 }
 
+/* If the caller named no policy, its relative globs start at a stand-in for the workspace, and mean nothing here. */
+static void inherit_globs(struct arena *arena, struct policy *policy, const struct policy *machine)
+{
+    bool shares_workspace = text_equal(policy->workspace, machine->workspace);
+    if (shares_workspace)
+        policy->patterns = (struct path_patterns){0};
+    list_each (pattern, &machine->patterns)
+        if (pattern->hides && (shares_workspace || pattern->text[pattern->is_exception] == '/'))
+            list_add(arena, &policy->patterns, *pattern);
+}
+
 static void shape_policy(struct policy *policy, const struct worker_recipe *recipe)
 {
     const struct policy *machine = recipe->machine;
@@ -231,6 +242,7 @@ bool worker_start(struct worker *worker, struct worker_recipe *recipe, int cance
     if (!sandbox_prepare(sandbox, recipe->config, &(struct call_choices){.policy = "plugin"}, error))
         return false;
     shape_policy(&sandbox->policy, recipe);
+    inherit_globs(&sandbox->arena, &sandbox->policy, recipe->machine);
     if (!sandbox_open(sandbox, cancel_fd, error) ||
         (!recipe->interpreter[0] && !find_interpreter(worker, recipe, cancel_fd, error)))
         return false;

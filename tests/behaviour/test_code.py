@@ -102,6 +102,28 @@ def main():
     assert outside.stdout == "true,true,true\n"
 
 
+def test_a_worker_cannot_read_what_the_policy_hides(plain):
+    source = """
+def reads(path):
+    try:
+        return bool(open(path, "rb").read(1))
+    except OSError:
+        return False
+def main():
+    return [reads(f"/usr/bin/{name}") for name in ["tac", "sha1sum", "sha256sum"]]
+"""
+    host = """
+with cordon.Code({}, backend=BACKEND, policy=sys.argv[1]) as code:
+    print(code.run(sys.argv[2], "python").check().value)
+"""
+    for hide, wanted in [
+        ([], [True, True, True]),
+        (["/usr/bin/tac", "/usr/bin/sha*sum", "!/usr/bin/sha256sum"], [False, False, True]),
+    ]:
+        policy = plain.write(plain.home / "policy.json", json.dumps({"version": 1, "filesystem": {"hide": hide}}))
+        assert script(plain, host, policy, source) == f"{wanted}\n"
+
+
 def test_a_worker_that_misbehaves_ends_alone_and_the_next_program_runs(plain):
     source = r"""
 cases = [
