@@ -328,8 +328,20 @@ bool apply_write(struct draft *draft, UNUSED const struct option *option, const 
 
 static bool looks_mistyped(const char *path)
 {
-    return strpbrk(path, "\\\r\n\t") || path[0] == '$' || path[0] == ' ' || text_ends_with(path, " ") ||
-           strstr(path, "\xc2\xa0");
+    static const char *const starts[] = {"$", " ", "\"", "'", "\u2018", "\u201c"};
+    static const char *const parts[] = {"\u00a0", "\u200b", "\ufeff", ",*", ", *", ",."};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (text_after(path, starts[i]))
+            return true;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (strstr(path, parts[i]))
+            return true;
+    return strpbrk(path, "\\\r\n\t") || text_ends_with(path, " ");
+}
+
+static bool resembles_secrets_group(const char *value)
+{
+    return strcasecmp(value, SECRETS_GROUP) == 0 || (value[0] == '@' && text_distance(value, SECRETS_GROUP) <= 2);
 }
 
 static bool add_pattern(struct draft *draft, bool hides, const char *value, cordon_error **error)
@@ -352,8 +364,8 @@ static bool add_pattern(struct draft *draft, bool hides, const char *value, cord
     if (looks_mistyped(value) || strchr(value + length, '{') || value[0] == '!' || !value[0] ||
         strings_contain(&pattern.parts, "..") || strings_contain(&pattern.parts, "."))
         return fail_with_hint(error, ERROR_INVALID,
-                              "use *, ?, [a-z] and **, with no braces, $VARIABLE, backslash or stray blank, "
-                              "! only at the start of a --hide, "
+                              "give one pattern at a time, with *, ?, [a-z] and **, and no braces, quotes, $VARIABLE, "
+                              "backslash or stray blank, ! only at the start of a --hide, "
                               "and no . or .. after a wildcard",
                               "cannot use the pattern '%s'", pattern.text);
     if (pattern.parts.count > PATTERN_PART_LIMIT || draft->policy->patterns.count == PATH_COUNT_LIMIT)
@@ -377,9 +389,13 @@ bool apply_restriction(struct draft *draft, const struct option *option, const c
         return false;
     const char *path = add_path(draft, field_of(draft, option), draft->mount_start, value, false, error);
     /* A missing path is no error here, so a mistyped one would leave the real file open unnoticed. */
-    if (!path || draft->only_checks || !looks_mistyped(value) || access(path, F_OK) == 0)
+    bool is_group = resembles_secrets_group(value);
+    bool is_suspect = is_group || looks_mistyped(value) || strchr(value, ',');
+    if (!path || draft->only_checks || !is_suspect || access(path, F_OK) == 0)
         return path != NULL;
-    return fail_with_hint(error, ERROR_INVALID, "name each path exactly, with no $VARIABLE, backslash or stray blank",
+    return fail_with_hint(error, ERROR_INVALID,
+                          is_group ? "for the usual credential files, write --hide " SECRETS_GROUP
+                                   : "name one path at a time, with no quotes, $VARIABLE, backslash or stray blank",
                           "nothing is named '%s', so there is nothing to %s", value, option->flag.name);
 }
 
