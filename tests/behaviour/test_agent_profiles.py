@@ -69,6 +69,26 @@ def test_each_built_in_profile_starts(make_cordon, user, profile):
     assert KEY not in done.stdout
 
 
+def test_a_placeholder_keeps_the_keys_prefix_and_stays_the_same_in_one_home(native):
+    first, again, other = (
+        agent(native, "echo $ANTHROPIC_API_KEY", *options, env={"ANTHROPIC_API_KEY": key}, check=True).stdout
+        for key, options in [(KEY, []), (KEY + "2", []), (KEY, ["--home", "other"])]
+    )
+    assert first.startswith("sk-ant-api03-") and "made-up" not in first
+    assert first == again != other
+
+
+def test_an_agent_reaches_its_profiles_hosts_and_packages_and_no_other(native, http):
+    host = f"127.0.0.1:{http.port}"
+    line = f"curl -fs -o /dev/null http://{host}/"
+    assert agent(native, line).returncode != 0
+    own_profile(native, extends="claude", hosts=[host])
+    agent(native, line, profile="mine", check=True)
+    native.write(native.home / ".config/cordon/config.json", json.dumps({"version": 1, "groups": {"packages": [host]}}))
+    agent(native, line, check=True)
+    assert len(http.requests) == 2
+
+
 def test_the_callers_options_win_over_the_profile(native):
     report = json.loads(agent(native, "echo $IS_SANDBOX; touch ~/mine", "--json").stdout)
     assert report["stdout"] == "1\n"
@@ -190,7 +210,10 @@ def test_the_inner_sandbox_is_off_unless_nesting_is_allowed(native):
 def test_instructions_and_settings_are_offered_without_credentials(native):
     allow = ["Bash(make test)", 'Bash(curl -H "Authorization: Bearer leak")', "Bash(git clone https://me:leak@a.test)"]
     settings = {"model": "opus", "env": {"A": "leak"}, "apiKeyHelper": "echo leak", "hooks": {"Stop": "leak"}}
-    settings |= {"mcpServers": {"a": {"headers": {"X": "leak"}}}, "permissions": {"allow": allow, "deny": ["Read(.env)"]}}
+    settings |= {
+        "mcpServers": {"a": {"headers": {"X": "leak"}}},
+        "permissions": {"allow": allow, "deny": ["Read(.env)"]},
+    }
     files = {"settings.json": "\ufeff// mine\r\n" + json.dumps(settings), "CLAUDE.md": "rules", "commands/a/b.md": "b"}
     for name, text in (files | {".credentials.json": "leak", "commands/key.json": "leak"}).items():
         native.write(native.home / ".claude" / name, text)
