@@ -8,8 +8,10 @@
 #include "proxy/decoder.h"
 #include "proxy/inside.h"
 #include "proxy/message.h"
+#include "proxy/refresh.h"
 #include "proxy/route.h"
 #include "proxy/scrub.h"
+#include "proxy/upload.h"
 
 #include <curl/curl.h>
 #include <microhttpd.h>
@@ -30,6 +32,8 @@ struct exchange {
     struct route route;
     struct inside_wait inside;
     struct approval_wait approval;
+    struct refresh_wait refresh;
+    struct upload_filter filter;
     struct reply reply;
     struct patterns patterns; /* empty unless the destination has a secret */
     struct scrubber scrubber;

@@ -4,32 +4,11 @@
 #include "proxy/bounds.h"
 #include "proxy/events.h"
 #include "proxy/journal.h"
+#include "proxy/swap.h"
 
-#include <ctype.h>
 #include <strings.h>
 
 #define BASIC "Basic "
-
-static const char *keep(struct arena *arena, const struct buffer *text)
-{
-    arena->failed |= text->failed;
-    return arena_copy(arena, buffer_text(text));
-}
-
-/* Returns text itself if it holds no placeholder. */
-static const char *swap(struct arena *arena, const char *text, const struct credential *credential)
-{
-    if (!strstr(text, credential->placeholder))
-        return text;
-    auto_buffer struct buffer swapped = BUFFER_UP_TO(HEADER_LIMIT);
-    for (const char *found; (found = strstr(text, credential->placeholder));) {
-        buffer_append(&swapped, text, (size_t)(found - text));
-        buffer_append_text(&swapped, credential->value);
-        text = found + strlen(credential->placeholder);
-    }
-    buffer_append_text(&swapped, text);
-    return keep(arena, &swapped);
-}
 
 /* The header's value for "USER:PASSWORD". */
 static const char *make_basic(struct arena *arena, const char *real, const char *harmless, struct patterns *patterns)
@@ -42,7 +21,7 @@ static const char *make_basic(struct arena *arena, const char *real, const char 
 static const char *swap_all(struct arena *arena, const char *text, const struct credentials *credentials)
 {
     list_each (credential, credentials)
-        text = swap(arena, text, credential);
+        text = swap_text(arena, text, credential->placeholder, credential->value);
     return text;
 }
 
@@ -59,23 +38,11 @@ static const char *swap_in_header(struct arena *arena, const char *value, const 
     return swap_all(arena, value, credentials);
 }
 
-static const char *percent_encode(struct arena *arena, const char *text)
-{
-    auto_buffer struct buffer encoded = BUFFER_UP_TO(HEADER_LIMIT);
-    for (; *text; text++) {
-        if (isalnum((unsigned char)*text) || strchr("-._~", *text))
-            buffer_append(&encoded, text, 1);
-        else
-            buffer_format(&encoded, "%%%02X", (unsigned char)*text);
-    }
-    return keep(arena, &encoded);
-}
-
 /* The client's own parameters of that name are dropped, and the others kept as they were. */
 static const char *set_parameter(struct arena *arena, const char *target, const char *name, const char *value)
 {
     auto_buffer struct buffer changed = BUFFER_UP_TO(4 * HEADER_LIMIT);
-    name = percent_encode(arena, name);
+    name = percent_encode(arena, name, "");
     const char *at = target + strcspn(target, "?");
     buffer_format(&changed, "%.*s?", (int)(at - target), target);
     while (*at++) {
@@ -85,8 +52,9 @@ static const char *set_parameter(struct arena *arena, const char *target, const 
             buffer_format(&changed, "%.*s&", (int)length, at);
         at += length;
     }
-    buffer_format(&changed, "%s=%s", name, percent_encode(arena, value));
-    return keep(arena, &changed);
+    buffer_format(&changed, "%s=%s", name, percent_encode(arena, value, ""));
+    arena->failed |= changed.failed;
+    return arena_copy(arena, buffer_text(&changed));
 }
 
 static void add_unasked(struct arena *arena, const struct credential *credential, struct request *request,
@@ -96,6 +64,7 @@ static void add_unasked(struct arena *arena, const struct credential *credential
     struct headers *headers = &request->headers;
     switch (secret->injection) {
     case INJECT_NONE:
+    case INJECT_AWS_SIGV4:
         break;
     case INJECT_BEARER:
         headers_set(arena, headers, "Authorization", arena_format(arena, "Bearer %s", credential->value));
@@ -126,10 +95,35 @@ static bool is_in_headers(struct arena *arena, struct credential credential, con
     return false;
 }
 
-/* Whether the request will carry the secret, as opposed to merely going to one of its hosts. */
-static bool is_used(struct arena *arena, struct credential credential, const struct request *request)
+bool inject_is_usable(const struct credential *credential, const struct request *request)
 {
-    return credential.secret->injection != INJECT_NONE || is_in_headers(arena, credential, request);
+    return (request->is_secure || credential->secret->allow_http) &&
+           match_secret(credential->secret, &request->destination, request->method, request->target);
+}
+
+bool inject_is_in_head(struct arena *arena, const struct credential *credential, const struct request *request)
+{
+    const struct secret *secret = credential->secret;
+    return secret->injection != INJECT_NONE ||
+           (secret->swap & swap_find_in_target(request->target, credential->placeholder)) ||
+           is_in_headers(arena, *credential, request);
+}
+
+void inject_add_patterns(struct arena *arena, const struct credential *credential, struct patterns *patterns)
+{
+    patterns_add_secret(arena, patterns, credential->value, credential->placeholder);
+    if (credential->secret->injection == INJECT_AWS_SIGV4 && *credential->session_token)
+        patterns_add_secret(arena, patterns, credential->session_token, credential->placeholder);
+}
+
+static void note_unswapped(const struct secret *secret, size_t place, unsigned in_url, const struct request *request)
+{
+    if (secret->injection == INJECT_AWS_SIGV4)
+        return;
+    if ((in_url & ~secret->swap & SWAP_QUERY) && secret->injection != INJECT_QUERY)
+        events_obstacle(OBSTACLE_IN_QUERY, &request->destination, place);
+    if (in_url & ~secret->swap & SWAP_PATH)
+        events_obstacle(OBSTACLE_IN_PATH, &request->destination, place);
 }
 
 void inject_note_placeholders(const struct credentials *credentials, const struct request *request)
@@ -140,10 +134,10 @@ void inject_note_placeholders(const struct credentials *credentials, const struc
         size_t place = (size_t)(credential - credentials->items);
         bool is_its_host = match_secret(secret, &request->destination, request->method, request->target);
         bool is_usable = is_its_host && (request->is_secure || secret->allow_http);
-        bool is_in_url = strstr(request->target, credential->placeholder) != NULL;
-        if (is_usable && is_in_url && secret->injection == INJECT_NONE)
-            events_obstacle(OBSTACLE_IN_URL, &request->destination, place);
-        if (is_usable || !(is_in_url || is_in_headers(&arena, *credential, request)))
+        unsigned in_url = swap_find_in_target(request->target, credential->placeholder);
+        if (is_usable)
+            note_unswapped(secret, place, in_url, request);
+        if (is_usable || !(in_url || is_in_headers(&arena, *credential, request)))
             continue;
         if (!is_its_host)
             events_obstacle(OBSTACLE_OTHER_HOST, &request->destination, place);
@@ -156,13 +150,13 @@ void inject_credentials(struct arena *arena, const struct credentials *credentia
                         struct patterns *patterns)
 {
     struct credentials usable = {0};
+    /* A signing key is never sent. */
     list_each (credential, credentials)
-        if ((request->is_secure || credential->secret->allow_http) &&
-            match_secret(credential->secret, &request->destination, request->method, request->target))
+        if (credential->secret->injection != INJECT_AWS_SIGV4 && inject_is_usable(credential, request))
             list_add(arena, &usable, *credential);
 
     list_each (credential, &usable)
-        if (journal_is_kept() && is_used(arena, *credential, request))
+        if (journal_is_kept() && inject_is_in_head(arena, credential, request))
             journal_note(EVENT_SECRET, &request->destination, "",
                          (uint64_t)(credential->secret - credentials->items[0].secret));
 
@@ -171,6 +165,8 @@ void inject_credentials(struct arena *arena, const struct credentials *credentia
     list_each (header, &request->headers)
         if (strcasecmp(header->name, "Host") != 0)
             header->value = swap_in_header(arena, header->value, &usable, patterns);
+    list_each (credential, &usable)
+        request->target = swap_in_target(arena, request->target, credential);
     /* A git host wants Basic from git but a token from API clients, so the command's own scheme is kept. */
     list_each (credential, &usable)
         if (credential->secret->injection != INJECT_BASIC || !authorization ||

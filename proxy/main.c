@@ -18,6 +18,7 @@
 #include "proxy/loop.h"
 #include "proxy/meter.h"
 #include "proxy/privileges.h"
+#include "proxy/refresh.h"
 #include "proxy/route.h"
 #include "proxy/server.h"
 #include "proxy/tls.h"
@@ -85,6 +86,8 @@ static bool handle_frame(struct frame *frame)
         return amend_handle_frame(frame, &settings.policy);
     if (frame->type == PROXY_INTERCEPT)
         return start_intercepting();
+    if (frame->type == PROXY_SECRET_SOURCE)
+        return refresh_take_source(frame);
     if (frame->type == PROXY_ANSWER)
         return approvals_take_answer(frame);
     return frame->type == PROXY_LISTENER && acceptor_open(frame_take_fd(frame, 0, S_IFSOCK));
@@ -136,6 +139,7 @@ static void serve(void)
         next_sweep = earlier(next_sweep, now + SECOND);
         if (now < next_sweep)
             continue;
+        refresh_expire(now);
         server_expire(now);
         approvals_expire(now);
         acceptor_expire(now);

@@ -146,10 +146,15 @@ static size_t match_longest(const struct patterns *patterns, const char *at, con
 void scrubber_start(struct scrubber *scrubber, const struct patterns *patterns)
 {
     *scrubber = (struct scrubber){.patterns = patterns, .held = BUFFER_UP_TO(HELD_LIMIT)};
-    list_each (pattern, patterns) {
-        scrubber->may_start[(unsigned char)pattern->secret[0]] = true;
+}
+
+static void learn_patterns(struct scrubber *scrubber)
+{
+    for (; scrubber->learned < scrubber->patterns->count; scrubber->learned++) {
+        char first = scrubber->patterns->items[scrubber->learned].secret[0];
+        scrubber->may_start[(unsigned char)first] = true;
         scrubber->may_start['%'] = scrubber->may_start['\\'] = true;
-        scrubber->may_start['+'] |= pattern->secret[0] == ' ';
+        scrubber->may_start['+'] |= first == ' ';
     }
 }
 
@@ -159,6 +164,7 @@ bool scrubber_feed(struct scrubber *scrubber, const char *bytes, size_t length, 
         return buffer_append(out, bytes, length);
     if (!buffer_append(&scrubber->held, bytes, length))
         return false;
+    learn_patterns(scrubber);
 
     const char *start = buffer_text(&scrubber->held);
     const char *end = start + scrubber->held.length;

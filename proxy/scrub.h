@@ -15,6 +15,7 @@ struct scrubber {
     const struct patterns *patterns;
     struct buffer held; /* the end of the input so far, which may prove to be the start of a secret */
     bool may_start[256];
+    size_t learned; /* how many patterns may_start covers; more may be added at any time */
 };
 
 /* NULL unless the text is base64 of text with no NUL. */

@@ -65,6 +65,7 @@ static void *new_exchange(void *unused, const char *target, struct MHD_Connectio
 static void free_exchange(struct exchange *exchange)
 {
     approval_cancel(&exchange->approval);
+    refresh_cancel(&exchange->refresh);
     route_cancel(&exchange->route);
     inside_cancel(&exchange->inside);
     close_fd(&exchange->inside_socket);
@@ -72,11 +73,14 @@ static void free_exchange(struct exchange *exchange)
     websocket_free(exchange);
     scrubber_free(&exchange->scrubber);
     decoder_free(&exchange->decoder);
+    upload_free(&exchange->filter);
     buffer_free(&exchange->upload);
     buffer_free(&exchange->download);
     arena_free(&exchange->arena);
     LIST_REMOVE(exchange, others);
     free(exchange);
+    if (LIST_EMPTY(&exchanges))
+        refresh_collect();
 }
 
 static void request_ended(void *unused, struct MHD_Connection *connection, void **context,
@@ -119,9 +123,36 @@ static void add_secrets(struct exchange *exchange)
     struct arena *arena = &exchange->arena;
     list_each (pattern, &secret_patterns)
         list_add(arena, &exchange->patterns, *pattern);
+    refresh_add_patterns(arena, &exchange->patterns);
+    upload_start(exchange, &settings->credentials);
     inject_credentials(arena, &settings->credentials, &exchange->request, &exchange->patterns);
     headers_set(arena, &exchange->request.headers, "Accept-Encoding", "identity");
-    scrubber_start(&exchange->scrubber, &exchange->patterns);
+}
+
+/* A reply that is under way may yet quote the new value. */
+static void scrub_new_value(const struct patterns *patterns)
+{
+    struct exchange *exchange;
+    LIST_FOREACH(exchange, &exchanges, others)
+    {
+        if (exchange->patterns.count)
+            list_each (pattern, patterns)
+                list_add(&exchange->arena, &exchange->patterns, *pattern);
+    }
+}
+
+/* Does nothing while the head depends on a body that is not whole yet. */
+static void find_route(struct exchange *exchange)
+{
+    if (exchange->is_over || (exchange->filter.is_held && !exchange->upload_is_whole))
+        return;
+    if (exchange->filter.is_held)
+        exchange->deadline = deadline_in(OPENING_TIMEOUT);
+    upload_settle_head(exchange);
+    if (exchange->arena.failed)
+        exchange_fail(exchange, 431, "the request's headers are too large");
+    else if (route_find(&exchange->route))
+        route_found(exchange);
 }
 
 static void authorize(void *context)
@@ -137,16 +168,17 @@ static void authorize(void *context)
         exchange_fail(exchange, 403, "%s", explanation);
         return;
     }
+    exchange->refresh.resume = authorize;
+    exchange->refresh.context = exchange;
+    if (refresh_await(&exchange->refresh, request))
+        return;
     exchange->judged_target = request->target;
     inject_note_placeholders(&settings->credentials, request);
     if (match_any_secret(&settings->policy, &request->destination))
         add_secrets(exchange);
     exchange->route.destination = request->destination;
     exchange->route.is_plain_http = !request->is_secure && !request->wants_websocket;
-    if (exchange->arena.failed)
-        exchange_fail(exchange, 431, "the request's headers are too large");
-    else if (route_find(&exchange->route))
-        route_found(exchange);
+    find_route(exchange);
 }
 
 static void send_outward(struct exchange *exchange)
@@ -202,7 +234,7 @@ static bool begin(struct exchange *exchange, const char *method)
 static void take_upload(struct exchange *exchange, const char *bytes, size_t *size)
 {
     struct buffer *upload = &exchange->upload;
-    if (!exchange->is_over && upload->length - exchange->upload_position >= BODY_WINDOW) {
+    if (!exchange->is_over && !exchange->filter.is_held && upload->length - exchange->upload_position >= BODY_WINDOW) {
         exchange_suspend(exchange);
         return;
     }
@@ -211,8 +243,7 @@ static void take_upload(struct exchange *exchange, const char *bytes, size_t *si
         exchange->upload_position = 0;
         exchange->upload_was_cut = true;
     }
-    if (!exchange->is_over && !buffer_append(upload, bytes, *size))
-        exchange_fail(exchange, 502, "out of memory");
+    upload_take(exchange, bytes, *size, false);
     *size = 0;
     upstream_continue(exchange);
 }
@@ -321,6 +352,9 @@ static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, c
     }
     if (!exchange->upload_is_whole) {
         exchange->upload_is_whole = true;
+        upload_take(exchange, "", 0, true);
+        if (exchange->filter.is_held)
+            find_route(exchange);
         upstream_continue(exchange);
     }
     if (exchange->is_over || exchange->reply.has_head)
@@ -339,7 +373,8 @@ bool server_start(struct arena *arena, const struct settings *given_settings, co
 {
     settings = given_settings;
     list_each (credential, &settings->credentials)
-        patterns_add_secret(arena, &secret_patterns, credential->value, credential->placeholder);
+        inject_add_patterns(arena, credential, &secret_patterns);
+    refresh_start(&settings->credentials, scrub_new_value);
 
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)new_exchange, NULL},
@@ -428,6 +463,7 @@ void server_expire(int64_t now)
                       exchange->route.is_waiting ? "the look-up of" : "the reply from",
                       exchange->route.destination.host);
         approval_cancel(&exchange->approval);
+        refresh_cancel(&exchange->refresh);
         route_cancel(&exchange->route);
         upstream_end(exchange);
     }
@@ -440,7 +476,7 @@ void server_review(void)
     {
         const struct request *request = &exchange->request;
         struct denial denial;
-        bool is_under_way = exchange->transfer || exchange->route.is_waiting;
+        bool is_under_way = exchange->transfer || exchange->route.is_waiting || exchange->filter.is_held;
         if (!is_under_way || exchange->is_inside ||
             (match_request(&settings->policy, &request->destination, request->method, exchange->judged_target,
                            &denial) &&

@@ -33,12 +33,20 @@ static void read_pins(struct arena *arena, struct frame *frame, struct pinned_na
     }
 }
 
+void settings_read_value(struct frame *frame, struct credential *credential)
+{
+    credential->value = frame_text(frame);
+    credential->key_id = frame_text(frame);
+    credential->session_token = frame_text(frame);
+    frame->malformed |= !*credential->value;
+}
+
 static bool read_secrets(struct arena *arena, struct frame *frame, struct settings *settings, cordon_error **error)
 {
     for (uint64_t left = frame_number(frame); left > 0 && !frame->malformed; left--) {
         struct credential credential = {0};
         struct secret secret = {0};
-        credential.value = frame_text(frame);
+        settings_read_value(frame, &credential);
         credential.placeholder = frame_text(frame);
         if (!read_rules(arena, frame, &secret.hosts, error))
             return false;
@@ -46,7 +54,8 @@ static bool read_secrets(struct arena *arena, struct frame *frame, struct settin
         secret.name = frame_text(frame);
         secret.prefix = frame_text(frame);
         secret.allow_http = frame_number(frame);
-        frame->malformed |= !*credential.value || !*credential.placeholder;
+        secret.swap = (unsigned)frame_number(frame);
+        frame->malformed |= !*credential.placeholder;
         list_add(arena, &settings->policy.secrets, secret);
         list_add(arena, &settings->credentials, credential);
     }

@@ -1,4 +1,4 @@
-/* What the manager told the proxy. It is read once and never changes. */
+/* What the manager told the proxy. It is read once; refresh.c replaces the values of secrets. */
 #pragma once
 
 #include "policy/policy.h"
@@ -7,6 +7,7 @@
 struct credential {
     const struct secret *secret;
     const char *value;
+    const char *key_id, *session_token; /* "" but for aws-sigv4 */
     const char *placeholder;
 };
 
@@ -20,5 +21,7 @@ struct settings {
     const char *root_folder; /* or "" */
 };
 
+/* A value, its key id and its session token, which point into the frame. */
+void settings_read_value(struct frame *frame, struct credential *credential);
 /* From PROXY_CONFIGURE. The settings point into the frame. */
 bool settings_read(struct arena *arena, struct frame *frame, struct settings *settings, cordon_error **error);

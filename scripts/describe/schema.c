@@ -16,6 +16,9 @@ static const char *const shapes[] = {
     [SHAPE_SECRETS] = "{\"type\":[\"array\",\"null\"],\"items\":{\"type\":[\"string\",\"object\"],"
                       "\"additionalProperties\":false,\"properties\":{\"env\":{\"type\":\"string\"},"
                       "\"file\":{\"type\":[\"string\",\"null\"]},\"inject\":{\"type\":[\"string\",\"null\"]},"
+                      "\"command\":{\"type\":[\"array\",\"null\"],\"minItems\":1,\"items\":{\"type\":\"string\"}},"
+                      "\"refresh\":{\"type\":[\"number\",\"string\",\"null\"]},"
+                      "\"swap\":{" STRINGS "\"string\"}},"
                       "\"allow_http\":{\"type\":[\"boolean\",\"null\"]},\"hosts\":{" STRINGS "\"string\"}}}}}",
 };
 static const char numbers[] = "{" STRINGS "[\"string\",\"integer\"]}}";

@@ -27,6 +27,7 @@ struct network {
     struct process process;
     int control; /* -1 until the proxy starts */
     struct listeners listeners;
+    struct secret_supplies secrets;
     struct rule_set rules;
     bool intercepts;       /* the sandbox has the CA */
     const char *authority; /* the CA certificate; NULL until the proxy is ready */
@@ -73,7 +74,9 @@ static bool start_proxy(struct network *network, cordon_error **error)
         return false;
     close_fd(&far_end);
     network->owes_events = network->events.audit != NULL;
-    return network_settings_send(network->control, network->plan, deadline_in(PROXY_TIMEOUT), error) &&
+    return network_settings_send(network->control, network->plan, &network->secrets, deadline_in(PROXY_TIMEOUT),
+                                 error) &&
+           secrets_serve(&network->secrets, network->control, deadline_in(PROXY_TIMEOUT), error) &&
            network_events_subscribe(&network->events, network->control, error) && tell_of_owner(network, error);
 }
 
@@ -175,6 +178,9 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
     case PROXY_OBSTACLE:
         take_obstacle(network, &frame);
         break;
+    case PROXY_WARNING:
+        log_warning(network->log, "%s", frame_text(&frame));
+        break;
     case PROXY_TRAFFIC:
         count_bytes(network, &frame);
         break;
@@ -202,7 +208,7 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
 }
 
 struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit,
-                             struct traffic *traffic, cordon_error **error)
+                             struct traffic *traffic, int cancel_fd, cordon_error **error)
 {
     struct network *network = malloc(sizeof *network);
     if (!network) {
@@ -214,7 +220,8 @@ struct network *network_open(const struct plan *plan, const struct log *log, str
     network->events = (struct network_events){.audit = audit, .log = log, .secrets = &plan->policy->network.secrets};
     network->rules.policy = plan->policy->network;
     network->program = helper_find(&network->arena, "cordon-proxy", error);
-    if (network->program && (!plan->intercepts || start_proxy(network, error)))
+    if (network->program && secrets_open(&network->arena, plan, cancel_fd, &network->secrets, error) &&
+        (!plan->intercepts || start_proxy(network, error)))
         return network;
     network_free(network);
     return NULL;
@@ -417,6 +424,7 @@ void network_free(struct network *network)
         return;
     listeners_close(&network->listeners);
     network_events_settle(&network->events);
+    secrets_close(&network->secrets);
     error_clear(&network->unrecorded);
     close_fd(&network->control);
     process_finish(&network->process, clock_now());

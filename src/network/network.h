@@ -27,7 +27,7 @@ static inline void rule_set_free(struct rule_set *set)
 bool network_check(const struct policy *policy, cordon_error **error);
 /* For a plan with a proxy. One that intercepts starts now, beside the sandbox; any other on the first connection. */
 struct network *network_open(const struct plan *plan, const struct log *log, struct audit *audit,
-                             struct traffic *traffic, cordon_error **error);
+                             struct traffic *traffic, int cancel_fd, cordon_error **error);
 /* Takes the listeners from the sandbox, and gives it the CA if the plan intercepts. */
 bool network_attach(struct network *network, struct link *link, cordon_error **error);
 

@@ -62,62 +62,10 @@ bool network_settings_roots(const struct policy *policy, struct buffer *roots, c
            add_extra_cas(&policy->network, roots, error);
 }
 
-static void wipe_buffer(struct buffer *buffer)
-{
-    if (buffer->bytes)
-        explicit_bzero(buffer->bytes, buffer->capacity);
-    buffer_free(buffer);
-}
-
-#define auto_wipe __attribute__((cleanup(wipe_buffer)))
-
-/* Editors add a byte-order mark and a line end, which are no part of the value. */
-static void trim_file_value(struct buffer *value)
-{
-    if (text_after(buffer_text(value), "\xef\xbb\xbf"))
-        buffer_consume(value, 3);
-    while (value->length > 0 && (value->bytes[value->length - 1] == '\n' || value->bytes[value->length - 1] == '\r'))
-        value->bytes[--value->length] = '\0';
-}
-
-static bool read_secret(const struct caller *caller, const struct secret *secret, struct buffer *value,
-                        cordon_error **error)
-{
-    if (secret->file) {
-        if (!file_read(AT_FDCWD, secret->file, value))
-            return fail_errno(error, "cannot read the secret %s from %s", secret->variable, secret->file);
-        trim_file_value(value);
-        if (value->length == 0)
-            return fail_with_hint(error, ERROR_INVALID, "put the value in that file", "the secret file %s is empty",
-                                  secret->file);
-    } else {
-        const char *text = caller_variable(caller, secret->variable);
-        if (!text || !*text) {
-            error_set(error, ERROR_INVALID, "the secret variable %s is %s", secret->variable,
-                      text ? "empty" : "not set");
-            error_hint(error, "export %s before running cordon", secret->variable);
-            return false;
-        }
-        if (!buffer_append_text(value, text))
-            return fail(error, ERROR_INVALID, "the secret %s is longer than %zu KiB", secret->variable,
-                        PROXY_SECRET_LIMIT >> 10);
-    }
-    for (size_t i = 0; i < value->length; i++)
-        if ((unsigned char)value->bytes[i] < ' ' || value->bytes[i] == 0x7f)
-            return fail_with_hint(error, ERROR_INVALID, "remove it: an HTTP header cannot carry one",
-                                  "the secret %s holds a line break or another control character", secret->variable);
-    return true;
-}
-
 bool network_settings_check(const struct policy *policy, cordon_error **error)
 {
-    list_each (secret, &policy->network.secrets) {
-        auto_wipe struct buffer value = BUFFER_UP_TO(PROXY_SECRET_LIMIT);
-        if (!read_secret(&policy->caller, secret, &value, error))
-            return false;
-    }
     auto_buffer struct buffer roots = BUFFER_UP_TO(TRUST_LIMIT);
-    return add_extra_cas(&policy->network, &roots, error);
+    return secrets_check(policy, error) && add_extra_cas(&policy->network, &roots, error);
 }
 
 static void add_rules(struct frame *frame, const struct rules *rules)
@@ -139,32 +87,32 @@ static bool add_trust(struct frame *frame, const struct policy *policy, cordon_e
     return true;
 }
 
-static bool add_secrets(struct frame *frame, const struct plan *plan, cordon_error **error)
+static bool add_secrets(struct frame *frame, const struct plan *plan, const struct secret_supplies *supplies,
+                        cordon_error **error)
 {
     const struct secrets *secrets = &plan->policy->network.secrets;
     if (plan->placeholders.count != secrets->count)
         return fail(error, ERROR_INVALID, "the plan lacks a placeholder for a secret");
 
     /* Room is made first, so that growing leaves no copy of a value in freed memory. */
-    buffer_reserve(&frame->payload, MIN(secrets->count * 2 * PROXY_SECRET_LIMIT, FRAME_LIMIT / 4));
+    buffer_reserve(&frame->payload, MIN(secrets->count * 4 * PROXY_SECRET_LIMIT, FRAME_LIMIT / 4));
     frame_add_number(frame, secrets->count);
     for (size_t i = 0; i < secrets->count; i++) {
         const struct secret *secret = &secrets->items[i];
-        auto_wipe struct buffer value = BUFFER_UP_TO(PROXY_SECRET_LIMIT);
-        if (!read_secret(&plan->policy->caller, secret, &value, error))
-            return false;
-        frame_add_text(frame, buffer_text(&value));
+        secret_value_add(frame, &supplies->items[i].first);
         frame_add_text(frame, plan->placeholders.items[i]);
         add_rules(frame, &secret->hosts);
         frame_add_number(frame, secret->injection);
         frame_add_text(frame, secret->name ? secret->name : "");
         frame_add_text(frame, secret->prefix ? secret->prefix : "");
         frame_add_number(frame, secret->allow_http);
+        frame_add_number(frame, secret->swap);
     }
     return true;
 }
 
-static bool add_settings(struct frame *frame, const struct plan *plan, cordon_error **error)
+static bool add_settings(struct frame *frame, const struct plan *plan, const struct secret_supplies *supplies,
+                         cordon_error **error)
 {
     const struct network_policy *policy = &plan->policy->network;
     frame_add_number(frame, PROXY_VERSION);
@@ -188,13 +136,14 @@ static bool add_settings(struct frame *frame, const struct plan *plan, cordon_er
         frame_add_text(frame, pin->name);
         frame_add_bytes(frame, &pin->address, sizeof pin->address);
     }
-    return add_secrets(frame, plan, error);
+    return add_secrets(frame, plan, supplies, error);
 }
 
-bool network_settings_send(int socket, const struct plan *plan, int64_t deadline, cordon_error **error)
+bool network_settings_send(int socket, const struct plan *plan, const struct secret_supplies *supplies,
+                           int64_t deadline, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(PROXY_CONFIGURE, 0);
-    bool sent = add_settings(&frame, plan, error) &&
+    bool sent = add_settings(&frame, plan, supplies, error) &&
                 (frame_send(socket, &frame, deadline) || fail_errno(error, "cannot configure cordon-proxy"));
     wipe_buffer(&frame.payload);
     return sent;

@@ -213,6 +213,15 @@ static void replace_copies(struct planner *planner, const char *secret, const ch
     }
 }
 
+/* One placeholder stands for every part, since the proxy takes the client's signature away. */
+static void set_aws_placeholders(struct planner *planner, const struct secret *secret, const char *placeholder)
+{
+    const char *token = variables_get(&planner->facts->environment, secret->token_variable);
+    if (token && strlen(token) >= DISTINCT_SECRET_LENGTH)
+        replace_copies(planner, token, placeholder);
+    set(planner, secret->key_id_variable, placeholder);
+}
+
 static void set_placeholders(struct planner *planner)
 {
     const struct secrets *secrets = &planner->policy->network.secrets;
@@ -226,6 +235,8 @@ static void set_placeholders(struct planner *planner)
         if (value && strlen(value) >= DISTINCT_SECRET_LENGTH)
             replace_copies(planner, value, placeholders->items[i]);
         set(planner, name, placeholders->items[i]);
+        if (secrets->items[i].injection == INJECT_AWS_SIGV4)
+            set_aws_placeholders(planner, &secrets->items[i], placeholders->items[i]);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "policy/rule.h"
 
 #define DEFAULT_PROXY_PORT 18128
+#define SECRET_COUNT_LIMIT 64
 
 enum workspace_access {
     WORKSPACE_READ_ONLY,
@@ -48,12 +49,24 @@ enum injection {
     INJECT_HEADER, /* name, prefix */
     INJECT_BASIC,  /* name is the user */
     INJECT_QUERY,  /* name */
+    INJECT_AWS_SIGV4,
+};
+
+/* Where a placeholder is swapped, beside the headers. */
+enum swap_place {
+    SWAP_QUERY = 1 << 0,
+    SWAP_PATH = 1 << 1,
+    SWAP_BODY = 1 << 2,
 };
 
 /* Says where a secret comes from and where it may go. The value is read only to hand it to the proxy. */
 struct secret {
-    const char *variable; /* holds the placeholder inside, and the value outside unless file is set */
+    const char *variable; /* holds the placeholder inside, and the value outside unless file or command is set */
     const char *file;
+    struct strings command;                       /* runs on the host, and prints the value */
+    int64_t refresh;                              /* how long its output is used; 0: for the sandbox's life */
+    const char *key_id_variable, *token_variable; /* for INJECT_AWS_SIGV4 */
+    unsigned swap;                                /* of enum swap_place */
     struct rules hosts;
     enum injection injection;
     const char *name;

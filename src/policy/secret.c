@@ -1,12 +1,13 @@
 #include "policy/secret.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "policy/document.h"
 #include "policy/groups.h"
 #include "policy/reach.h"
 #include "policy/variables.h"
 
-#define SECRET_COUNT_LIMIT 64
+#define AWS_KEY_SUFFIX "SECRET_ACCESS_KEY"
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define FLAG_HINT "put the value in a variable, and write --secret VAR=HOST"
 
@@ -45,11 +46,29 @@ static bool parse_header(struct arena *arena, const char *text, struct secret *s
     return true;
 }
 
+/* The other two parts of the credential are in variables with the same start, such as AWS_ or R2_. */
+static bool set_signing(struct arena *arena, struct secret *secret, cordon_error **error)
+{
+    if (!text_ends_with(secret->variable, AWS_KEY_SUFFIX))
+        return fail_with_hint(error, ERROR_INVALID, "write \"env\": \"AWS_" AWS_KEY_SUFFIX "\"",
+                              "the variable of an aws-sigv4 secret must end in " AWS_KEY_SUFFIX);
+    if (secret->swap)
+        return fail_with_hint(error, ERROR_INVALID, "leave out \"swap\"",
+                              "an aws-sigv4 secret signs requests, and is never sent");
+    int length = (int)(strlen(secret->variable) - strlen(AWS_KEY_SUFFIX));
+    secret->injection = INJECT_AWS_SIGV4;
+    secret->key_id_variable = arena_format(arena, "%.*sACCESS_KEY_ID", length, secret->variable);
+    secret->token_variable = arena_format(arena, "%.*sSESSION_TOKEN", length, secret->variable);
+    return true;
+}
+
 static bool parse_injection(struct arena *arena, const char *text, struct secret *secret, cordon_error **error)
 {
     if (!has_control(text)) {
         if (strncasecmp(text, "header:", 7) == 0)
             return parse_header(arena, text + 7, secret, error);
+        if (strcasecmp(text, "aws-sigv4") == 0)
+            return set_signing(arena, secret, error);
         if (strcasecmp(text, "bearer") == 0) {
             secret->injection = INJECT_BEARER;
             return true;
@@ -62,7 +81,8 @@ static bool parse_injection(struct arena *arena, const char *text, struct secret
             return true;
         }
     }
-    return fail_with_hint(error, ERROR_INVALID, "write bearer, header:NAME[:PREFIX], basic:USER or query:NAME",
+    return fail_with_hint(error, ERROR_INVALID,
+                          "write bearer, header:NAME[:PREFIX], basic:USER, query:NAME or aws-sigv4",
                           "'%s' is not a way to inject a secret", text);
 }
 
@@ -71,10 +91,19 @@ static bool same_text(const char *a, const char *b)
     return a && b ? text_equal(a, b) : a == b;
 }
 
+static bool same_command(const struct secret *a, const struct secret *b)
+{
+    bool is_same = a->command.count == b->command.count && a->refresh == b->refresh;
+    for (size_t i = 0; is_same && i < a->command.count; i++)
+        is_same = text_equal(a->command.items[i], b->command.items[i]);
+    return is_same;
+}
+
 static bool same_handling(const struct secret *a, const struct secret *b)
 {
     return same_text(a->file, b->file) && a->injection == b->injection && same_text(a->name, b->name) &&
-           same_text(a->prefix, b->prefix) && a->allow_http == b->allow_http;
+           same_text(a->prefix, b->prefix) && a->allow_http == b->allow_http && a->swap == b->swap &&
+           same_command(a, b);
 }
 
 static bool add_hosts(struct draft *draft, struct secret *secret, const struct strings *hosts, cordon_error **error)
@@ -117,7 +146,8 @@ static bool add_secret(struct draft *draft, struct secret *secret, const struct 
 static bool read_entry(struct draft *draft, json_object *entry, const char *path, struct secret *secret,
                        struct strings *hosts, cordon_error **error)
 {
-    static const char *const keys[] = {"env", "file", "inject", "hosts", "allow_http", NULL};
+    static const char *const keys[] = {"env",  "file",    "inject",  "hosts", "allow_http",
+                                       "swap", "command", "refresh", NULL};
     static const char *const text_keys[] = {"env", "file", "inject"};
     struct arena *arena = draft->arena;
     if (!document_check_keys(entry, path, keys, error))
@@ -144,6 +174,51 @@ static bool set_file(struct draft *draft, const char *text, struct secret *secre
     return secret->file && reach_check_path(draft, secret->file, true, error);
 }
 
+static bool read_swap(struct arena *arena, json_object *entry, struct secret *secret, cordon_error **error)
+{
+    struct strings places = {0};
+    if (!document_strings(arena, json_get(entry, "swap"), "swap", &places, error))
+        return false;
+    list_each (place, &places) {
+        if (strcasecmp(*place, "query") == 0)
+            secret->swap |= SWAP_QUERY;
+        else if (strcasecmp(*place, "path") == 0)
+            secret->swap |= SWAP_PATH;
+        else if (strcasecmp(*place, "body") == 0)
+            secret->swap |= SWAP_BODY;
+        else
+            return fail_with_hint(error, ERROR_INVALID, "list query, path or body; headers are always swapped",
+                                  "'%s' is not a place to swap a secret", *place);
+    }
+    return true;
+}
+
+static bool read_command(struct draft *draft, json_object *entry, struct secret *secret, cordon_error **error)
+{
+    json_object *command = json_get(entry, "command");
+    json_object *refresh = json_get(entry, "refresh");
+    if (!command)
+        return !refresh ||
+               fail_with_hint(error, ERROR_INVALID, "add \"command\", such as [\"gh\", \"auth\", \"token\"]",
+                              "only a secret from a command can be refreshed");
+    if (!json_object_is_type(command, json_type_array))
+        return document_wrong_type("command", "a list of a program and its arguments", command, error);
+    if (!document_strings(draft->arena, command, "command", &secret->command, error))
+        return false;
+    if (!secret->command.count || !*secret->command.items[0])
+        return fail_with_hint(error, ERROR_INVALID, "list a program and its arguments", "the command is empty");
+    if (secret->file)
+        return fail_with_hint(error, ERROR_INVALID, "keep one of them",
+                              "a secret cannot have both a file and a command");
+    const char **program = &secret->command.items[0];
+    if (strchr(*program, '/') && !(*program = draft_path(draft, draft->file_start, *program, error)))
+        return false;
+    if (!refresh || units_parse_time(document_scalar(draft->arena, refresh), &secret->refresh, error))
+        return true;
+    error_prefix(error, "refresh");
+    return false;
+}
+
 /* group, if any, supplies the hosts that the entry leaves out. */
 static bool add_entry(struct draft *draft, json_object *entry, const char *path, const char *group,
                       cordon_error **error)
@@ -156,7 +231,8 @@ static bool add_entry(struct draft *draft, json_object *entry, const char *path,
         strings_add(draft->arena, &hosts, group);
     const char *file = json_get_text(entry, "file");
     const char *inject = json_get_text(entry, "inject");
-    if ((!file || set_file(draft, file, &secret, error)) &&
+    if ((!file || set_file(draft, file, &secret, error)) && read_swap(draft->arena, entry, &secret, error) &&
+        read_command(draft, entry, &secret, error) &&
         (!inject || parse_injection(draft->arena, inject, &secret, error)) && add_secret(draft, &secret, &hosts, error))
         return true;
     error_prefix(error, "%s", path);
@@ -213,6 +289,8 @@ static bool attach_file(struct secrets *secrets, const struct secret *source, co
     list_each (secret, secrets) {
         if (text_equal(secret->variable, source->variable)) {
             secret->file = source->file;
+            secret->command = (struct strings){0};
+            secret->refresh = 0;
             return true;
         }
     }
@@ -223,6 +301,8 @@ static bool attach_file(struct secrets *secrets, const struct secret *source, co
 
 static bool check_source(const struct caller *caller, const struct secret *secret, cordon_error **error)
 {
+    if (secret->command.count)
+        return true;
     if (secret->file) {
         if (access(secret->file, R_OK) == 0)
             return true;

@@ -34,7 +34,8 @@ static const char *offer_host(struct arena *arena, const struct policy *policy, 
                               const char *authority)
 {
     const char *rule = as_word(arena, arena_format(arena, "%s=%s", secret->variable, authority));
-    bool is_from_flag = secret->injection == INJECT_NONE && !secret->allow_http;
+    bool is_from_flag =
+        secret->injection == INJECT_NONE && !secret->allow_http && !secret->swap && !secret->command.count;
     return arena_format(arena, "only if that host should have the real value, add %s%s",
                         is_from_flag ? arena_format(arena, "--secret %s", rule) : "it to the secret's \"hosts\"",
                         where_flags_go(policy));
@@ -49,6 +50,17 @@ static void log_http2(struct arena *arena, const struct policy *policy, const st
                "make the client use HTTP/1.1, or replace %s with --allow %s%s%s",
                authority, secret ? "the secret, which the command can then read," : "its rules for methods and paths",
                as_word(arena, authority), secret ? arena_format(arena, " -e %s", secret->variable) : "",
+               where_flags_go(policy));
+}
+
+static void log_unswapped(enum obstacle_kind kind, const struct secret *secret, const char *authority,
+                          const struct policy *policy, const struct log *log)
+{
+    const char *place = kind == OBSTACLE_IN_QUERY ? "query" : kind == OBSTACLE_IN_PATH ? "path" : "body";
+    log_notice(log,
+               "%s got the placeholder of %s in a %s %s, where it is not swapped; "
+               "send it in a header, or give the secret \"swap\": [\"%s\"] in a policy file%s",
+               authority, secret->variable, kind == OBSTACLE_IN_BODY ? "request's" : "URL's", place, place,
                where_flags_go(policy));
 }
 
@@ -78,11 +90,13 @@ static void obstacle_log(const struct obstacle *obstacle, const struct policy *p
                    "%s got the placeholder of %s, since a secret is not sent over plain HTTP; "
                    "use https, or give the secret \"allow_http\": true in a policy file%s",
                    authority, secret->variable, where_flags_go(policy));
-    else
+    else if (obstacle->kind == OBSTACLE_UNSIGNABLE)
         log_notice(log,
-                   "%s got the placeholder of %s in a URL, and only headers get the real value; "
-                   "send it in a header, or give the secret \"inject\": \"query:NAME\" in a policy file%s",
-                   authority, secret->variable, where_flags_go(policy));
+                   "a request to %s could not be signed again with %s, and got a 400 that says why; "
+                   "cordon signs AWS4-HMAC-SHA256 in a header, but no presigned URL or signed chunks",
+                   authority, secret->variable);
+    else
+        log_unswapped(obstacle->kind, secret, authority, policy, log);
 }
 
 void obstacles_log(struct traffic *traffic, const struct policy *policy, const struct log *log)

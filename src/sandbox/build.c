@@ -138,8 +138,9 @@ static bool try_open(struct sandbox *sandbox, cordon_error **error)
     reap_if_due(sandbox);
     if (!sandbox->facts->features.is_remote && !open_guard(sandbox, error))
         return false;
-    if (sandbox->plan.has_proxy && !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit,
-                                                                     &sandbox->report.traffic, error)))
+    if (sandbox->plan.has_proxy &&
+        !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit, &sandbox->report.traffic,
+                                          sandbox->instance.cancel_fd, error)))
         return false;
     return sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error) && confine(sandbox, error) &&
            (!sandbox->network || network_attach(sandbox->network, &sandbox->instance.link, error));

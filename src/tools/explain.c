@@ -201,6 +201,17 @@ static void put_rules(struct answer_draft *draft, json_object *parent, const cha
     }
 }
 
+static void put_command(struct answer_draft *draft, json_object *entry, const struct secret *secret)
+{
+    json_object *list = json_put_array(&draft->failed, entry, "command");
+    const char *line = "the output of";
+    list_each (word, &secret->command) {
+        json_put_text(&draft->failed, list, NULL, *word);
+        line = arena_format(&draft->arena, "%s %s", line, shell_quote(&draft->arena, *word));
+    }
+    answer_row(draft, arena_format(&draft->arena, "secret %s", secret->variable), line, NULL);
+}
+
 static void put_cap(struct answer_draft *draft, json_object *object, const char *key, const char *label, uint64_t cap)
 {
     char size[UNITS_TEXT_SIZE];
@@ -239,6 +250,8 @@ static void describe_network(struct answer_draft *draft, const struct plan *plan
         put_rules(draft, entry, "hosts",
                   arena_format(&draft->arena, "secret %s", secret->variable ? secret->variable : secret->file),
                   &secret->hosts);
+        if (secret->command.count)
+            put_command(draft, entry, secret);
     }
     answer_table(draft, "Network");
 }

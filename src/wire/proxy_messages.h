@@ -28,7 +28,10 @@ enum obstacle_kind {
     OBSTACLE_HANDSHAKE,  /* the client gave up after it had the proxy's certificate */
     OBSTACLE_OTHER_HOST, /* this and the rest: a placeholder went out as it was */
     OBSTACLE_PLAIN_HTTP,
-    OBSTACLE_IN_URL,
+    OBSTACLE_IN_QUERY,
+    OBSTACLE_IN_PATH,
+    OBSTACLE_IN_BODY,
+    OBSTACLE_UNSIGNABLE, /* the request was refused instead */
     OBSTACLE_KIND_COUNT,
 };
 
@@ -51,7 +54,8 @@ enum proxy_message {
      * trusted certificates as PEM, a folder of more certificates named by hash (or ""),
      * the upstream proxy's URL for plain HTTP and for all else (or ""), the entries of NO_PROXY,
      * a count of pinned names, each as: name, address;
-     * a count of secrets, each as: value, placeholder, host rules, injection, name, prefix, allow_http.
+     * a count of secrets, each as: value, key id, session token, placeholder, host rules, injection, name, prefix,
+     * allow_http, swap.
      */
     PROXY_CONFIGURE = 1,
     PROXY_LISTENER, /* with a socket on which the sandbox's clients speak to a proxy */
@@ -65,6 +69,11 @@ enum proxy_message {
     PROXY_RULE = 40, /* 1 to deny, the rule; oldest first. Each is small, since another thread may send meanwhile */
     PROXY_RULES_END, /* they replace the last ones; answered by PROXY_CAUGHT_UP once what they deny is closed */
     PROXY_INTERCEPT, /* make a CA now; answered by PROXY_READY */
+
+    PROXY_SECRET_SOURCE = 80, /* from the manager: a place among the secrets, how long a value lasts; with a socket */
+    PROXY_WANTS_VALUE,        /* from cordon-proxy, on that socket */
+    PROXY_VALUE,              /* the answer: value, key id, session token */
+    PROXY_WARNING,            /* or why there is none, which cordon-proxy passes on to the manager */
 
     /* From the manager, for clients that know of no proxy. */
     PROXY_STUB = 16,       /* with a datagram socket that gets the sandbox's DNS queries */

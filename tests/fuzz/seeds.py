@@ -41,7 +41,8 @@ POLICY = """{"version": 1, "extends": "workspace-write", "permissions": ["no-gpu
  "filesystem": {"read": ["~/a"], "hide": ["**/.env*"], "protect": "ci/", "mount_at": "/w", "workspace": "read-only"},
  "network": {"allow": ["@github", "GET a.test/v1/*", "10.0.0.0/8"], "deny": ["*.b.test:22"], "publish": [80],
    "resolve": ["a.test=::1"], "upstream_proxy": "http://u:p@p.test:8", "max_sent": "1.5M"},
- "secrets": [{"env": "T", "hosts": ["a.test"], "inject": "header:X-Key"}, "U=b.test"],
+ "secrets": [{"env": "T", "hosts": ["a.test"], "inject": "header:X-Key"}, "U=b.test",
+   {"env": "V", "hosts": "c.test", "command": ["~/a", "b"], "refresh": "5m", "swap": ["body"]}],
  "limits": {"memory": "50%", "timeout": "1h30m", "cpus": 1.5}, "env": {"CI": 1}, "pass_env": ["A_*"],}"""
 CONNECT = "CONNECT a.test:1 HTTP/1.1\r\n\r\n"
 HEADING = '{"version": 1, "layer": "%s", "since": 4000000000000000000}'
@@ -96,6 +97,16 @@ SEEDS = {
     ],
     "http": [parts("HTTP/1.1 200 OK\r\nA: b\r", "\n\r", "\nrest"), b"Name:\t value \r\n"],
     "websocket": [parts(b"\x01\x07s3cr/et", b"\x89\x00\x80\x7e\x00\x07+va lue"), parts("s3cr%2F", "et\\u002bva+lue")],
+    "sigv4": [
+        parts(
+            "/a/../b%20c//cordon-0/?z=%2f&a+b&key=cordon-0",
+            f"AWS4-HMAC-SHA256 Credential=cordon-0/20260101/r/{service}/aws4_request, SignedHeaders=content-type;host",
+            "Content-Type",
+            kind,
+            "body",
+        )
+        for service, kind in [("s3", "text/xml;  a=b"), ("sts", "application/json")]
+    ],
     "dns": [b"ab\x01\x00\x00\x01" + bytes(6) + b"\x01a\x04test\x00\x00\x01\x00\x01"],
     "engine": [
         parts("0OK", INFO, IMAGE, "1{}", '0{"Error": {"Message": "m"}}', '0{"Action": "oom"}\n', "4", "0{}"),

@@ -51,10 +51,12 @@ STAND_INS = {
     "claude": '[ "$1" = mcp ] || { echo changed > notes.txt; exit; }; until [ "$1" = -- ]; do shift; done; shift; "$@"',
     "codex": "echo changed > notes.txt",
     "my-agent": "echo changed > notes.txt",
+    "gh": "echo the-real-value",
     "psql": 'getent hosts "$2"',
     "git": 'case $1 in clone | ls-remote) ;; *) exec /usr/bin/git "$@" ;; esac',
 }
 VARIABLES = dict.fromkeys(["TOKEN", "API_TOKEN", "MIRROR_TOKEN", "OPENAI_API_KEY", "BILLING_KEY"], "the-real-value")
+VARIABLES |= {"AWS_ACCESS_KEY_ID": "MADEUPKEYID", "AWS_SECRET_ACCESS_KEY": "the-real-value"}
 C_FRAME = """#include <cordon.h>\n#include <stdio.h>\n#include <string.h>\n%s
 static bool plug_in(void *context, cordon_budget *budget, cordon_error **error) { return true; }
 int main(void) { cordon_error *error = NULL; cordon_config *config = cordon_config_new();
