@@ -206,7 +206,10 @@ cordon_result *cordon_agent_stop(cordon_agent *agent, cordon_error **error)
         error_set(error, ERROR_NOT_FOUND, "the agent's sandbox had been stopped already");
         return NULL;
     }
-    return cordon_sandbox_stop_with_result(agent->name, agent->config, error);
+    cordon_result *result = cordon_sandbox_stop_with_result(agent->name, agent->config, error);
+    if (!result)
+        error_hint(error, "'cordon logs %s' has all that the sandbox said", agent->name);
+    return result;
 }
 
 void cordon_agent_free(cordon_agent *agent)

@@ -148,7 +148,8 @@ def test_an_agent_ends_when_its_sandbox_is_stopped(native):
     with waiting(native) as process:
         native("stop", "claude", check=True)
         assert process.wait(60) != 0
-        assert "the sandbox was stopped" in process.stderr.read()
+        said = process.stderr.read()
+        assert "stopped" in said and "cordon start" not in said
 
 
 def test_what_the_stop_says_is_printed(native):
