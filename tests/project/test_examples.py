@@ -188,6 +188,7 @@ def run_settings(project, language, text):
         project.run("--secret", "@billing", "--", "true", check=True)
     else:
         project.folder(project.home / "datasets")
+        project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"
         project.run("--policy", project.write(project.home / "policy.json", text), "--", "true", check=True)
 
 
