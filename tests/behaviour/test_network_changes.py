@@ -24,6 +24,18 @@ if not os.fork():
     while True:
         server.accept()[0].sendall(b'HTTP/1.0 200 OK\\r\\n\\r\\ninside')
 " """
+WEBSOCKET_CLIENT = r"""
+import os, socket, sys
+proxy = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rstrip("/").split(":")[-1])))
+upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a2V5\r\n"
+proxy.sendall(f"GET http://{sys.argv[1]}/ HTTP/1.1\r\nHost: {sys.argv[1]}\r\n{upgrade}\r\n".encode())
+lines = proxy.makefile()
+assert " 101 " in lines.readline()
+while lines.readline().strip():
+    pass
+for line in lines:
+    print(line, end="", flush=True)
+"""
 
 
 def statuses(run, *urls):
@@ -88,10 +100,12 @@ def test_the_latest_rule_decides_but_the_policys_deny_rules_stay(plain, http):
 class Holder(socketserver.StreamRequestHandler):
     """Begins a reply, and ends it when it is released."""
 
+    head = b"HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n"
+
     def handle(self):
         while self.rfile.readline().strip():
             pass
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\nfirst\n")
+        self.wfile.write(self.head + b"first\n")
         self.server.released.wait(60)
         self.wfile.write(b"last\n")
 
@@ -110,6 +124,23 @@ def test_deny_closes_open_connections_to_that_host_alone(plain):
             server.released.set()
         assert [(each.communicate()[0], each.returncode != 0) for each in denied] == [("", True)] * 3
         assert [(each.communicate()[0], each.returncode) for each in kept] == [("last\n", 0)] * 3
+
+
+@once
+@pytest.mark.parametrize("is_denied", [True, False], ids=["denied", "kept"])
+def test_deny_closes_websockets_and_intercepted_replies(plain, authority, is_denied):
+    class Switcher(Holder):
+        head = b"HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+
+    with serving(authority, Holder) as secure, serving(handler=Switcher) as switcher:
+        plain.write("client.py", WEBSOCKET_CLIENT)
+        rules = ["--allow", f"GET {secure.host()}", "--allow", switcher.host(), "--upstream-ca", authority.path]
+        with started(plain, *PINS, *rules):
+            clients = [begin(plain, f"curl -sN {secure.url()}"), begin(plain, f"python3 -IS client.py {switcher.host()}")]
+            assert [each.stdout.readline() for each in clients] == ["first\n"] * 2
+            plain("deny", "dev", "api.test" if is_denied else "other.test", check=True)
+            secure.released.set(), switcher.released.set()
+            assert [each.communicate()[0] for each in clients] == ["" if is_denied else "last\n"] * 2
 
 
 def test_only_the_owner_outside_changes_a_rule(plain, http):

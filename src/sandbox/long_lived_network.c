@@ -1,11 +1,10 @@
 /* A change is checked whole, then audited, and only then made. So one that is refused leaves no trace in the rules. */
-#include "sandbox/network_change.h"
-
 #include "base/text.h"
 #include "policy/amendments.h"
 #include "policy/publish.h"
 #include "sandbox/exec.h"
 #include "sandbox/long_lived.h"
+#include "sandbox/network_change.h"
 
 #define NOTE_LIMIT 20
 
