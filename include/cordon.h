@@ -383,11 +383,20 @@ typedef enum {
     CORDON_DIFF_JSON
 } cordon_diff_format;
 
+typedef unsigned cordon_review_flags;
+#define CORDON_REVIEW_SKIP_IGNORED 0x01U /* what git would ignore is left out, and stays in the stage */
+#define CORDON_REVIEW_FOLD_IGNORED 0x02U /* CORDON_DIFF_STAT gives each ignored folder one line */
+
 /* Text to free(). length may be NULL. It works while a sandbox holds the stage. */
 char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_diff_format format, size_t *length,
                         cordon_error **error);
 /* paths is a NULL-terminated list that starts at the working directory, or NULL for all. A refusal changes nothing. */
 bool cordon_stage_apply(const cordon_config *config, const char *name, const char *const *paths, cordon_error **error);
+/* Both with paths, as for cordon_stage_apply, and flags. */
+char *cordon_stage_diff_with(const cordon_config *config, const char *name, cordon_diff_format format,
+                             const char *const *paths, cordon_review_flags flags, size_t *length, cordon_error **error);
+bool cordon_stage_apply_with(const cordon_config *config, const char *name, const char *const *paths,
+                             cordon_review_flags flags, cordon_error **error);
 /* name may also be an id from cordon_stage_list_all. */
 bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_error **error);
 /* Text to free(): a name a line, or a JSON array. */

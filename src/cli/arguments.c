@@ -17,6 +17,7 @@ const cordon_option flag_options[FLAG_COUNT] = {
                      0},
     [FLAG_JSON] = {"json", NULL, "Output", "print the result as JSON", 0},
     [FLAG_STAT] = {"stat", NULL, "Output", "list the changed paths, with counts of lines", 0},
+    [FLAG_SKIP_IGNORED] = {"skip-ignored", NULL, "Files", "leave out the changes that git would ignore", 0},
     [FLAG_REPORT] = {"report", "FILE", "Output", "save the report in FILE", 0},
     [FLAG_CACHES] = {"caches", NULL, "Files", "also drop the package and compiler caches that are not in use", 0},
     [FLAG_STOP] = {"stop", NULL, "Files", "also stop the sandbox, so that its files are moved and not copied", 0},

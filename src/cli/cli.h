@@ -21,6 +21,7 @@ enum flag {
     FLAG_LIMITS,
     FLAG_JSON,
     FLAG_STAT,
+    FLAG_SKIP_IGNORED,
     FLAG_REPORT,
     FLAG_CACHES,
     FLAG_STOP,

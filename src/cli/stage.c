@@ -38,10 +38,20 @@ static void print_for_terminal(const char *patch, size_t length)
     }
 }
 
+static const char *const *chosen_paths(const struct invocation *invocation)
+{
+    return invocation->operand_count > 1 ? (const char *const *)invocation->operands + 1 : NULL;
+}
+
+static cordon_review_flags review_flags(const struct invocation *invocation)
+{
+    return invocation->flags[FLAG_SKIP_IGNORED] ? CORDON_REVIEW_SKIP_IGNORED : 0;
+}
+
 static int diff_main(struct invocation *invocation)
 {
-    if (invocation->operand_count != 1)
-        return refuse_usage(invocation, "name one stage: cordon diff STAGE");
+    if (invocation->operand_count < 1)
+        return refuse_usage(invocation, "name a stage: cordon diff STAGE [PATH...]");
     if (invocation->flags[FLAG_JSON] && invocation->flags[FLAG_STAT])
         return refuse_usage(invocation, "choose --stat or --json, not both");
     cordon_diff_format format = invocation->flags[FLAG_JSON]   ? CORDON_DIFF_JSON
@@ -49,7 +59,11 @@ static int diff_main(struct invocation *invocation)
                                                                : CORDON_DIFF_PATCH;
     cordon_error *error = NULL;
     size_t length = 0;
-    char *text = cordon_stage_diff(invocation->config, invocation->operands[0], format, &length, &error);
+    /* Naming a path is the way to look into a folded folder. */
+    bool folds = format == CORDON_DIFF_STAT && !chosen_paths(invocation) && isatty(STDOUT_FILENO);
+    cordon_review_flags flags = review_flags(invocation) | (folds ? CORDON_REVIEW_FOLD_IGNORED : 0);
+    char *text = cordon_stage_diff_with(invocation->config, invocation->operands[0], format, chosen_paths(invocation),
+                                        flags, &length, &error);
     if (!text)
         return refuse(invocation, error);
     if (format == CORDON_DIFF_PATCH && isatty(STDOUT_FILENO))
@@ -64,10 +78,11 @@ static int apply_main(struct invocation *invocation)
 {
     if (invocation->operand_count < 1)
         return refuse_usage(invocation, "name a stage: cordon apply STAGE [PATH...]");
-    const char *const *paths = invocation->operand_count > 1 ? (const char *const *)invocation->operands + 1 : NULL;
     cordon_error *error = NULL;
-    return cordon_stage_apply(invocation->config, invocation->operands[0], paths, &error) ? 0
-                                                                                          : refuse(invocation, error);
+    return cordon_stage_apply_with(invocation->config, invocation->operands[0], chosen_paths(invocation),
+                                   review_flags(invocation), &error)
+               ? 0
+               : refuse(invocation, error);
 }
 
 static int discard_main(struct invocation *invocation)
@@ -96,9 +111,9 @@ static int stages_main(struct invocation *invocation)
 const struct subcommand diff_subcommand = {
     .name = "diff",
     .summary = "show the changes that wait in a stage, as a patch",
-    .usage = "  cordon diff STAGE [--stat | --json]\n",
-    .examples = "  cordon run --stage fix -- make format\n  cordon diff fix\n",
-    .flags = WITH_COMMON | WITH(FLAG_JSON) | WITH(FLAG_STAT),
+    .usage = "  cordon diff STAGE [PATH...] [--stat | --json] [--skip-ignored]\n",
+    .examples = "  cordon run --stage fix -- make format\n  cordon diff fix\n  cordon diff fix src --skip-ignored\n",
+    .flags = WITH_COMMON | WITH(FLAG_JSON) | WITH(FLAG_STAT) | WITH(FLAG_SKIP_IGNORED),
     .takes_policy = true,
     .main = diff_main,
 };
@@ -106,9 +121,9 @@ const struct subcommand diff_subcommand = {
 const struct subcommand apply_subcommand = {
     .name = "apply",
     .summary = "carry a stage's changes into the workspace, all or by path",
-    .usage = "  cordon apply STAGE [PATH...]\n",
+    .usage = "  cordon apply STAGE [PATH...] [--skip-ignored]\n",
     .examples = "  cordon apply fix\n  cordon apply fix src/main.c docs\n",
-    .flags = WITH_COMMON,
+    .flags = WITH_COMMON | WITH(FLAG_SKIP_IGNORED),
     .takes_policy = true,
     .main = apply_main,
 };

@@ -136,6 +136,7 @@ struct facts {
     const char *cache;                  /* the folder that keeps this workspace's caches, or NULL; cache_hold sets it */
     const char *home;                   /* the folder of --home, or NULL; home_hold sets it */
     struct stage_facts stage;           /* stage_gather_facts sets it */
+    struct stage_facts git_stage;       /* the same for a git folder outside the workspace */
     const struct wasm_facts *wasm;      /* NULL unless the command is a WebAssembly module */
     struct private_paths private_paths; /* private_paths_hold sets them */
     bool uses_pnpm;

@@ -71,8 +71,7 @@ static bool indexes_checkout(const char *folder, const char *workspace)
            git_index_describes(&(struct git_index){index, {git, -1}}, checkout);
 }
 
-/* Where the checkout's .git leads, or NULL. */
-static const char *named_folder(struct arena *arena, const char *checkout)
+const char *git_named_folder(struct arena *arena, const char *checkout)
 {
     struct location dot_git = locate(arena, checkout, ".git");
     if (dot_git.kind == LOCATION_FILE)
@@ -82,7 +81,7 @@ static const char *named_folder(struct arena *arena, const char *checkout)
 
 static void find_repository(struct arena *arena, const char *workspace, struct git_facts *git)
 {
-    const char *folder = named_folder(arena, workspace);
+    const char *folder = git_named_folder(arena, workspace);
     if (!folder)
         return;
     if (path_within(folder, workspace) || names_checkout(arena, folder, workspace) ||
@@ -98,10 +97,10 @@ static void find_repository(struct arena *arena, const char *workspace, struct g
 
 bool git_uses_sha256(struct arena *arena, const char *folder)
 {
-    const char *git = named_folder(arena, folder);
+    const char *git = git_named_folder(arena, folder);
     while (!git && strlen(folder) > 1) {
         folder = path_parent(arena, folder);
-        git = named_folder(arena, folder);
+        git = git_named_folder(arena, folder);
     }
     if (!git)
         return false;

@@ -64,6 +64,8 @@ bool git_uses_sha256(struct arena *arena, const char *folder);
 
 /* The system's and the user's config files, in the order that git reads them. */
 struct strings git_user_files(struct arena *arena, const struct caller *caller);
+/* The ignore file that core.excludesFile names for the workspace, or else the default one. */
+const char *git_excludes_file(struct arena *arena, const struct policy *policy);
 /* Fills in what comes from the user's settings. */
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts);
 /* Fills git.alternates and git.unproven_stores. */
@@ -77,5 +79,7 @@ bool git_gather_controls(struct arena *arena, const struct policy *policy, struc
  */
 bool git_worktree_is_private(struct arena *arena, const struct policy *policy, const char *folder);
 
+/* Where the checkout's .git leads, or NULL. */
+const char *git_named_folder(struct arena *arena, const char *checkout);
 /* Follows a one-line file such as .git or commondir, whose path comes after prefix. NULL if it leads nowhere. */
 const char *git_read_pointer(struct arena *arena, const char *folder, const char *name, const char *prefix);

@@ -342,6 +342,15 @@ struct strings git_index_used_roots(struct arena *arena, const struct git_index 
     return used;
 }
 
+bool git_index_each(const struct git_index *index, void (*visit)(void *context, const char *path), void *context)
+{
+    auto_reader struct reader reader;
+    start_reader(&reader, index);
+    for (const struct record *record; (record = next_record(&reader));)
+        visit(context, record->path);
+    return !reader.is_damaged;
+}
+
 uint64_t git_index_hash(const struct git_index *index)
 {
     auto_reader struct reader reader;

@@ -30,6 +30,8 @@ struct git_entries LIST_OF(struct git_entry);
 
 /* The first GIT_ENTRY_LIMIT paths that lie in the roots, which are relative. */
 struct git_entries git_index_entries(struct arena *arena, const struct git_index *index, const struct strings *roots);
+/* Calls back with every path. False if the index is unreadable. */
+bool git_index_each(const struct git_index *index, void (*visit)(void *context, const char *path), void *context);
 /* The roots in which the index lists anything. */
 struct strings git_index_used_roots(struct arena *arena, const struct git_index *index, const struct strings *roots);
 /*

@@ -201,6 +201,36 @@ static void note_what_is_left_out(struct user_config *config)
     }
 }
 
+static void read_all(struct user_config *config, struct git_settings *carried)
+{
+    struct strings files = git_user_files(config->arena, &config->policy->caller);
+    config->git->skips_system = !strings_contain(&files, SYSTEM_CONFIG);
+    list_each (file, &files)
+        read_user_file(config, *file, 0, carried);
+    list_each (setting, &config->repository)
+        list_add(config->arena, &config->all, *setting);
+    take_variables(config);
+}
+
+const char *git_excludes_file(struct arena *arena, const struct policy *policy)
+{
+    const char *top = policy->workspace;
+    struct git_facts git = {.folder = git_named_folder(arena, top)};
+    while (!git.folder && strlen(top) > 1)
+        git.folder = git_named_folder(arena, top = path_parent(arena, top));
+    struct user_config config = {arena, policy, .git = &git};
+    if (git.folder) {
+        const char *common = git_read_pointer(arena, git.folder, "commondir", "");
+        git_config_read(arena, path_join(arena, common ? common : git.folder, "config"), &config.repository);
+    }
+    read_all(&config, &(struct git_settings){0});
+    const char *path = xdg_file(arena, &policy->caller, "ignore");
+    list_each (setting, &config.all)
+        if (git_setting_is(setting, "core", "excludesfile"))
+            path = git_expand_path(arena, &policy->caller, setting->value);
+    return path_join(arena, git.folder ? top : policy->workspace, path);
+}
+
 void git_gather_user(struct arena *arena, const struct policy *policy, struct facts *facts)
 {
     struct user_config config = {arena, policy, .git = &facts->git};
@@ -210,13 +240,7 @@ void git_gather_user(struct arena *arena, const struct policy *policy, struct fa
     struct git_settings carried = {0};
     take_default_file(&config, "excludesfile", "ignore", &carried);
     take_default_file(&config, "attributesfile", "attributes", &carried);
-    struct strings files = git_user_files(arena, &policy->caller);
-    facts->git.skips_system = !strings_contain(&files, SYSTEM_CONFIG);
-    list_each (file, &files)
-        read_user_file(&config, *file, 0, &carried);
-    list_each (setting, &config.repository)
-        list_add(arena, &config.all, *setting);
-    take_variables(&config);
+    read_all(&config, &carried);
 
     git_require_filters(arena, &config.all, &carried);
     note_what_is_left_out(&config);

@@ -154,4 +154,7 @@ void plan_add_trust(struct arena *arena, struct plan *plan);
 bool plan_open_network(struct arena *arena, struct plan *plan, cordon_error **error);
 /* Adds the paths, relative to the workspace, that a plan hides, protects or keeps absent. */
 void plan_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected);
+/* The same for a folder that the command sees at its own path. */
+void plan_find_protected_in(struct arena *arena, const struct plan *plan, const char *folder,
+                            struct strings *protected);
 const char *level_name(enum level level);

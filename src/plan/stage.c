@@ -10,13 +10,24 @@ static void protect(struct arena *arena, struct strings *protected, const char *
         strings_add_once(arena, protected, rest);
 }
 
-void plan_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected)
+static void find_protected(struct arena *arena, const struct plan *plan, const char *inside, const char *on_host,
+                           struct strings *protected)
 {
     list_each (mount, &plan->mounts)
         if (!mount->writable)
-            protect(arena, protected, mount->target, plan->workspace);
+            protect(arena, protected, mount->target, inside);
     list_each (watch, &plan->watches)
-        protect(arena, protected, watch->path, plan->policy->workspace);
+        protect(arena, protected, watch->path, on_host);
+}
+
+void plan_find_protected(struct arena *arena, const struct plan *plan, struct strings *protected)
+{
+    find_protected(arena, plan, plan->workspace, plan->policy->workspace, protected);
+}
+
+void plan_find_protected_in(struct arena *arena, const struct plan *plan, const char *folder, struct strings *protected)
+{
+    find_protected(arena, plan, folder, folder, protected);
 }
 
 static bool is_below_writable(const struct mounts *mounts, const char *target)
@@ -38,6 +49,7 @@ bool plan_stage(struct planner *planner)
         MOUNT_BIND,       plan->workspace,       facts->stage.source,         .is_folder = true,
         .writable = true, .reason = "the stage", .upper = facts->stage.upper, .work = facts->stage.work};
     const char *workspace = plan->policy->workspace;
+    const struct stage_facts *git = &facts->git_stage;
     struct mounts shaped = {0};
     bool is_placed = false;
     list_each (each, &plan->mounts) {
@@ -52,9 +64,19 @@ bool plan_stage(struct planner *planner)
         if (text_equal(mount.target, plan->workspace))
             continue;
         const char *rest = mount.kind == MOUNT_BIND && mount.writable ? path_below(mount.source, workspace) : NULL;
+        bool is_in_git = git->source && mount.kind == MOUNT_BIND && mount.writable &&
+                         text_equal(mount.source, mount.target) && path_within(mount.source, git->source);
         if (rest && path_within(mount.target, plan->workspace) && !staged.upper) {
             mount.source = path_join(arena, staged.source, rest);
         } else if (rest && path_within(mount.target, plan->workspace) && is_below_writable(&shaped, mount.target)) {
+            continue;
+        } else if (is_in_git && text_equal(mount.target, git->source)) {
+            mount = (struct mount){MOUNT_BIND,          mount.target,     mount.source,
+                                   .is_folder = true,   .writable = true, .reason = "the stage of the git folder",
+                                   .upper = git->upper, .work = git->work};
+            if (plan->limits.disk)
+                list_add(arena, &plan->disk_places.overlays, mount.target);
+        } else if (is_in_git && is_below_writable(&shaped, mount.target)) {
             continue;
         } else if (mount.kind == MOUNT_BIND && mount.writable) {
             const char *way = path_below(workspace, mount.source);

@@ -83,12 +83,13 @@ struct sandbox {
 
     /* Only for a long-lived sandbox. */
     cordon_config *config;
+    struct lender *lender; /* NULL without a stage */
     struct poller poller;
     struct loop_watch watch;
     size_t calls; /* exec helpers that are lent */
     pthread_cond_t call_ended;
     bool is_closing;
-    bool is_in_snapshot;            /* paused for it; call_ended is signalled afterwards */
+    bool is_in_snapshot;            /* paused for it, or for an apply; call_ended is signalled afterwards */
     int64_t paused_at, paused_time; /* when the latest pause began, and how long the finished ones took */
     bool has_told_end;              /* some call has returned the failure, or the result of closing */
     int idle_helpers[IDLE_HELPER_LIMIT];
@@ -130,6 +131,12 @@ bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error);
 bool sandbox_read_accounts(struct sandbox *sandbox, struct arena *arena, struct image_facts *image,
                            cordon_error **error);
 void sandbox_release_image(struct sandbox *sandbox);
+
+/* snapshot.c */
+
+/* Both need the lock. Between them the sandbox is paused, and new calls and its closing wait. */
+bool sandbox_hold_still(struct sandbox *sandbox, bool *was_paused, cordon_error **error);
+void sandbox_let_go(struct sandbox *sandbox, bool stays_paused);
 
 /* The rest need the lock wherever another thread may know the sandbox. */
 

@@ -62,6 +62,21 @@ bool long_lived_pause(cordon_sandbox *handle, bool is_paused, cordon_error **err
     return is_set;
 }
 
+bool sandbox_hold_still(struct sandbox *sandbox, bool *was_paused, cordon_error **error)
+{
+    sandbox_await_snapshot(sandbox);
+    *was_paused = sandbox->state == SANDBOX_PAUSED;
+    return sandbox->is_in_snapshot = set_paused(sandbox, true, error);
+}
+
+void sandbox_let_go(struct sandbox *sandbox, bool stays_paused)
+{
+    sandbox->is_in_snapshot = false;
+    pthread_cond_broadcast(&sandbox->call_ended);
+    if (!stays_paused)
+        set_paused(sandbox, false, NULL);
+}
+
 /* Without the lock, so that the event loop goes on. The inner lock keeps the root from being removed meanwhile. */
 static bool store_root(struct sandbox *sandbox, const char *name, bool may_move, cordon_error **error)
 {
@@ -82,19 +97,14 @@ static bool store_root(struct sandbox *sandbox, const char *name, bool may_move,
 /* The root is moved while the sandbox is only paused, so that it can go on if that fails. Needs the lock. */
 static bool take_snapshot(struct sandbox *sandbox, const char *name, bool is_last, cordon_error **error)
 {
-    bool was_paused = sandbox->state == SANDBOX_PAUSED;
-    if (!set_paused(sandbox, true, error))
+    bool was_paused;
+    if (!sandbox_hold_still(sandbox, &was_paused, error))
         return false;
-    sandbox->is_in_snapshot = true;
     pthread_mutex_unlock(&sandbox->lock);
     bool is_stored = store_root(sandbox, name, is_last, error);
     pthread_mutex_lock(&sandbox->lock);
-    sandbox->is_in_snapshot = false;
-    pthread_cond_broadcast(&sandbox->call_ended);
-
-    if (!is_stored || !is_last) {
-        set_paused(sandbox, was_paused, NULL);
-    } else if (!sandbox->instance.backend->snapshot) {
+    sandbox_let_go(sandbox, was_paused || (is_stored && is_last));
+    if (is_stored && is_last && !sandbox->instance.backend->snapshot) {
         /* Its root is now a layer of the image, so no process may run again. */
         sandbox->instance.needs_totals = true;
         sandbox_measure(sandbox);
@@ -112,7 +122,6 @@ bool long_lived_snapshot(cordon_sandbox *handle, const char *name, bool is_last,
     if (!image_check_name(name, error) || !reference_check_portable(name, error))
         return false;
     pthread_mutex_lock(&sandbox->lock);
-    sandbox_await_snapshot(sandbox);
     bool is_stored = take_snapshot(sandbox, name, is_last, error);
     pthread_mutex_unlock(&sandbox->lock);
     if (!is_stored)

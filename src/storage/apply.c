@@ -20,6 +20,7 @@ struct journal {
     struct arena arena;
     int workspace, folder;
     struct rows rows;
+    bool is_undoable; /* it may have temporary files, and is not committed */
     cordon_error **error;
 };
 
@@ -286,37 +287,77 @@ static bool check_all(const struct application *application, const struct rows *
     return true;
 }
 
-bool apply_changes(struct application *application, cordon_error **error)
+static struct rows steps_of(const struct journal *journal)
 {
-    __attribute__((cleanup(journal_free))) struct journal journal = {
-        .workspace = application->workspace, .folder = application->journal, .error = error};
-    if (!application->changes.count)
-        return true;
+    return (struct rows){journal->rows.items + 1, .count = journal->rows.count - 1};
+}
+
+static bool prepare(struct journal *journal, const struct application *application)
+{
     char id[17];
     if (!text_random(id, sizeof id))
-        return fail_errno(error, "cannot make an id");
-    list_add(&journal.arena, &journal.rows, (struct row){.path = id});
+        return fail_errno(journal->error, "cannot make an id");
+    list_add(&journal->arena, &journal->rows, (struct row){.path = arena_copy(&journal->arena, id)});
     list_each (change, &application->changes)
-        list_add(&journal.arena, &journal.rows, (struct row){change->path, change->before, .first = change->mode});
-    if (!arena_check(&journal.arena, error))
+        list_add(&journal->arena, &journal->rows, (struct row){change->path, change->before, .first = change->mode});
+    if (!arena_check(&journal->arena, journal->error))
         return false;
-    struct rows steps = {journal.rows.items + 1, .count = journal.rows.count - 1};
+    struct rows steps = steps_of(journal);
     rows_sort(&steps);
-    if (!check_all(application, &steps, error))
+    if (!check_all(application, &steps, journal->error))
         return false;
     list_each (row, &steps)
-        if (!place_temporary(&journal, &steps, row))
+        if (!place_temporary(journal, &steps, row))
             return false;
+    journal->is_undoable = true;
+    return rows_write(journal->folder, PREPARING, &journal->rows, journal->error) &&
+           write_temporary_files(journal, application->files) && flush(journal);
+}
 
-    /* Copying takes time, so the workspace is checked again. */
-    if (rows_write(journal.folder, PREPARING, &journal.rows, error) &&
-        write_temporary_files(&journal, application->files) && flush(&journal) &&
-        check_all(application, &steps, error) &&
-        (renameat(journal.folder, PREPARING, journal.folder, COMMITTED) == 0 ||
-         fail_errno(error, "nothing was applied, since the journal cannot be written")))
-        return (fsync(journal.folder) == 0 || fail_errno(error, "cannot write the journal")) && finish(&journal);
-    undo(&journal);
-    return false;
+/* Copying takes time, so the workspace is checked again. */
+static bool check_again(struct journal *journal, const struct application *application)
+{
+    struct rows steps = steps_of(journal);
+    return check_all(application, &steps, journal->error);
+}
+
+static bool commit(struct journal *journal, const struct application *application)
+{
+    (void)application;
+    if (renameat(journal->folder, PREPARING, journal->folder, COMMITTED) != 0)
+        return fail_errno(journal->error, "nothing was applied, since the journal cannot be written");
+    journal->is_undoable = false;
+    return (fsync(journal->folder) == 0 || fail_errno(journal->error, "cannot write the journal")) && finish(journal);
+}
+
+bool apply_together(struct application *applications, size_t count, cordon_error **error)
+{
+    static bool (*const phases[])(struct journal *, const struct application *) = {prepare, check_again, commit};
+    auto_free struct journal *journals = calloc(count, sizeof *journals);
+    if (!journals)
+        return fail_no_memory(error);
+    for (size_t i = 0; i < count; i++)
+        journals[i] =
+            (struct journal){.workspace = applications[i].workspace, .folder = applications[i].journal, .error = error};
+    bool is_applied = true;
+    for (size_t phase = 0; phase < COUNT_OF(phases); phase++) {
+        for (size_t i = 0; is_applied && i < count; i++) {
+            is_applied = !applications[i].changes.count || phases[phase](&journals[i], &applications[i]);
+            if (!is_applied && applications[i].name)
+                error_prefix(error, "in %s", applications[i].name);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (journals[i].is_undoable)
+            undo(&journals[i]);
+        journal_free(&journals[i]);
+    }
+    return is_applied;
+}
+
+bool apply_changes(struct application *application, cordon_error **error)
+{
+    return apply_together(application, 1, error);
 }
 
 bool apply_is_unfinished(int journal)

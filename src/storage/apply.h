@@ -9,6 +9,8 @@ struct change {
     struct entry before; /* what the workspace held when the command saw it */
     mode_t mode;         /* the new type and permissions; 0 deletes */
     bool is_stale;       /* already known to have been changed by the user */
+    bool is_tracked;
+    const char *ignored_at; /* the ignored path that this is or lies in, or NULL; ignore_mark sets these two */
 };
 
 struct changes LIST_OF(struct change);
@@ -20,11 +22,14 @@ struct application {
     /* In any order. A new folder and a deleted one each need a change of their own, as does all that they hold. */
     struct changes changes;
     struct strings protected; /* relative paths */
+    const char *name;         /* for messages, if this is not the workspace itself; else NULL */
 };
 
 bool apply_is_protected(const struct strings *protected, const struct change *change);
 /* Refuses, and changes nothing, if a path is protected or is no longer as before. The caller holds the apply lock. */
 bool apply_changes(struct application *application, cordon_error **error);
+/* The same for several folders, each with its own journal and lock. None changes until all are ready. */
+bool apply_together(struct application *applications, size_t count, cordon_error **error);
 /* Finishes an apply that was cut short, or tidies up after one that had changed nothing yet. */
 bool apply_resume(int workspace, int journal, cordon_error **error);
 /* Starts afresh an apply that was cut short before it changed the workspace. */

@@ -5,6 +5,7 @@
 #include "storage/libgit2.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 
 #define FILE_LIMIT ((size_t)256 << 20)
 
@@ -15,6 +16,11 @@ struct differ {
     struct buffer *out;
     cordon_error **error;
     bool is_sha256;
+    cordon_diff_format format;
+    struct comparison total;
+    size_t count;
+    json_object *list;
+    bool failed;
 };
 
 /* The body of one file's patch. git applies a binary one only if both ids are whole and right. */
@@ -179,43 +185,98 @@ static void write_json(bool *failed, json_object *list, const struct change *cha
     json_put_bool(failed, item, "protected", is_protected);
 }
 
-bool diff_write(const struct store *store, const struct changes *changes, const struct strings *protected,
-                const struct planted *planted, const struct log *log, cordon_diff_format format, struct buffer *out,
-                cordon_error **error)
+static bool write_change(struct differ *differ, const struct stage_part *part, const struct change *change)
+{
+    struct entry now;
+    struct comparison comparison = {0};
+    bool is_protected = apply_is_protected(&part->protected, change);
+    if (!entry_read(part->store->workspace, change->path, &now))
+        return fail_errno(differ->error, "cannot look at %s", change->path);
+    /* A hidden file's content must not appear as the old side of a diff. */
+    if (differ->format == CORDON_DIFF_PATCH)
+        return is_protected || part->prefix[0] || write_patch(differ, change, &now);
+    if (!is_protected && !compare(differ, change->path, git_mode(now.mode), git_mode(change->mode), &comparison, NULL))
+        return false;
+    differ->total.added += comparison.added;
+    differ->total.removed += comparison.removed;
+    struct change shown = *change;
+    shown.path = entry_path(part->store->arena, part->prefix, change->path);
+    if (differ->format == CORDON_DIFF_STAT)
+        write_line(differ->out, &shown, &comparison, is_protected);
+    else
+        write_json(&differ->failed, differ->list, &shown, &comparison, is_protected);
+    return true;
+}
+
+/* What would stop an apply, or may run unasked, has a line of its own even in a folder that is folded. */
+static bool needs_attention(const struct stage_part *part, const struct planted *planted, const struct change *change)
+{
+    list_each (file, &planted->files)
+        if (text_equal(file->path, change->path))
+            return true;
+    return change->is_stale || apply_is_protected(&part->protected, change);
+}
+
+static void write_group(struct buffer *out, const char *word, const struct row *group)
+{
+    buffer_format(out, "%-8s ", word);
+    put_name(out, "", group->path, false);
+    if (group->first > 1)
+        buffer_format(out, "/ | %" PRId64 " changes", group->first);
+    buffer_append_text(out, "\n");
+}
+
+static bool write_part(struct differ *differ, const struct stage_part *part, const struct planted *planted)
+{
+    auto_close int layer = entry_open(part->store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
+    differ->store = part->store;
+    differ->layer = layer;
+    differ->count += part->chosen.count;
+    struct rows groups = {0};
+    if (differ->format == CORDON_DIFF_STAT)
+        groups = selection_group_ignored(part->store->arena, &part->chosen);
+    list_each (change, &part->chosen) {
+        struct row *group = change->ignored_at ? (struct row *)rows_find(&groups, change->ignored_at) : NULL;
+        bool is_folded = group && group->first > 1;
+        if (is_folded && !group->second++)
+            write_group(differ->out, "ignored", group);
+        if ((!is_folded || needs_attention(part, planted, change)) && !write_change(differ, part, change))
+            return false;
+    }
+    return true;
+}
+
+bool diff_write(const struct selection *selection, const struct planted *planted, const struct log *log,
+                cordon_diff_format format, struct buffer *out, cordon_error **error)
 {
     if ((unsigned)format > CORDON_DIFF_JSON)
         return fail(error, ERROR_INVALID, "%d is not a format of a diff", (int)format);
-    auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
-    struct differ differ = {store, layer, log, out, error, git_uses_sha256(store->arena, store->workspace_path)};
+    const struct store *store = selection->parts.items[0].store;
     auto_json json_object *root = json_object_new_object();
-    bool failed = !root;
-    json_put_number(&failed, root, "version", 1);
-    json_put_text(&failed, root, "stage", store->name);
-    json_object *list = json_put_array(&failed, root, "changes");
-    struct comparison total = {0};
-    list_each (change, changes) {
-        struct entry now;
-        struct comparison comparison = {0};
-        bool is_protected = apply_is_protected(protected, change);
-        if (!entry_read(store->workspace, change->path, &now))
-            return fail_errno(error, "cannot look at %s", change->path);
-        /* A hidden file's content must not appear as the old side of a diff. */
-        if (!is_protected && !(format == CORDON_DIFF_PATCH ? write_patch(&differ, change, &now)
-                                                           : compare(&differ, change->path, git_mode(now.mode),
-                                                                     git_mode(change->mode), &comparison, NULL)))
+    struct differ differ = {
+        store, -1, log, out, error, git_uses_sha256(store->arena, store->workspace_path), format, .failed = !root};
+    json_put_number(&differ.failed, root, "version", 1);
+    json_put_text(&differ.failed, root, "stage", store->name);
+    differ.list = json_put_array(&differ.failed, root, "changes");
+    list_each (part, &selection->parts)
+        if (!write_part(&differ, part, planted))
             return false;
-        total.added += comparison.added;
-        total.removed += comparison.removed;
+    json_object *skipped = json_put_array(&differ.failed, root, "skipped");
+    struct rows groups = selection_group_ignored(store->arena, &selection->skipped);
+    list_each (group, &groups) {
+        json_object *item = json_put_object(&differ.failed, skipped, NULL);
+        json_put_text(&differ.failed, item, "path", group->path);
+        json_put_number(&differ.failed, item, "changes", group->first);
         if (format == CORDON_DIFF_STAT)
-            write_line(out, change, &comparison, is_protected);
-        else if (format == CORDON_DIFF_JSON)
-            write_json(&failed, list, change, &comparison, is_protected);
+            write_group(out, "skipped", group);
     }
-    if (format == CORDON_DIFF_STAT && changes->count)
-        buffer_format(out, "%zu changed, +%zu -%zu\n", changes->count, total.added, total.removed);
+    if (format == CORDON_DIFF_STAT && differ.count)
+        buffer_format(out, "%zu changed, +%zu -%zu\n", differ.count, differ.total.added, differ.total.removed);
+    if (!arena_check(store->arena, error))
+        return false;
     if (format != CORDON_DIFF_JSON)
         return true;
-    planted_report(planted, &failed, root);
-    const char *text = failed ? NULL : json_text(root);
+    planted_report(planted, &differ.failed, root);
+    const char *text = differ.failed ? NULL : json_text(root);
     return (text && buffer_format(out, "%s\n", text)) || fail_no_memory(error);
 }

@@ -30,11 +30,13 @@ static const char *git_file(struct arena *arena, const struct plan *plan, const 
                             const char *name)
 {
     const char *path = path_join(arena, folder, name);
-    const char *relative = facts->stage.source ? path_below(path, plan->policy->workspace) : NULL;
+    bool is_apart = facts->git_stage.source != NULL;
+    const struct stage_facts *stage = is_apart ? &facts->git_stage : &facts->stage;
+    const char *relative = stage->source ? path_below(path, is_apart ? stage->source : plan->policy->workspace) : NULL;
     if (!relative)
         return path;
-    const char *upper = facts->stage.upper ? path_join(arena, facts->stage.upper, relative) : NULL;
-    return upper && access(upper, F_OK) == 0 ? upper : path_join(arena, facts->stage.source, relative);
+    const char *upper = stage->upper ? path_join(arena, stage->upper, relative) : NULL;
+    return upper && access(upper, F_OK) == 0 ? upper : path_join(arena, stage->source, relative);
 }
 
 /* All zero for what is missing. */

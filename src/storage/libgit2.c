@@ -35,6 +35,13 @@ struct output {
     each(patch_to_buf, int, struct output *, void *) \
     each(patch_free, void, void *) \
     each(buf_dispose, void, struct output *) \
+    each(repository_new, int, struct ignore_list **) \
+    each(repository_set_config, int, struct ignore_list *, void *) \
+    each(repository_free, void, struct ignore_list *) \
+    each(config_new, int, void **) \
+    each(config_free, void, void *) \
+    each(ignore_add_rule, int, struct ignore_list *, const char *) \
+    each(ignore_path_is_ignored, int, int *, struct ignore_list *, const char *) \
     each(odb_hash, int, unsigned char *, const void *, size_t, int)
 /* clang-format on */
 
@@ -99,4 +106,38 @@ bool libgit2_compare(const struct buffer *old, const struct buffer *new, struct 
     git.buf_dispose(&output);
     git.patch_free(patch);
     return is_made || fail(error, ERROR_SYSTEM, "libgit2 could not compare the files");
+}
+
+/* A repository with no folder and an empty config. The first pattern matches all, so libgit2 looks at no other list. */
+struct ignore_list *libgit2_ignore_new(cordon_error **error)
+{
+    if (!is_loaded && !load(error))
+        return NULL;
+    struct ignore_list *list = NULL;
+    void *config = NULL;
+    bool is_made = git.repository_new(&list) == 0 && git.config_new(&config) == 0;
+    if (is_made)
+        git.repository_set_config(list, config);
+    git.config_free(config);
+    if ((is_made || fail_no_memory(error)) && libgit2_ignore_add(list, "!*\n", error))
+        return list;
+    libgit2_ignore_free(list);
+    return NULL;
+}
+
+bool libgit2_ignore_add(struct ignore_list *list, const char *lines, cordon_error **error)
+{
+    return git.ignore_add_rule(list, lines) == 0 || fail(error, ERROR_SYSTEM, "libgit2 could not read an ignore file");
+}
+
+bool libgit2_ignore_matches(struct ignore_list *list, const char *path)
+{
+    int is_ignored = 0;
+    return git.ignore_path_is_ignored(&is_ignored, list, path) == 0 && is_ignored;
+}
+
+void libgit2_ignore_free(struct ignore_list *list)
+{
+    if (list)
+        git.repository_free(list);
 }

@@ -15,35 +15,37 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-bool preview_in_process(const struct store *store, const struct log *log, cordon_diff_format format,
-                        struct buffer *text, uint64_t *count, cordon_error **error)
+bool preview_in_process(const struct store *store, const struct choice *choice, const struct log *log,
+                        cordon_diff_format format, struct buffer *text, uint64_t *count, cordon_error **error)
 {
-    struct changes changes = {0};
-    struct strings protected = {0};
-    if (!scan_changes(store, &changes, error))
+    struct selection selection;
+    if (!selection_make(store, choice, log, &selection, error))
         return false;
-    *count = changes.count;
+    *count = 0;
+    list_each (part, &selection.parts)
+        *count += part->chosen.count;
     if (!text)
         return true;
-    if (!scan_add_protected(store, &protected, error))
-        return false;
-    list_each (change, &changes) {
-        if (format == CORDON_DIFF_PATCH && apply_is_protected(&protected, change))
+    if (selection.unmatched)
+        log_warning(log, "the stage has no change at %s", selection.unmatched);
+    /* Whatever was chosen, since a later apply may take more. */
+    struct planted planted = {0};
+    list_each (part, &selection.parts)
+        selection_find_planted(part, &part->all, &planted);
+    list_each (change, &selection.parts.items[0].chosen) {
+        if (format == CORDON_DIFF_PATCH && apply_is_protected(&selection.parts.items[0].protected, change))
             log_warning(log, "%s is protected, so the patch leaves it out", change->path);
         else if (format == CORDON_DIFF_PATCH && change->is_stale)
             log_warning(log, "%s has changed in the workspace since the command saw it", change->path);
     }
-    struct planted planted = {0};
-    struct rows written = scan_written_paths(store->arena, &changes);
-    planted_search_paths(&planted, store->workspace_path, path_join(store->arena, store->path, STAGE_LAYER), &written);
     planted_log_as(&planted, "the stage writes", log);
-    bool is_written =
-        arena_check(store->arena, error) && diff_write(store, &changes, &protected, &planted, log, format, text, error);
+    selection_log_skipped(store->arena, &selection, log);
+    bool is_written = arena_check(store->arena, error) && diff_write(&selection, &planted, log, format, text, error);
     arena_free(&planted.arena);
     return is_written;
 }
 
-static bool has_subordinate_owner(const struct store *store)
+static bool layer_has_subordinate_owner(const struct store *store)
 {
     auto_arena struct arena arena = {0};
     struct id_map map;
@@ -71,16 +73,31 @@ static bool has_subordinate_owner(const struct store *store)
     return false;
 }
 
-static bool preview_as_root_inside(const struct store *store, const struct log *log, cordon_diff_format format,
-                                   struct buffer *text, uint64_t *count, cordon_error **error)
+bool preview_needs_root_inside(const struct store *store)
+{
+    return layer_has_subordinate_owner(store) || (store->git && layer_has_subordinate_owner(store->git));
+}
+
+static bool preview_as_root_inside(const struct store *store, const struct choice *choice, const struct log *log,
+                                   cordon_diff_format format, struct buffer *text, uint64_t *count,
+                                   cordon_error **error)
 {
     auto_close int output = text ? memfd_create("diff", MFD_CLOEXEC) : -1;
     if (text && output < 0)
         return fail_errno(error, "cannot make room for the diff");
     const char *form = text ? arena_format(store->arena, "%u", (unsigned)format) : "";
     const char *since = arena_format(store->arena, "%" PRId64, store->since);
+    const char *flags = arena_format(store->arena, "%u", (unsigned)choice->flags);
+    auto_buffer struct buffer paths = BUFFER_UP_TO(PREVIEW_LIMIT);
+    list_each (path, &choice->paths)
+        if (!buffer_format(&paths, "%s" PREVIEW_PATH_END, *path))
+            return fail_no_memory(error);
+    /* No change has this path. */
+    if (choice->is_empty)
+        buffer_append_text(&paths, "." PREVIEW_PATH_END);
     struct image_request request = {IMAGE_WORDS("preview", form, store->name, store->path, store->workspace_path,
-                                                store->is_copy ? "copy" : "overlay", since),
+                                                store->is_copy ? "copy" : "overlay", since, flags,
+                                                choice->flags ? choice->excludes : "", buffer_text(&paths)),
                                     store->caller, output, store->folder};
     auto_image_call struct image_call call = NO_IMAGE_CALL;
     if (!arena_check(store->arena, error) || !image_call_start(&call, &request, error) ||
@@ -91,20 +108,20 @@ static bool preview_as_root_inside(const struct store *store, const struct log *
            fail_errno(error, "cannot read the diff");
 }
 
-bool preview_stage(const struct store *store, const struct log *log, cordon_diff_format format, struct buffer *text,
-                   uint64_t *count, cordon_error **error)
+bool preview_stage(const struct store *store, const struct choice *choice, const struct log *log,
+                   cordon_diff_format format, struct buffer *text, uint64_t *count, cordon_error **error)
 {
-    if (has_subordinate_owner(store))
-        return preview_as_root_inside(store, log, format, text, count, error);
+    if (preview_needs_root_inside(store))
+        return preview_as_root_inside(store, choice, log, format, text, count, error);
     auto_error cordon_error *cause = NULL;
-    if (preview_in_process(store, log, format, text, count, &cause))
+    if (preview_in_process(store, choice, log, format, text, count, &cause))
         return true;
     /* A running command may have made the first such file meanwhile. */
-    if (!has_subordinate_owner(store)) {
+    if (!preview_needs_root_inside(store)) {
         error_move(error, &cause);
         return false;
     }
     if (text)
         buffer_free(text);
-    return preview_as_root_inside(store, log, format, text, count, error);
+    return preview_as_root_inside(store, choice, log, format, text, count, error);
 }

@@ -2,41 +2,30 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "facts/git.h"
 #include "policy/config.h"
 #include "storage/apply_lock.h"
 #include "storage/git_notices.h"
+#include "storage/handover.h"
 #include "storage/inventory.h"
 #include "storage/planted.h"
 #include "storage/preview.h"
 
 #include <fcntl.h>
 
+bool review_is_half_applied(const struct store *store)
+{
+    return apply_is_unfinished(store->folder) || (store->git && apply_is_unfinished(store->git->folder));
+}
+
 bool review_check_finished(const struct store *store, cordon_error **error)
 {
-    if (!apply_is_unfinished(store->folder))
-        return apply_resume(store->workspace, store->folder, error);
+    if (!review_is_half_applied(store))
+        return apply_resume(store->workspace, store->folder, error) &&
+               (!store->git || apply_resume(store->git->workspace, store->git->folder, error));
     error_set(error, ERROR_DENIED, "an apply of the stage '%s' was cut short", store->name);
     error_hint(error, "finish it with `cordon apply %s`", store->name);
     return false;
-}
-
-/* Choosing a path also chooses everything below it, and the new folders above it. */
-static bool is_chosen(const struct change *change, const struct strings *paths)
-{
-    list_each (path, paths)
-        if (entry_within(change->path, *path) ||
-            (S_ISDIR(change->mode) && !S_ISDIR(change->before.mode) && entry_within(*path, change->path)))
-            return true;
-    return false;
-}
-
-static bool check_chosen(const struct changes *changes, const char *path, cordon_error **error)
-{
-    list_each (change, changes)
-        if (entry_within(change->path, path))
-            return true;
-    return !path[0] || fail_with_hint(error, ERROR_NOT_FOUND, "`cordon diff --stat` lists the changes",
-                                      "the stage has no change at %s, so nothing was applied", path);
 }
 
 /* Taking the lock finishes most applies, but not one that an earlier release left. */
@@ -50,31 +39,81 @@ static bool resume(const struct store *store, const struct log *log, cordon_erro
     return true;
 }
 
+/* A git that was paused at its work still holds its locks. In the workspace they would stop the user's git. */
+static void leave_git_locks(struct stage_part *part)
+{
+    size_t kept = 0;
+    list_each (change, &part->chosen)
+        if (!S_ISREG(change->mode) || !text_ends_with(change->path, ".lock") ||
+            !(part->prefix[0] || entry_within(change->path, ".git") || strstr(change->path, "/.git/")))
+            part->chosen.items[kept++] = *change;
+    part->chosen.count = kept;
+}
+
+static bool apply_selection(struct selection *selection, const struct review *review, cordon_error **error)
+{
+    struct application applications[PART_LIMIT];
+    size_t count = 0;
+    list_each (part, &selection->parts) {
+        const struct store *store = part->store;
+        if (review->plan && part->prefix[0])
+            plan_find_protected_in(store->arena, review->plan, store->workspace_path, &part->protected);
+        else if (review->plan)
+            plan_find_protected(store->arena, review->plan, &part->protected);
+        if (review->is_lent)
+            leave_git_locks(part);
+        applications[count++] =
+            (struct application){store->workspace, entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY),
+                                 store->folder,    part->chosen,
+                                 part->protected,  part->prefix[0] ? store->workspace_path : NULL};
+    }
+    bool is_applied =
+        arena_check(selection->parts.items[0].store->arena, error) && apply_together(applications, count, error);
+    while (count > 0)
+        close_fd(&applications[--count].files);
+    return is_applied;
+}
+
+static void log_applied(const struct store *store, const struct selection *selection, const struct log *log)
+{
+    list_each (part, &selection->parts) {
+        struct rows written = scan_written_paths(store->arena, &part->chosen);
+        planted_log_applied(part->store->workspace_path, &written, log);
+    }
+    struct planted planted = {0};
+    selection_find_planted(&selection->parts.items[0], &selection->skipped, &planted);
+    planted_log_as(&planted, "the stage keeps", log);
+    arena_free(&planted.arena);
+    selection_log_skipped(store->arena, selection, log);
+}
+
 bool review_apply(const struct store *store, const struct review *review, const struct log *log, cordon_error **error)
 {
-    const struct strings *paths = review->paths;
-    struct strings protected = review->protected;
-    struct changes all = {0};
-    bool resumes = apply_is_unfinished(store->folder);
+    const struct store *git = store->git;
+    bool resumes = review_is_half_applied(store);
+    /* Repeating an abandoned apply removes the stage, which must not take its git part along. */
     auto_apply_lock struct apply_lock lock = {store->caller, log, store->workspace_path, store->path,
-                                              .recovery = review->is_unnamed ? RECOVERY_REPEAT : RECOVERY_KEEP};
-    if (!apply_lock_take(&lock, error) || !resume(store, log, error) || !scan_changes(store, &all, error) ||
-        !scan_add_protected(store, &protected, error))
+                                              .recovery = review->is_unnamed && !git ? RECOVERY_REPEAT : RECOVERY_KEEP};
+    auto_apply_lock struct apply_lock git_lock = {store->caller, log, git ? git->workspace_path : NULL,
+                                                  git ? git->path : NULL, .recovery = RECOVERY_KEEP};
+    struct selection selection;
+    if (!apply_lock_take(&lock, error) || !resume(store, log, error) ||
+        (git && (!apply_lock_take(&git_lock, error) || !resume(git, log, error))) ||
+        !selection_make(store, &review->choice, log, &selection, error))
         return false;
-    for (size_t i = 0; paths && !resumes && i < paths->count; i++)
-        if (!check_chosen(&all, paths->items[i], error))
-            return false;
-    auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
-    struct application application = {store->workspace, layer, store->folder, .protected = protected};
-    list_each (change, &all)
-        if (!paths || is_chosen(change, paths))
-            list_add(store->arena, &application.changes, *change);
-    struct rows written = scan_written_paths(store->arena, &application.changes);
-    if (!arena_check(store->arena, error) || !apply_changes(&application, error))
+    if (selection.unmatched && !resumes)
+        return fail_with_hint(error, ERROR_NOT_FOUND, "`cordon diff --stat` lists the changes",
+                              "the stage has no change at %s, so nothing was applied", selection.unmatched);
+    if (!apply_selection(&selection, review, error))
         return false;
     if (!review->is_unnamed)
-        planted_log_applied(store->workspace_path, &written, log);
-    return application.changes.count == all.count ? store_remove(store, error) : scan_settle(store, error);
+        log_applied(store, &selection, log);
+    if (review->is_lent)
+        return true;
+    bool is_all = true;
+    list_each (part, &selection.parts)
+        is_all &= part->chosen.count == part->all.count;
+    return is_all ? store_remove(store, error) : scan_settle(store, error) && (!git || scan_settle(git, error));
 }
 
 /* Plans a run, to learn what it would protect today. That may be more than the stage's runs did. */
@@ -98,36 +137,71 @@ static bool open_named(const cordon_config *config, const char *name, enum store
            store_open(store, arena, policy, name, mode, error);
 }
 
-bool cordon_stage_apply(const cordon_config *config, const char *name, const char *const *paths, cordon_error **error)
+static bool make_choice(struct arena *arena, const struct policy *policy, const char *const *paths,
+                        cordon_review_flags flags, struct choice *choice, cordon_error **error)
+{
+    if (flags & ~(CORDON_REVIEW_SKIP_IGNORED | CORDON_REVIEW_FOLD_IGNORED))
+        return fail(error, ERROR_INVALID, "%#x is not a set of flags for a review", (unsigned)flags);
+    *choice = (struct choice){.flags = flags, .excludes = flags ? git_excludes_file(arena, policy) : NULL};
+    for (const char *const *path = paths; path && *path; path++) {
+        const char *rest = path_below(path_join(arena, policy->directory, *path), policy->workspace);
+        if (!rest || !**path)
+            return fail(error, ERROR_INVALID, "'%s' is not a path in the workspace %s", *path, policy->workspace);
+        list_add(arena, &choice->paths, rest);
+    }
+    choice->is_empty = paths && !paths[0];
+    return arena_check(arena, error);
+}
+
+/* Borrows the stage from the sandbox that holds it, or else takes it. */
+static bool apply_held_or_lent(struct store *store, const struct policy *policy, struct review *review,
+                               const struct log *log, cordon_error **error)
+{
+    auto_close int holder = handover_connect(store);
+    if (holder < 0) {
+        store_close(store);
+        return store_open(store, store->arena, policy, store->name, STORE_HOLD, error) &&
+               review_apply(store, review, log, error);
+    }
+    review->is_lent = true;
+    if (!handover_await(holder, error))
+        return false;
+    bool is_applied = review_apply(store, review, log, error);
+    auto_error cordon_error *problem = NULL;
+    if (!handover_return(holder, &problem))
+        log_warning(log, "%s, so the next apply may find a conflict", problem->message);
+    return is_applied;
+}
+
+bool cordon_stage_apply_with(const cordon_config *config, const char *name, const char *const *paths,
+                             cordon_review_flags flags, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
     struct policy policy;
     struct strings protected = {0};
-    struct strings chosen = {0};
     struct plan plan;
-    if (!open_named(config, name, STORE_HOLD, &arena, &policy, &store, error))
+    struct review review = {.plan = &plan};
+    if (!open_named(config, name, STORE_LOOK, &arena, &policy, &store, error))
         return false;
     const struct facts *facts = plan_run(&arena, &policy, &plan, error);
-    if (!facts || !scan_add_protected(&store, &protected, error))
+    if (!facts || !scan_add_protected(&store, &protected, error) ||
+        !make_choice(&arena, &policy, paths, flags & ~CORDON_REVIEW_FOLD_IGNORED, &review.choice, error))
         return false;
     plan_find_protected(&arena, &plan, &protected);
-    for (const char *const *path = paths; path && *path; path++) {
-        const char *rest = path_below(path_join(&arena, policy.directory, *path), policy.workspace);
-        if (!rest || !**path)
-            return fail(error, ERROR_INVALID, "'%s' is not a path in the workspace %s", *path, policy.workspace);
-        list_add(&arena, &chosen, rest);
-    }
     struct git_baseline baseline = NO_GIT_BASELINE;
     git_baseline_take(&baseline, &plan, facts);
     const struct log *log = config_log(config);
-    bool is_applied =
-        arena_check(&arena, error) &&
-        review_apply(&store, &(struct review){paths ? &chosen : NULL, .protected = protected}, log, error);
+    bool is_applied = arena_check(&arena, error) && apply_held_or_lent(&store, &policy, &review, log, error);
     if (is_applied)
         git_notices_log_applied(&baseline, &plan, facts, protected, log);
     git_baseline_release(&baseline);
     return is_applied;
+}
+
+bool cordon_stage_apply(const cordon_config *config, const char *name, const char *const *paths, cordon_error **error)
+{
+    return cordon_stage_apply_with(config, name, paths, 0, error);
 }
 
 bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_error **error)
@@ -140,9 +214,11 @@ bool cordon_stage_discard(const cordon_config *config, const char *name, cordon_
         return inventory_discard(&caller, config_log(config), name, error);
     }
     if (!open_named(config, name, STORE_DROP, &arena, &policy, &store, error) ||
-        (apply_is_unfinished(store.folder) && !review_check_finished(&store, error)))
+        (review_is_half_applied(&store) && !review_check_finished(&store, error)))
         return false;
     apply_abandon(store.workspace, store.folder);
+    if (store.git)
+        apply_abandon(store.git->workspace, store.git->folder);
     return store_remove(&store, error);
 }
 
@@ -156,17 +232,25 @@ static char *take_text(struct buffer *text, size_t *length, cordon_error **error
     return bytes;
 }
 
-char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_diff_format format, size_t *length,
-                        cordon_error **error)
+char *cordon_stage_diff_with(const cordon_config *config, const char *name, cordon_diff_format format,
+                             const char *const *paths, cordon_review_flags flags, size_t *length, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     auto_store struct store store = NO_STORE;
     auto_buffer struct buffer text = BUFFER_UP_TO(PREVIEW_LIMIT);
     struct policy policy;
+    struct choice choice;
     uint64_t count = 0;
     bool is_written = open_named(config, name, STORE_LOOK, &arena, &policy, &store, error) &&
-                      preview_stage(&store, config_log(config), format, &text, &count, error);
+                      make_choice(&arena, &policy, paths, flags, &choice, error) &&
+                      preview_stage(&store, &choice, config_log(config), format, &text, &count, error);
     return is_written ? take_text(&text, length, error) : NULL;
+}
+
+char *cordon_stage_diff(const cordon_config *config, const char *name, cordon_diff_format format, size_t *length,
+                        cordon_error **error)
+{
+    return cordon_stage_diff_with(config, name, format, NULL, 0, length, error);
 }
 
 static void describe(bool *failed, json_object *list, const struct policy *policy, const char *name)
@@ -178,7 +262,7 @@ static void describe(bool *failed, json_object *list, const struct policy *polic
     json_object *stage = json_put_object(failed, list, NULL);
     json_put_text(failed, stage, "name", name);
     if (store_open(&store, &arena, policy, name, STORE_LOOK, &problem) &&
-        preview_stage(&store, NULL, CORDON_DIFF_STAT, NULL, &count, &problem)) {
+        preview_stage(&store, &(struct choice){0}, NULL, CORDON_DIFF_STAT, NULL, &count, &problem)) {
         json_put_number(failed, stage, "changes", (int64_t)count);
         json_put_text(failed, stage, "layer", store.is_copy ? "copy" : "overlay");
     } else {

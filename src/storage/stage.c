@@ -5,8 +5,9 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
-#include "facts/git_index.h"
 #include "storage/apply_lock.h"
+#include "storage/handover.h"
+#include "storage/preview.h"
 #include "storage/review.h"
 #include "storage/stage_copy.h"
 
@@ -16,14 +17,18 @@
 #define ENGINE_WORK_LIMIT 1024
 #define TICK_TIMEOUT (50 * MILLISECOND)
 
+struct engine_work {
+    int lock;
+    const char *path;
+};
+
 struct stage {
     struct arena arena;
     struct store store;
     const struct log *log;
     const struct caller *caller;
     bool is_held, is_new, is_unnamed, has_begun;
-    int engine_work;
-    const char *engine_work_path;
+    struct engine_work work, git_work;
 };
 
 static int64_t time_on(clockid_t clock)
@@ -52,13 +57,13 @@ static bool has_mount_below(const char *workspace)
     return file_read(AT_FDCWD, "/proc/self/mounts", &table) && strstr(buffer_text(&table), buffer_text(&wanted));
 }
 
-static const char *why_no_overlay(const struct store *store)
+static const char *why_no_overlay(const struct store *store, const char *lower)
 {
-    if (strpbrk(store->path, ",:\\\"") || strpbrk(store->workspace_path, ",:\\\""))
+    if (strpbrk(store->path, ",:\\\"") || strpbrk(lower, ",:\\\""))
         return "an overlay's path cannot hold a comma, colon, quote or backslash";
-    if (path_within(store->path, store->workspace_path))
+    if (path_within(store->path, lower))
         return "cordon's state lies in the workspace";
-    return has_mount_below(store->workspace_path) ? "something is mounted in the workspace" : NULL;
+    return has_mount_below(lower) ? "something is mounted in the workspace" : NULL;
 }
 
 /* The command sees the layer's top folder as the workspace's own. */
@@ -72,28 +77,45 @@ static bool make_layer(const struct store *store, cordon_error **error)
            fail_errno(error, "cannot prepare %s", store->path);
 }
 
-/* Once the layer has an index of its own, the saved one stays. A failure here can only cause a conflict later. */
-static void save_git_index(const struct stage *stage)
+/*
+ * Once the layer has an index of its own, the saved one stays until an apply makes both the same. A failure here can
+ * only cause a conflict later.
+ */
+static void save_git_index(const struct store *store, bool is_mounted)
 {
-    const struct store *store = &stage->store;
+    auto_arena struct arena arena = {0};
+    const char *index = store_git_index(&arena, store);
+    auto_close int layer = entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY);
     struct entry staged;
-    if (!stage->is_new && (!entry_read(store->folder, STAGE_LAYER "/" GIT_INDEX, &staged) || staged.mode))
+    if (!entry_read(layer, index, &staged) ||
+        (staged.mode ? !entry_same_content(layer, store->workspace, index, S_IFREG) : is_mounted))
         return;
     unlinkat(store->folder, STAGE_INDEX, 0);
-    entry_copy(store->workspace, GIT_INDEX, S_IFREG | 0600, store->folder, STAGE_INDEX);
+    entry_copy(store->workspace, index, S_IFREG | 0600, store->folder, STAGE_INDEX);
+}
+
+static bool begin_part(struct store *store, cordon_error **error)
+{
+    save_git_index(store, false);
+    store->since = time_on(CLOCK_REALTIME);
+    if (!store_save(store, error))
+        return false;
+    file_index_free(take(store->file_index));
+    if (!store->is_copy)
+        store->file_index = file_index_start(store->workspace, store->since);
+    await_tick(store->since);
+    return true;
 }
 
 static bool begin(struct stage *stage, cordon_error **error)
 {
-    save_git_index(stage);
-    stage->store.since = time_on(CLOCK_REALTIME);
-    if (!store_save(&stage->store, error))
-        return false;
-    file_index_free(take(stage->store.file_index));
-    if (!stage->store.is_copy)
-        stage->store.file_index = file_index_start(stage->store.workspace, stage->store.since);
-    await_tick(stage->store.since);
-    return stage->has_begun = true;
+    struct store *store = &stage->store;
+    return stage->has_begun = begin_part(store, error) && (!store->git || begin_part(store->git, error));
+}
+
+static bool settle(const struct store *store, cordon_error **error)
+{
+    return scan_settle(store, error) && (!store->git || scan_settle(store->git, error));
 }
 
 static bool become_copy(struct stage *stage, const char *reason, cordon_error **error)
@@ -101,6 +123,9 @@ static bool become_copy(struct stage *stage, const char *reason, cordon_error **
     log_notice(stage->log, "copying the workspace into the stage, since %s", reason);
     stage->store.is_copy = true;
     stage->has_begun = false;
+    if (stage->store.git)
+        store_close(take(stage->store.git));
+    tree_remove(stage->store.folder, STAGE_GIT);
     unlinkat(stage->store.folder, "stage.json", 0);
     return make_layer(&stage->store, error) && copy_workspace(&stage->store, error) && begin(stage, error);
 }
@@ -121,8 +146,12 @@ bool stage_hold(struct stage **held, const struct policy *policy, const struct l
     struct stage *stage = *held = malloc(sizeof *stage);
     if (!stage)
         return fail_no_memory(error);
-    *stage = (struct stage){
-        .store = NO_STORE, .log = log, .caller = &policy->caller, .is_unnamed = !policy->stage, .engine_work = -1};
+    *stage = (struct stage){.store = NO_STORE,
+                            .log = log,
+                            .caller = &policy->caller,
+                            .is_unnamed = !policy->stage,
+                            .work.lock = -1,
+                            .git_work.lock = -1};
     char id[9];
     if (!text_random(id, sizeof id))
         return fail_errno(error, "cannot make an id");
@@ -136,8 +165,8 @@ bool stage_hold(struct stage **held, const struct policy *policy, const struct l
         return false;
     /* An earlier run may have been killed before it updated the record. */
     if (!stage->is_new)
-        return scan_settle(store, error) && begin(stage, error);
-    const char *reason = why_no_overlay(store);
+        return settle(store, error) && begin(stage, error);
+    const char *reason = why_no_overlay(store, store->workspace_path);
     return reason ? become_copy(stage, reason, error) : make_layer(store, error) && begin(stage, error);
 }
 
@@ -154,37 +183,72 @@ bool stage_fall_back(struct stage *stage, cordon_error **cause)
  * An engine leaves root's files in an overlay's work folder, which only the next mount can clear. So those folders
  * lie outside the stages, and are used again.
  */
-static const char *hold_engine_work(struct stage *stage, cordon_error **error)
+static const char *hold_engine_work(struct stage *stage, struct engine_work *work, cordon_error **error)
 {
-    for (unsigned slot = 0; !stage->engine_work_path && slot < ENGINE_WORK_LIMIT; slot++) {
+    for (unsigned slot = 0; !work->path && slot < ENGINE_WORK_LIMIT; slot++) {
         const char *path =
             place_make_state(&stage->arena, stage->caller, arena_format(&stage->arena, "stages/work/%u", slot), error);
         if (!path)
             return NULL;
-        close_fd(&stage->engine_work);
-        stage->engine_work = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (stage->engine_work >= 0 && flock(stage->engine_work, LOCK_EX | LOCK_NB) == 0)
-            stage->engine_work_path = path;
+        close_fd(&work->lock);
+        work->lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (work->lock >= 0 && flock(work->lock, LOCK_EX | LOCK_NB) == 0)
+            work->path = path;
     }
-    if (!stage->engine_work_path)
+    if (!work->path)
         error_set_errno(error, "cannot find a free work folder for the overlay");
-    return stage->engine_work_path;
+    return work->path;
+}
+
+static bool record_protected(const struct store *store, const struct strings *paths, cordon_error **error)
+{
+    struct rows rows = {0};
+    if (!rows_read(store->arena, store->folder, STAGE_PROTECTED, &rows, error))
+        return false;
+    struct rows known = rows;
+    rows_sort(&known);
+    list_each (path, paths)
+        if (!rows_find(&known, *path))
+            list_add(store->arena, &rows, (struct row){.path = *path});
+    return arena_check(store->arena, error) &&
+           (rows.count == known.count || rows_write(store->folder, STAGE_PROTECTED, &rows, error));
 }
 
 bool stage_record_protected(struct stage *stage, const struct plan *plan, cordon_error **error)
 {
     if (!stage)
         return true;
-    struct rows rows = {0};
-    if (!rows_read(&stage->arena, stage->store.folder, STAGE_PROTECTED, &rows, error))
+    const struct store *git = stage->store.git;
+    struct strings in_git = {0};
+    if (git)
+        plan_find_protected_in(&stage->arena, plan, git->workspace_path, &in_git);
+    return record_protected(&stage->store, &plan->stage_protected, error) &&
+           (!git || record_protected(git, &in_git, error));
+}
+
+static bool describe_part(struct stage *stage, const struct store *store, const struct features *features,
+                          struct stage_facts *part, cordon_error **error)
+{
+    const char *layer = path_join(&stage->arena, store->path, STAGE_LAYER);
+    *part = store->is_copy ? (struct stage_facts){.source = layer}
+                           : (struct stage_facts){store->workspace_path, .upper = layer};
+    if (!store->is_copy && features->needs_overlay_work &&
+        !(part->work = hold_engine_work(stage, store->checkout ? &stage->git_work : &stage->work, error)))
         return false;
-    struct rows known = rows;
-    rows_sort(&known);
-    list_each (path, &plan->stage_protected)
-        if (!rows_find(&known, *path))
-            list_add(&stage->arena, &rows, (struct row){.path = *path});
-    return arena_check(&stage->arena, error) &&
-           (rows.count == known.count || rows_write(stage->store.folder, STAGE_PROTECTED, &rows, error));
+    if (!store->is_copy && mkdirat(store->folder, "work", 0700) != 0 && errno != EEXIST)
+        return fail_errno(error, "cannot prepare %s", store->path);
+    return arena_check(&stage->arena, error);
+}
+
+/* A git folder outside the workspace gets an overlay of its own. Where it cannot, the plan makes it read-only. */
+static bool add_git_part(struct stage *stage, const struct git_facts *git, cordon_error **error)
+{
+    struct store *store = &stage->store;
+    if (store->git || store->is_copy || !git->common || path_within(git->common, store->workspace_path) ||
+        path_within(store->workspace_path, git->common) || why_no_overlay(store, git->common))
+        return true;
+    return store_add_git(store, git->common, path_below(git->folder, git->common), error) && store_save(store, error) &&
+           make_layer(store->git, error) && begin_part(store->git, error);
 }
 
 bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error **error)
@@ -192,14 +256,51 @@ bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error *
     if (!stage)
         return true;
     const struct store *store = &stage->store;
-    const char *layer = path_join(&stage->arena, store->path, STAGE_LAYER);
-    facts->stage = store->is_copy ? (struct stage_facts){.source = layer}
-                                  : (struct stage_facts){store->workspace_path, .upper = layer};
-    if (!store->is_copy && facts->features.needs_overlay_work && !(facts->stage.work = hold_engine_work(stage, error)))
+    if (!add_git_part(stage, &facts->git, error) ||
+        !describe_part(stage, store, &facts->features, &facts->stage, error))
         return false;
-    if (!store->is_copy && mkdirat(store->folder, "work", 0700) != 0 && errno != EEXIST)
-        return fail_errno(error, "cannot prepare %s", store->path);
-    return arena_check(&stage->arena, error);
+    facts->git_stage = (struct stage_facts){0};
+    bool has_git = store->git && facts->git.common && text_equal(store->git->workspace_path, facts->git.common);
+    return !has_git || describe_part(stage, store->git, &facts->features, &facts->git_stage, error);
+}
+
+int stage_listen(struct stage *stage)
+{
+    int listener = stage ? handover_listen(&stage->store) : -1;
+    if (stage && listener < 0)
+        log_notice(stage->log,
+                   "the stage can be applied only once the sandbox has stopped: no socket can be made in %s: %s",
+                   stage->store.path, text_of_errno(errno));
+    return listener;
+}
+
+/* The record is made here, since only this process knows which names the workspace held at the start. */
+bool stage_lend(struct stage *stage, cordon_error **error)
+{
+    if (preview_needs_root_inside(&stage->store))
+        return fail(error, ERROR_UNSUPPORTED,
+                    "the stage has files of the sandbox's other users, which become yours when it stops");
+    for (const struct store *part = &stage->store; part; part = part->git) {
+        /* Once a mapped page has been written out, the next write to it moves the file's change time. */
+        syncfs(part->folder);
+        if (!review_is_half_applied(&stage->store) && !scan_record(part, false, error))
+            return false;
+    }
+    /* A write in the same tick would leave a file with the change time that was recorded. */
+    await_tick(time_on(CLOCK_REALTIME));
+    return true;
+}
+
+bool stage_take_back(struct stage *stage, cordon_error **error)
+{
+    bool is_recorded = true;
+    for (const struct store *part = &stage->store; part; part = part->git) {
+        /* The apply may have been killed. */
+        is_recorded &= apply_lock_recover(stage->caller, stage->log, part->workspace_path, &(size_t){0}, error);
+        is_recorded &= scan_record(part, true, error);
+        save_git_index(part, true);
+    }
+    return is_recorded;
 }
 
 bool stage_conclude(struct stage *stage, bool has_succeeded, cordon_error **error)
@@ -220,13 +321,16 @@ void stage_release(struct stage *stage)
     if (!stage)
         return;
     auto_error cordon_error *problem = NULL;
+    if (stage->is_held)
+        unlinkat(stage->store.folder, HANDOVER_SOCKET, 0);
     if (stage->is_held && (stage->is_unnamed || (stage->is_new && !stage->has_begun)))
         store_remove(&stage->store, &problem);
-    else if (stage->is_held && stage->has_begun && !apply_is_unfinished(stage->store.folder))
-        scan_settle(&stage->store, &problem);
+    else if (stage->is_held && stage->has_begun && !review_is_half_applied(&stage->store))
+        settle(&stage->store, &problem);
     if (problem)
         log_warning(stage->log, "%s", problem->message);
-    close_fd(&stage->engine_work);
+    close_fd(&stage->work.lock);
+    close_fd(&stage->git_work.lock);
     store_close(&stage->store);
     arena_free(&stage->arena);
     free(stage);

@@ -24,10 +24,12 @@ bool store_save(const struct store *store, cordon_error **error)
 {
     bool failed = false;
     auto_json json_object *header = json_object_new_object();
-    json_put_number(&failed, header, "version", STAGE_VERSION);
+    json_put_number(&failed, header, "version", store->git || store->checkout ? STAGE_VERSION : 1);
     json_put_text(&failed, header, "workspace", store->workspace_path);
     json_put_text(&failed, header, "layer", store->is_copy ? "copy" : "overlay");
     json_put_number(&failed, header, "since", store->since);
+    if (store->checkout)
+        json_put_text(&failed, header, "checkout", store->checkout);
     const char *text = failed || !header ? NULL : json_text(header);
     if (!text)
         return fail_no_memory(error);
@@ -50,6 +52,8 @@ static bool read_header(struct store *store, cordon_error **error)
                               store->name, version, STAGE_VERSION);
     store->since = json_get_number(header, "since");
     store->is_copy = layer && text_equal(layer, "copy");
+    const char *checkout = json_get_text(header, "checkout");
+    store->checkout = checkout ? arena_copy(store->arena, checkout) : NULL;
     return (version >= 1 && layer && store->since) ||
            fail_with_hint(error, ERROR_INVALID, "take what you need from the folder beside it, then discard the stage",
                           "%s/" HEADER " is damaged", store->path);
@@ -64,8 +68,53 @@ static bool lock(const struct store *store, cordon_error **error)
         return fail_errno(error, "cannot lock %s", store->path);
     return (flock(store->folder, LOCK_EX | LOCK_NB) == 0 && fstat(store->folder, &held) == 0 &&
             stat(store->path, &named) == 0 && held.st_ino == named.st_ino) ||
-           fail_with_hint(error, ERROR_DENIED, "wait for that run to end, or stop that sandbox",
+           fail_with_hint(error, ERROR_DENIED,
+                          "wait for that run to end, or stop that sandbox; "
+                          "apply can pause one from `cordon start`, but no single run",
                           "the stage '%s' is in use", store->name);
+}
+
+static bool open_git_folders(struct store *store, const char *common, cordon_error **error)
+{
+    struct store *git = arena_alloc(store->arena, sizeof *git);
+    if (!git)
+        return fail_no_memory(error);
+    *git = (struct store){store->arena, store->name, common, path_join(store->arena, store->path, STAGE_GIT),
+                          .caller = store->caller};
+    store->git = git;
+    git->folder = openat(store->folder, STAGE_GIT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    git->workspace = git->folder < 0 ? -1 : open(common, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return git->workspace >= 0 || fail_errno(error, "cannot open %s, whose changes the stage holds too", common);
+}
+
+bool store_open_git(struct store *store, cordon_error **error)
+{
+    if (faccessat(store->folder, STAGE_GIT "/" HEADER, F_OK, 0) != 0)
+        return true;
+    const char *common = store_read_workspace(store->arena, path_join(store->arena, store->path, STAGE_GIT));
+    if (!common)
+        return fail(error, ERROR_INVALID, "%s/" STAGE_GIT "/" HEADER " is damaged", store->path);
+    return open_git_folders(store, common, error) && read_header(store->git, error);
+}
+
+bool store_add_git(struct store *store, const char *common, const char *checkout, cordon_error **error)
+{
+    if (mkdirat(store->folder, STAGE_GIT, 0700) != 0 && errno != EEXIST)
+        return fail_errno(error, "cannot prepare %s", store->path);
+    if (!open_git_folders(store, arena_copy(store->arena, common), error))
+        return false;
+    store->git->checkout = arena_copy(store->arena, checkout);
+    return arena_check(store->arena, error);
+}
+
+const char *store_git_folder(const struct store *store)
+{
+    return store->checkout ? store->checkout : ".git";
+}
+
+const char *store_git_index(struct arena *arena, const struct store *store)
+{
+    return entry_path(arena, store_git_folder(store), "index");
 }
 
 bool store_open(struct store *store, struct arena *arena, const struct policy *policy, const char *name,
@@ -89,7 +138,12 @@ bool store_open(struct store *store, struct arena *arena, const struct policy *p
         return fail_errno(error, "cannot open %s", store->path);
     if ((store->workspace = open(workspace, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return fail_errno(error, "cannot open %s", workspace);
-    return (mode == STORE_LOOK || lock(store, error)) && (mode == STORE_DROP || read_header(store, error));
+    if (mode != STORE_LOOK && !lock(store, error))
+        return false;
+    if (mode != STORE_DROP)
+        return read_header(store, error) && store_open_git(store, error);
+    store_open_git(store, NULL);
+    return true;
 }
 
 /* The folder is renamed first, because a half-removed layer would read as different changes. */
@@ -121,6 +175,8 @@ const char *store_read_workspace(struct arena *arena, const char *path)
 
 void store_close(struct store *store)
 {
+    if (store->git)
+        store_close(take(store->git));
     file_index_free(take(store->file_index));
     close_fd(&store->folder);
     close_fd(&store->workspace);

@@ -6,7 +6,9 @@
 #include "storage/file_index.h"
 #include "storage/rows.h"
 
-#define STAGE_VERSION 1
+/* A stage with no git part is written as version 1, which earlier releases can open. */
+#define STAGE_VERSION 2
+#define STAGE_GIT "git"
 #define STAGE_LAYER "files"
 #define STORE_REMOVED_PREFIX ".gone-"
 
@@ -19,6 +21,8 @@ struct store {
     bool is_copy;                  /* the layer is a whole copy, not an overlay's upper folder */
     int64_t since;                 /* when the latest run began, on the clock of file times */
     struct file_index *file_index; /* of that run, while this process holds it; else NULL */
+    struct store *git;             /* a stage within this one, for a git folder outside the workspace; or NULL */
+    const char *checkout;          /* only in such a part: the folder in it that has the workspace's index */
 };
 
 #define NO_STORE ((struct store){.folder = -1, .workspace = -1})
@@ -35,6 +39,13 @@ const char *store_parent_folder(struct arena *arena, const struct policy *policy
 /* store_close follows in any case. */
 bool store_open(struct store *store, struct arena *arena, const struct policy *policy, const char *name,
                 enum store_mode mode, cordon_error **error);
+/* Opens the git part, if the stage has one. store_open does this. */
+bool store_open_git(struct store *store, cordon_error **error);
+/* Makes the folder of a git part. store_save must follow, for the stage first. */
+bool store_add_git(struct store *store, const char *common, const char *checkout, cordon_error **error);
+/* The folder with git's index, and the index, relative to what the store stages. */
+const char *store_git_folder(const struct store *store);
+const char *store_git_index(struct arena *arena, const struct store *store);
 bool store_save(const struct store *store, cordon_error **error);
 bool store_remove(const struct store *store, cordon_error **error);
 /* Removes a folder of stored work, which no reader ever sees half removed. */

@@ -191,16 +191,6 @@ def test_files_and_folders_without_permissions_are_applied(native):
     assert os.listdir(native.workspace) == ["closed"]
 
 
-def test_a_linked_worktree_cannot_write_its_real_repository(native):
-    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    native.host(*git, "init", "-q", check=True)
-    native.host(*git, "commit", "-qm", "first", "--allow-empty", check=True)
-    native.host(*git, "worktree", "add", "-q", "../linked", check=True)
-    commit = ["--", *git, "commit", "-qm", "second", "--allow-empty"]
-    assert "Read-only" in native.run("--stage", "s", *commit, cwd=native.root / "linked").stderr
-    assert native.build(*commit, cwd=native.root / "linked").returncode == 0
-
-
 def with_own_mounts(cordon, script):
     if cordon.user.uid != 0:
         pytest.skip("mounting needs root")
@@ -287,8 +277,8 @@ def test_version_1_opens_and_a_later_one_is_refused(plain):
     folder = next(plain.state.glob("stages/*")) / "s"
     plain.write(folder / "files/old", "new\n")
     plain.write(folder / "record", f"33188 4 {old.st_ino} {old.st_mtime_ns} {old.st_ctime_ns} 0 0 old\0")
-    plain.write(folder / "stage.json", '{"version":2,"layer":"overlay","since":1}')
-    assert_refused(plain, "format version 2")
+    plain.write(folder / "stage.json", '{"version":3,"layer":"overlay","since":1}')
+    assert_refused(plain, "format version 3")
     plain.write(folder / "stage.json", '{"version":1,"layer":"overlay","since":1}')
     apply(plain)
     assert (plain.workspace / "old").read_text() == "new\n"

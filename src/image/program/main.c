@@ -142,7 +142,7 @@ static const struct verb {
     {"pack-host", 1, .worker = worker_pack_host},
     {"measure", 0, .worker = worker_measure},
     {"remove", 1, .worker = worker_remove},
-    {"preview", 6, .worker = run_preview},
+    {"preview", 9, .worker = run_preview},
 };
 
 static bool run_job(const struct verb *verb, char **words, cordon_error **error)

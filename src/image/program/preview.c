@@ -21,11 +21,15 @@ bool worker_preview(char **words, const struct log *log, uint64_t *count, cordon
                           .workspace = workspace,
                           .is_copy = text_equal(words[4], "copy"),
                           .since = strtoll(words[5], NULL, 10)};
+    struct choice choice = {.flags = (cordon_review_flags)strtoul(words[6], NULL, 10), .excludes = words[7]};
+    for (const char *path = words[8], *end; (end = strstr(path, PREVIEW_PATH_END));
+         path = end + strlen(PREVIEW_PATH_END))
+        list_add(&arena, &choice.paths, arena_copy_bytes(&arena, path, (size_t)(end - path)));
     cordon_diff_format format = (cordon_diff_format)strtoul(words[0], NULL, 10);
     auto_buffer struct buffer text = BUFFER_UP_TO(PREVIEW_LIMIT);
     struct id_map map;
-    if (!become_root_inside(&map, error) ||
-        !preview_in_process(&store, log, format, words[0][0] ? &text : NULL, count, error))
+    if (!become_root_inside(&map, error) || !store_open_git(&store, error) ||
+        !preview_in_process(&store, &choice, log, format, words[0][0] ? &text : NULL, count, error))
         return false;
     if (text.failed)
         return fail(error, ERROR_EXCEEDED, "the diff is larger than 1 GiB, or than the memory that is left");
