@@ -288,7 +288,7 @@ bool network_serve(struct network *network, cordon_error **error)
 }
 
 /* Sends a message that PROXY_CAUGHT_UP answers, and waits for that. */
-static bool ask_and_wait(struct network *network, enum proxy_message type, cordon_error **error)
+static bool ask_and_wait(struct network *network, uint16_t type, cordon_error **error)
 {
     int64_t deadline = deadline_in(PROXY_TIMEOUT);
     auto_frame struct frame frame = frame_new(type, 0);

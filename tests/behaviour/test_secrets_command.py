@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -133,3 +134,15 @@ def test_explain_shows_the_command_and_a_secret_file_replaces_it(plain, https):
     plain.run(*options, "--secret-file", f"TOKEN={file}", "-c", f"{SEND} {https.url()}", check=True)
     assert sent(https) == ["from-a-file"]
     assert not (plain.home / "count").exists()
+
+
+def test_a_refresh_that_hangs_holds_up_no_other_host_and_ends_with_the_sandbox(plain, https):
+    pid = plain.home / "pid"
+    command = ["sh", "-c", 'mkdir "$0.once" && echo real-value || { echo $$ >"$0"; exec sleep 50; }', pid]
+    options = [*policy_with(plain, https, command, refresh=ALWAYS), "--allow", "GET " + https.host("other.test")]
+    line = f"{SEND} {https.url()} & read _; curl -sS {https.url(name='other.test')}"
+    with plain.start(*options, "-c", line, stdin=subprocess.PIPE) as run:
+        eventually(lambda: pid.exists() and pid.read_text())
+        assert "hello" in run.communicate("\n", timeout=30)[0]
+    assert None in sent(https)
+    assert not Path(f"/proc/{int(pid.read_text())}").exists()

@@ -1,11 +1,13 @@
 """A placeholder is swapped in a query, a path or a body only where the secret's entry says so."""
 
 import json
+import subprocess
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree import ElementTree
 
 import pytest
 
+from support.named import started
 from support.servers import PINS, Handler, serving
 
 VALUE = 'real/value+7 "with"&odd=<by\\tes>'
@@ -90,6 +92,29 @@ def test_a_long_body_is_swapped_across_its_pieces_and_keeps_its_framing(plain, m
     done = plain.run(*swapping(plain, mirror, ["body"]), "-c", line, env=ENV)
     [(_, headers, body)] = mirror.requests
     assert headers[framing] and body == f"{VALUE}\n".encode() * 50000, done.stderr
+
+
+HALTING = """
+import http.client, os, sys, urllib.parse
+connection = http.client.HTTPSConnection(urllib.parse.urlsplit(os.environ["https_proxy"]).netloc)
+connection.set_tunnel(sys.argv[1])
+connection.request("POST", "/held", headers={"Content-Length": len(os.environ["TOKEN"]), "Expect": "100-continue"})
+print(connection.sock.recv(100).split()[1].decode(), flush=True)
+input()
+connection.send(os.environ["TOKEN"].encode())
+print(connection.getresponse().status)
+"""
+
+
+@pytest.mark.parametrize("is_denied", [False, True])
+def test_a_new_rule_applies_to_a_body_that_is_being_held(plain, mirror, is_denied):
+    with started(plain, *swapping(plain, mirror, ["body"]), env=ENV):
+        argv = plain.argv("exec", "dev", "--", "python3", "-c", HALTING, mirror.host())
+        with plain.spawn(*argv, stdin=subprocess.PIPE) as client:
+            assert client.stdout.readline() == "100\n"
+            plain("deny", "dev", f"POST {mirror.host()}/{'held' if is_denied else 'other'}", check=True)
+            assert client.communicate("\n", timeout=30)[0] == ("403\n" if is_denied else "200\n")
+    assert [body for _, _, body in mirror.requests] == ([] if is_denied else [VALUE.encode()])
 
 
 def test_a_webhook_keeps_the_slashes_of_its_secret(plain, mirror):
