@@ -231,6 +231,9 @@ static void describe_network(struct answer_draft *draft, const struct plan *plan
     json_put_bool(failed, object, "allow_private", network->allow_private);
     if (network->allow_private)
         answer_row(draft, "private addresses", "allowed", NULL);
+    json_put_bool(failed, object, "ask", network->asks);
+    if (network->asks)
+        answer_row(draft, "other hosts", "wait a minute for cordon allow", NULL);
     put_cap(draft, object, "max_sent", "most sent", network->max_sent);
     put_cap(draft, object, "max_received", "most received", network->max_received);
     put_rules(draft, object, "allow", "allow", &network->allow);
@@ -238,8 +241,8 @@ static void describe_network(struct answer_draft *draft, const struct plan *plan
     json_object *published = json_put_array(failed, object, "publish");
     list_each (port, &network->publish) {
         json_put_text(failed, published, NULL, arena_format(&draft->arena, "%u:%u", port->outside, port->inside));
-        answer_row(draft, "publish",
-                   arena_format(&draft->arena, "port %u, at 127.0.0.1:%u on the host", port->inside, port->outside),
+        const char *place = port->outside ? arena_format(&draft->arena, "127.0.0.1:%u", port->outside) : "a free port";
+        answer_row(draft, "publish", arena_format(&draft->arena, "port %u, at %s on the host", port->inside, place),
                    NULL);
     }
     json_object *secrets = json_put_array(failed, object, "secrets");

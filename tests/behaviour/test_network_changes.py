@@ -200,6 +200,8 @@ def test_with_ask_a_connection_waits_for_the_owner(plain, http, way):
 def test_ask_in_a_one_shot_run_denies_at_once_and_says_why(plain, http):
     done = plain.run(*PINS, "--ask", "-c", f"{STATUS} {http.url()}")
     assert (done.stdout, "--ask has no effect" in done.stderr) == ("403 ", True)
+    explained = plain("explain", "--ask", "--publish", "0:3000", check=True).stdout
+    assert "wait a minute for cordon allow" in explained and "port 3000, at a free port" in explained
 
 
 @once

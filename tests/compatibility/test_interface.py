@@ -68,12 +68,15 @@ def json_keys(cordon, http):
     line = f"curl -s {http.url()} {http.url(name='other.test')}; touch .envrc"
     cordon.env["KEY"] = "the-real-value"
     cordon.run("--stage", "s", "-c", "echo > a", check=True)
-    cordon("start", "dev", check=True)
+    cordon("start", "dev", "--audit", log, check=True)
     try:
+        cordon("allow", "dev", "example.com", check=True)
+        cordon("publish", "dev", "0:3000", check=True)
         for name, arguments in [
             ("report", ["run", *options, "-c", line]),
             ("report", ["run", "--memory", "much", "-c", ""]),
             ("report", ["code", "--audit", log, cordon.write("a.js", "() => cordon.callTool('a', 'b').then(() => 1)")]),
+            ("report", ["exec", "dev", "--", "true"]),
             ("explain", ["explain", *options]),
             ("explain-path", ["explain", "a.js"]),
             ("diff", ["diff", "s"]),
