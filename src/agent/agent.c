@@ -206,9 +206,15 @@ cordon_result *cordon_agent_stop(cordon_agent *agent, cordon_error **error)
         error_set(error, ERROR_NOT_FOUND, "the agent's sandbox had been stopped already");
         return NULL;
     }
-    cordon_result *result = cordon_sandbox_stop_with_result(agent->name, agent->config, error);
-    if (!result)
-        error_hint(error, "'cordon logs %s' has all that the sandbox said", agent->name);
+    auto_error cordon_error *cause = NULL;
+    cordon_result *result = cordon_sandbox_stop_with_result(agent->name, agent->config, &cause);
+    /* The usual advice, to start the sandbox again, would not start the agent. */
+    if (!result && cause->code == ERROR_NOT_FOUND) {
+        error_set(error, ERROR_NOT_FOUND, "%s", cause->message);
+        error_hint(error, "'cordon logs %s' has all that it said", agent->name);
+    } else {
+        error_move(error, &cause);
+    }
     return result;
 }
 
