@@ -136,7 +136,10 @@ def test_deny_closes_websockets_and_intercepted_replies(plain, authority, is_den
         plain.write("client.py", WEBSOCKET_CLIENT)
         rules = ["--allow", f"GET {secure.host()}", "--allow", switcher.host(), "--upstream-ca", authority.path]
         with started(plain, *PINS, *rules):
-            clients = [begin(plain, f"curl -sN {secure.url()}"), begin(plain, f"python3 -IS client.py {switcher.host()}")]
+            clients = [
+                begin(plain, f"curl -sN {secure.url()}"),
+                begin(plain, f"python3 -IS client.py {switcher.host()}"),
+            ]
             assert [each.stdout.readline() for each in clients] == ["first\n"] * 2
             plain("deny", "dev", "api.test" if is_denied else "other.test", check=True)
             secure.released.set(), switcher.released.set()
