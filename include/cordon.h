@@ -452,6 +452,52 @@ bool cordon_request_configure(cordon_request *request, const cordon_config *conf
 /* Removes the files of keepers that were killed. removed may be NULL. */
 bool cordon_gc_names(size_t *removed, cordon_error **error);
 
+/* Detached commands, and what a running sandbox uses. docs/processes.md describes them, and the JSON. */
+
+/*
+ * Starts a command that goes on after this call, and returns its process id, or 0. It has ended when all that it
+ * started has. The request is copied; it takes no descriptor or output callback. The last 1 MiB of output is kept.
+ */
+uint64_t cordon_sandbox_spawn(cordon_sandbox *sandbox, const cordon_request *request, cordon_error **error);
+/* Memory, CPU time and traffic as they are now, as a JSON object. Release it with free(). */
+char *cordon_sandbox_usage(cordon_sandbox *sandbox, cordon_error **error);
+/* The same under "usage", and under "processes" every command that runs, and the detached ones that have ended. */
+char *cordon_sandbox_processes(cordon_sandbox *sandbox, cordon_error **error);
+/*
+ * Sends a signal to a command's process group. 0 ends the command and all that it started, and waits for that if it
+ * is detached. A command that has already ended is no failure.
+ */
+bool cordon_sandbox_kill(cordon_sandbox *sandbox, uint64_t id, int signal_number, cordon_error **error);
+/* Waits up to wait_ms for a detached command. *result is NULL if it still runs, and else the caller's to free. */
+bool cordon_sandbox_wait(cordon_sandbox *sandbox, uint64_t id, uint32_t wait_ms, cordon_result **result,
+                         cordon_error **error);
+
+/* A reader's place in a detached command's output. It starts as zeros. */
+typedef struct {
+    uint64_t position; /* counts the bytes of both streams */
+    uint64_t skipped;  /* bytes before those of the latest call that were no longer kept */
+    bool has_ended;    /* the command has ended, and all is read */
+} cordon_cursor;
+
+/*
+ * Passes the output past the cursor to the callback, up to limit bytes (0 is no limit), and moves the cursor. If there
+ * is none yet, it waits up to wait_ms. Returning false from the callback ends the call after that piece.
+ */
+bool cordon_sandbox_read_output(cordon_sandbox *sandbox, uint64_t id, cordon_cursor *cursor, size_t limit,
+                                uint32_t wait_ms, cordon_output_callback *callback, void *context,
+                                cordon_error **error);
+/* The same for a named sandbox that has ended. */
+bool cordon_sandbox_read_saved_output(const char *name, uint64_t id, cordon_cursor *cursor,
+                                      cordon_output_callback *callback, void *context, cordon_error **error);
+
+/* Reads what cordon_sandbox_logs gives, as it grows. */
+typedef struct cordon_follower cordon_follower;
+
+cordon_follower *cordon_follower_new(const char *name, bool as_json, cordon_error **error);
+/* The new lines, to free(); "" if there is none within wait_ms. *has_ended says that no more will come. */
+char *cordon_follower_read(cordon_follower *follower, uint32_t wait_ms, bool *has_ended, cordon_error **error);
+void cordon_follower_free(cordon_follower *follower);
+
 /* Coding agents. docs/agents.md describes profiles. */
 
 typedef struct cordon_agent cordon_agent;

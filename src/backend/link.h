@@ -58,8 +58,15 @@ struct spawn {
     const char *user; /* NAME or UID[:GID], which cordon-init looks up; NULL is the plan's. See SPAWN_USER */
 };
 
+/* Tells an exec helper's present command apart in the sandbox's usage. */
+struct helper_mark {
+    uint64_t pid;     /* inside */
+    int64_t cpu_time; /* of its earlier commands */
+};
+
 struct command {
     uint32_t id;
+    struct helper_mark helper;
     int exec_errno; /* not 0: the program did not start, and an exit follows */
     int stdio[3];   /* the far ends of its pipes */
 };

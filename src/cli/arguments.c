@@ -9,6 +9,8 @@ const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_TTY] = {"tty", NULL, "Command", "give it a terminal (the default when all three streams are one)", 't'},
     [FLAG_NO_TTY] = {"no-tty", NULL, "Command", "give it pipes", 'T'},
     [FLAG_OUTSIDE] = {"outside", NULL, "Command", "run the agent on the host, and only its commands in the sandbox", 0},
+    [FLAG_DETACH] = {"detach", NULL, "Command", "leave it running, with no time-out, and print its process id", 'd'},
+    [FLAG_SIGNAL] = {"signal", "SIGNAL", "Command", "send it this signal, such as TERM, and do not wait", 's'},
     [FLAG_WASM] = {"wasm", NULL, "Command", "the plan of cordon wasm", 0},
     [FLAG_FUEL] = {"fuel", "N", "Command", "stop a WebAssembly module after about N instructions (no limit)", 0},
     [FLAG_LANG] = {"lang", "js|python", "Program", "its language (default: python for a .py file, else js)", 0},
@@ -16,6 +18,7 @@ const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_LIMITS] = {"limits", "NAME=VALUE,...", "Program", "change limits such as max_heap_size and max_tool_calls",
                      0},
     [FLAG_JSON] = {"json", NULL, "Output", "print the result as JSON", 0},
+    [FLAG_FOLLOW] = {"follow", NULL, "Output", "go on printing until the sandbox, or the command, has ended", 'f'},
     [FLAG_STAT] = {"stat", NULL, "Output", "list the changed paths, with counts of lines", 0},
     [FLAG_SKIP_IGNORED] = {"skip-ignored", NULL, "Files", "leave out the changes that git would ignore", 0},
     [FLAG_REPORT] = {"report", "FILE", "Output", "save the report in FILE", 0},
@@ -47,12 +50,19 @@ static bool matches(const cordon_option *option, const char *text, const char **
     return strlen(option->name) == length && strncmp(option->name, text + 2, length) == 0;
 }
 
-bool accepts_option(const struct subcommand *subcommand, const cordon_option *option)
+static bool is_of_one_command(const cordon_option *option)
 {
     static const char *const of_one_command[] = {"directory", "env", "env-file", "timeout", "user"};
-    for (size_t i = 0; subcommand->takes_name && i < COUNT_OF(of_one_command); i++)
+    for (size_t i = 0; i < COUNT_OF(of_one_command); i++)
         if (strcmp(option->name, of_one_command[i]) == 0)
             return true;
+    return false;
+}
+
+bool accepts_option(const struct subcommand *subcommand, const cordon_option *option)
+{
+    if (subcommand->takes_name && is_of_one_command(option))
+        return true;
     for (const char *const *name = subcommand->policy_options; name && *name; name++)
         if (strcmp(option->name, *name) == 0)
             return true;
@@ -71,18 +81,20 @@ static struct word identify(const struct subcommand *subcommand, const char *tex
     return (struct word){.flag = -1};
 }
 
-static void refuse_for_one_command(const char *text, cordon_error **error)
+void refuse_for_one_command(const char *option, cordon_error **error)
 {
-    if (strcmp(text, "--allow") == 0 || strcmp(text, "--deny") == 0 || strcmp(text, "--publish") == 0)
-        set_usage_error(error, "%s applies to the whole sandbox; use 'cordon %s NAME ...'", text, text + 2);
+    if (strcmp(option, "allow") == 0 || strcmp(option, "deny") == 0 || strcmp(option, "publish") == 0)
+        set_usage_error(error, "--%s applies to the whole sandbox; use 'cordon %s NAME ...'", option, option);
     else
-        set_usage_error(error, "%s is fixed when a sandbox starts; give it to 'cordon start'", text);
+        set_usage_error(error, "--%s is fixed when a sandbox starts; give it to 'cordon start'", option);
 }
 
 /* Parsing goes on after the first fault, which is kept, so that a later --json still gets its report. */
 static void apply(struct invocation *invocation, struct word word, char *text, cordon_error **error)
 {
     const char *name = invocation->subcommand->name;
+    if (word.option && word.flag < 0 && !invocation->fixed_option && !is_of_one_command(word.option))
+        invocation->fixed_option = word.option->name;
     if (word.option && word.option->argument && !word.value)
         set_usage_error(error, "%s needs a value: %s %s", text, text, word.option->argument);
     else if (word.flag >= 0 && word.value && !word.option->argument)
@@ -98,7 +110,7 @@ static void apply(struct invocation *invocation, struct word word, char *text, c
             cordon_config_set(invocation->config, text + 2, NULL, error);
         for (size_t i = 0; invocation->subcommand->takes_name && text[1] == '-' && cordon_option_at(i); i++)
             if (strcmp(cordon_option_at(i)->name, text + 2) == 0)
-                refuse_for_one_command(text, error);
+                refuse_for_one_command(text + 2, error);
         set_usage_error(error, "unknown option %s; see 'cordon %s --help'", text, name);
     }
 }

@@ -14,12 +14,15 @@ enum flag {
     FLAG_TTY,
     FLAG_NO_TTY,
     FLAG_OUTSIDE,
+    FLAG_DETACH,
+    FLAG_SIGNAL,
     FLAG_WASM,
     FLAG_FUEL,
     FLAG_LANG,
     FLAG_SERVERS,
     FLAG_LIMITS,
     FLAG_JSON,
+    FLAG_FOLLOW,
     FLAG_STAT,
     FLAG_SKIP_IGNORED,
     FLAG_REPORT,
@@ -46,6 +49,7 @@ struct invocation {
     const char *flags[FLAG_COUNT]; /* NULL if not given, "" for a switch */
     char **operands;               /* NULL-terminated */
     size_t operand_count;
+    const char *fixed_option; /* the first that was given which a running sandbox cannot take, or NULL */
 };
 
 struct subcommand {
@@ -65,6 +69,7 @@ extern const struct subcommand run_subcommand, build_subcommand, trust_subcomman
 extern const struct subcommand explain_subcommand, doctor_subcommand;
 extern const struct subcommand shell_subcommand, start_subcommand, exec_subcommand, cp_subcommand, ls_subcommand,
     stop_subcommand, logs_subcommand;
+extern const struct subcommand ps_subcommand, kill_subcommand;
 extern const struct subcommand setup_subcommand, learn_subcommand;
 extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcommand, stages_subcommand;
 extern const struct subcommand wasm_subcommand, image_subcommand, home_subcommand;
@@ -76,7 +81,11 @@ extern const struct subcommand mcp_subcommand, code_subcommand, agent_subcommand
 bool parse_arguments(struct invocation *invocation, char **argv);
 /* 0 without --fuel. */
 bool parse_fuel(const struct invocation *invocation, uint64_t *fuel, cordon_error **error);
+void refuse_for_one_command(const char *option, cordon_error **error);
 bool accepts_option(const struct subcommand *subcommand, const cordon_option *option);
+
+/* processes.c */
+bool parse_process_id(const char *text, uint64_t *id, cordon_error **error);
 
 /* run.c: prints and saves how a run ended, frees the result or the error, and gives the exit status. */
 struct report_file;

@@ -3,6 +3,7 @@
 #include "cli/report_file.h"
 #include "cli/terminal.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -59,6 +60,37 @@ static cordon_request *make_request(const struct invocation *invocation, const c
                       : cordon_request_new_shell(invocation->flags[FLAG_COMMAND], error);
 }
 
+static int detach_program(const struct invocation *invocation, const char *const *program)
+{
+    if (invocation->flags[FLAG_REPORT])
+        return refuse_usage(invocation, "a detached command has no report yet; 'cordon ps NAME' says how it ended");
+    cordon_error *error = NULL;
+    cordon_request *request = make_request(invocation, program, &error);
+    if (request && invocation->flags[FLAG_TTY])
+        cordon_request_set_terminal(request, 24, 80);
+    if (request)
+        cordon_request_set_timeout(request, 0);
+    cordon_sandbox *sandbox = request && cordon_request_configure(request, invocation->config, &error)
+                                  ? cordon_sandbox_attach(invocation->operands[0], &error)
+                                  : NULL;
+    uint64_t id = sandbox ? cordon_sandbox_spawn(sandbox, request, &error) : 0;
+    cordon_sandbox_close(sandbox);
+    cordon_request_free(request);
+    if (!id)
+        return refuse(invocation, error);
+    if (invocation->flags[FLAG_JSON])
+        printf("{\"version\":1,\"id\":%" PRIu64 "}\n", id);
+    else
+        printf("%" PRIu64 "\n", id);
+    return 0;
+}
+
+static bool is_for_named_sandbox(const struct invocation *invocation)
+{
+    return invocation->subcommand->takes_name ||
+           (invocation->subcommand == &shell_subcommand && invocation->operand_count > 0);
+}
+
 /* With no program, it runs the line of -c. */
 static int run_program(const struct invocation *invocation, const char *const *program)
 {
@@ -74,8 +106,8 @@ static int run_program(const struct invocation *invocation, const char *const *p
         if (!invocation->flags[FLAG_JSON])
             cordon_request_set_output_fds(request, STDOUT_FILENO, STDERR_FILENO);
         forward_signals_to(request);
-        result = invocation->subcommand->takes_name ? run_in_named_sandbox(invocation, request, &error)
-                                                    : run_in_new_sandbox(invocation, request, &error);
+        result = is_for_named_sandbox(invocation) ? run_in_named_sandbox(invocation, request, &error)
+                                                  : run_in_new_sandbox(invocation, request, &error);
         forward_signals_to(NULL);
     }
     /* From 124 up, the status is a time-out, a lost sandbox or a signal, which a shell may have passed on. */
@@ -97,7 +129,7 @@ static int run_main(struct invocation *invocation)
     if (!line && !program[0])
         return refuse_usage(invocation, "there is nothing to run; use 'cordon %s -- PROGRAM' or 'cordon %s -c LINE'",
                             name, name);
-    return run_program(invocation, program);
+    return invocation->flags[FLAG_DETACH] ? detach_program(invocation, program) : run_program(invocation, program);
 }
 
 #define TERMINAL_FLAGS (WITH(FLAG_TTY) | WITH(FLAG_NO_TTY))
@@ -157,8 +189,8 @@ const struct subcommand exec_subcommand = {
              "  cordon exec NAME [OPTIONS] -c LINE\n",
     .examples = "  cordon exec dev -- make test\n"
                 "  cordon exec dev -C src -e DEBUG=1 --timeout 10s --json -c './check.sh'\n"
-                "  cordon exec dev --timeout 0 -- bash\n",
-    .flags = RUN_FLAGS,
+                "  cordon exec dev --detach -- python3 -m http.server 8000\n",
+    .flags = RUN_FLAGS | WITH(FLAG_DETACH),
     .takes_program = true,
     .takes_name = true,
     .main = run_main,
@@ -169,9 +201,13 @@ const struct subcommand exec_subcommand = {
 
 static int shell_main(struct invocation *invocation)
 {
-    if (invocation->operand_count > 0)
+    if (invocation->operand_count > 1)
         return refuse_usage(invocation, "cordon shell takes no program; use 'cordon run -- PROGRAM'");
     cordon_error *error = NULL;
+    if (invocation->operand_count == 1 && invocation->fixed_option) {
+        refuse_for_one_command(invocation->fixed_option, &error);
+        return refuse(invocation, error);
+    }
     if (!cordon_config_get(invocation->config, "timeout") &&
         !cordon_config_set(invocation->config, "timeout", "0", &error))
         return refuse(invocation, error);
@@ -182,9 +218,11 @@ static int shell_main(struct invocation *invocation)
 
 const struct subcommand shell_subcommand = {
     .name = "shell",
-    .summary = "open a shell in a sandbox, with no time-out",
-    .usage = "  cordon shell [OPTIONS]\n",
-    .examples = "  cordon shell --policy workspace-write --allow @github\n",
+    .summary = "open a shell in a new sandbox or a named one, with no time-out",
+    .usage = "  cordon shell [OPTIONS]\n"
+             "  cordon shell NAME\n",
+    .examples = "  cordon shell --policy workspace-write --allow @github\n"
+                "  cordon shell dev\n",
     .flags = WITH_COMMON | TERMINAL_FLAGS | WITH(FLAG_REPORT),
     .takes_policy = true,
     .main = shell_main,

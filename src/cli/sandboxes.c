@@ -1,4 +1,4 @@
-/* cordon start, stop, logs and ls. */
+/* cordon start, stop and ls. */
 #include "cli/cli.h"
 
 #include <json-c/json.h>
@@ -79,28 +79,6 @@ const struct subcommand stop_subcommand = {
     .examples = "  cordon stop dev\n",
     .flags = WITH_COMMON | WITH(FLAG_JSON),
     .main = stop_main,
-};
-
-static int logs_main(struct invocation *invocation)
-{
-    if (invocation->operand_count != 1)
-        return refuse_usage(invocation, "cordon logs takes one name; 'cordon ls' lists them");
-    cordon_error *error = NULL;
-    char *text = cordon_sandbox_logs(invocation->operands[0], invocation->flags[FLAG_JSON], &error);
-    if (!text)
-        return refuse(invocation, error);
-    (void)fputs(text, stdout);
-    free(text);
-    return 0;
-}
-
-const struct subcommand logs_subcommand = {
-    .name = "logs",
-    .summary = "show a named sandbox's warnings and denials, also after it has ended",
-    .usage = "  cordon logs NAME [--json]\n",
-    .examples = "  cordon logs dev\n",
-    .flags = WITH_COMMON | WITH(FLAG_JSON),
-    .main = logs_main,
 };
 
 static const struct {

@@ -2,15 +2,23 @@
 
 #include <string.h>
 
-const struct subcommand *const subcommands[] = {
-    &run_subcommand,     &build_subcommand,  &shell_subcommand,   &agent_subcommand,
-    &start_subcommand,   &exec_subcommand,   &cp_subcommand,      &ls_subcommand,
-    &stop_subcommand,    &logs_subcommand,   &allow_subcommand,   &deny_subcommand,
-    &publish_subcommand, &pause_subcommand,  &resume_subcommand,  &snapshot_subcommand,
-    &explain_subcommand, &doctor_subcommand, &setup_subcommand,   &learn_subcommand,
-    &diff_subcommand,    &apply_subcommand,  &discard_subcommand, &stages_subcommand,
-    &image_subcommand,   &home_subcommand,   &mcp_subcommand,     &code_subcommand,
-    &wasm_subcommand,    &trust_subcommand,  &gc_subcommand,      NULL};
+const struct subcommand *const subcommands[] = {&run_subcommand,     &build_subcommand,
+                                                &shell_subcommand,   &agent_subcommand,
+                                                &start_subcommand,   &exec_subcommand,
+                                                &cp_subcommand,      &ls_subcommand,
+                                                &stop_subcommand,    &ps_subcommand,
+                                                &kill_subcommand,    &logs_subcommand,
+                                                &allow_subcommand,   &deny_subcommand,
+                                                &publish_subcommand, &pause_subcommand,
+                                                &resume_subcommand,  &snapshot_subcommand,
+                                                &explain_subcommand, &doctor_subcommand,
+                                                &setup_subcommand,   &learn_subcommand,
+                                                &diff_subcommand,    &apply_subcommand,
+                                                &discard_subcommand, &stages_subcommand,
+                                                &image_subcommand,   &home_subcommand,
+                                                &mcp_subcommand,     &code_subcommand,
+                                                &wasm_subcommand,    &trust_subcommand,
+                                                &gc_subcommand,      NULL};
 
 const struct subcommand *find_subcommand(const char *name)
 {

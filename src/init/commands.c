@@ -9,6 +9,7 @@
 #include "init/reply.h"
 #include "init/terminal.h"
 #include "init/tree.h"
+#include "init/usage.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -126,6 +127,10 @@ static void report_start(struct init *init, const struct command *command, int e
 {
     auto_frame struct frame frame = frame_new(MESSAGE_STARTED, command->id);
     frame_add_number(&frame, (uint64_t)exec_errno);
+    if (init->is_helper) {
+        frame_add_number(&frame, (uint64_t)getpid());
+        frame_add_number(&frame, (uint64_t)init->reported_cpu_time * 1000);
+    }
     for (int i = 0; i < 3; i++)
         frame_add_fd(&frame, pipes->far[i]);
     reply(init, &frame);
@@ -207,6 +212,7 @@ void command_spawn(struct init *init, struct frame *request)
     }
 
     struct command command = {.id = request->id, .is_sole = flags & SPAWN_SOLE};
+    command.awaits_all = init->is_helper && (flags & SPAWN_AWAIT_ALL);
     command.deadline = timeout > 0 ? deadline_in(timeout) - paused_time(init) : NO_DEADLINE;
     if (init->refusals && !commands_are_running(init))
         *init->refusals = (struct refusals){0};
@@ -232,12 +238,21 @@ void command_spawn(struct init *init, struct frame *request)
         exec_helper_keep_output(init, pipes.far);
 }
 
+/* Once the first process has ended, the number of its group may pass to another. */
+static void signal_command(const struct command *command, int number)
+{
+    if (command->lingers)
+        usage_signal_descendants(number);
+    else
+        kill(-command->pid, number);
+}
+
 void command_signal(struct init *init, struct frame *request)
 {
     const struct command *command = find_command(init, request->id);
     uint64_t number = frame_number(request);
     if (command && number < NSIG)
-        kill(-command->pid, (int)number);
+        signal_command(command, (int)number);
 }
 
 void command_resize(struct init *init, struct frame *request)
@@ -252,7 +267,7 @@ void command_kill(struct init *init, struct frame *request)
     struct command *command = find_command(init, request->id);
     if (command) {
         command->is_killed = true;
-        kill(-command->pid, SIGKILL);
+        signal_command(command, SIGKILL);
     } else if (init->is_helper && !commands_are_running(init)) {
         tree_kill_all(false);
     }
@@ -266,6 +281,27 @@ bool commands_are_running(const struct init *init)
     return false;
 }
 
+static void end_command(struct init *init, struct command *command, int status, const struct rusage *usage)
+{
+    if (init->is_helper && (command->is_killed || (command->timed_out && WIFSIGNALED(status))))
+        tree_kill_all(false);
+    report_exit(init, command, status, usage);
+    close_fd(&command->terminal);
+    *command = (struct command){0};
+}
+
+/* An exec helper has one command. */
+static void end_if_alone(struct init *init)
+{
+    struct command *command = &init->commands[0];
+    bool is_cut_short = command->is_killed || command->timed_out;
+    struct rusage usage = {0};
+    if (command->lingers && (is_cut_short || !has_children())) {
+        getrusage(RUSAGE_CHILDREN, &usage);
+        end_command(init, command, is_cut_short ? W_EXITCODE(0, SIGKILL) : command->status, &usage);
+    }
+}
+
 void commands_reap(struct init *init)
 {
     int status = 0;
@@ -274,7 +310,7 @@ void commands_reap(struct init *init)
         exec_helper_notice(init, pid, status);
         struct command *command = find_process(init, pid);
         /* A command that has asked its parent to trace it reports its stops too. */
-        if (!command || WIFSTOPPED(status))
+        if (!command || command->lingers || WIFSTOPPED(status))
             continue;
         /* What a failed command leaves running may show that it met the limit on processes. */
         if (status != 0 && init->supervisor.pids)
@@ -285,12 +321,12 @@ void commands_reap(struct init *init)
             init->supervisor.helper_count = 0;
             getrusage(RUSAGE_CHILDREN, &usage);
         }
-        if (init->is_helper && (command->is_killed || (command->timed_out && WIFSIGNALED(status))))
-            tree_kill_all(false);
-        report_exit(init, command, status, &usage);
-        close_fd(&command->terminal);
-        *command = (struct command){0};
+        command->status = status;
+        command->lingers = command->awaits_all && !command->is_killed && !command->timed_out && has_children();
+        if (!command->lingers)
+            end_command(init, command, status, &usage);
     }
+    end_if_alone(init);
 }
 
 int64_t commands_expire(struct init *init)
@@ -303,7 +339,7 @@ int64_t commands_expire(struct init *init)
             continue;
         command->timed_out = now - behind >= command->deadline;
         if (command->timed_out)
-            kill(-command->pid, SIGKILL);
+            signal_command(command, SIGKILL);
         else if (command->deadline < NO_DEADLINE - behind)
             next = earlier(next, command->deadline + behind);
     }

@@ -21,6 +21,9 @@ struct command {
     bool is_sole;
     bool timed_out;
     bool is_killed;
+    bool awaits_all;
+    bool lingers; /* its first process has ended like this, and others have not */
+    int status;
 };
 
 /* A file is written as a draft, which takes its place only when it is whole. */

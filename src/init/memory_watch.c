@@ -38,6 +38,12 @@ static struct stored measure_stored(const struct memory_watch *watch)
     return stored;
 }
 
+uint64_t memory_watch_stored(const struct memory_watch *watch)
+{
+    struct stored stored = measure_stored(watch);
+    return stored.blocks + stored.inodes + stored.ipc.segments + stored.ipc.others;
+}
+
 static void follow_machine(struct memory_watch *watch, const struct stored *stored, bool may_have_grown)
 {
     char text[PROC_TEXT_SIZE];

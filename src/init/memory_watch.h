@@ -30,5 +30,7 @@ void memory_watch_start(struct memory_watch *watch, uint64_t limit);
 void memory_watch_close(struct memory_watch *watch);
 /* After a time with no samples, so that what the machine did meanwhile is not charged. */
 void memory_watch_resume(struct memory_watch *watch);
+/* What scratch files and System V objects hold. */
+uint64_t memory_watch_stored(const struct memory_watch *watch);
 /* Returns the memory in use. last_activity is when the processes last used CPU time. */
 uint64_t memory_watch_check(struct memory_watch *watch, struct process_stats *stats, int64_t last_activity);

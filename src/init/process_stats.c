@@ -10,6 +10,7 @@
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
 enum {
+    FIELD_PARENT = 1,
     FIELD_FIRST_TIME = 11,
     FIELD_CHILDREN_TIME = 13,
     FIELD_LAST_TIME = 14,
@@ -98,6 +99,7 @@ struct process_stats process_stats_take(struct arena *arena, const pid_t *helper
         if (!name_end)
             continue;
         const char *fields = name_end + 2;
+        process.parent = (pid_t)field(fields, FIELD_PARENT);
         for (int i = process.pid == 1 ? FIELD_CHILDREN_TIME : FIELD_FIRST_TIME; i <= FIELD_LAST_TIME; i++)
             process.cpu_time += (int64_t)field(fields, i) * tick;
         stats.cpu_time += process.cpu_time;

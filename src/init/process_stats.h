@@ -9,7 +9,7 @@
 #define BYTES_PER_NANOSECOND 8
 
 struct process {
-    pid_t pid;
+    pid_t pid, parent;
     char folder[40]; /* beneath /proc: its own, or a thread's once the first thread has ended */
     int64_t cpu_time;
     uint64_t anonymous;    /* with what is swapped out */

@@ -12,6 +12,7 @@
 #include "init/reply.h"
 #include "init/services.h"
 #include "init/tree.h"
+#include "init/usage.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -29,6 +30,7 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_SURVEY] = service_survey,
     [MESSAGE_CONNECT] = service_connect,
     [MESSAGE_ACTIVITY] = activity_report,
+    [MESSAGE_USAGE] = usage_report,
     [MESSAGE_FREEZE] = activity_freeze,
     [MESSAGE_ASSUME_ROOT] = container_root_assume,
     [MESSAGE_LIMIT_DISK] = disk_watch_start,

@@ -142,6 +142,7 @@ cordon_sandbox *cordon_sandbox_attach(const char *name, cordon_error **error)
                                               .pause = set_paused,
                                               .snapshot = snapshot,
                                               .change_network = client_change_network,
+                                              .ask_processes = client_ask_processes,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .take_helper = take_helper,

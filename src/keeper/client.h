@@ -20,3 +20,4 @@ int client_call(const struct client *client, const struct frame *frame, cordon_e
 /* If the error is that the keeper has gone, replaces it with the cause that its log gives. */
 void client_explain(const struct client *client, cordon_error **error);
 cordon_exec *client_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error);
+bool client_ask_processes(cordon_sandbox *sandbox, struct frame *question, struct frame *answer, cordon_error **error);

@@ -14,8 +14,6 @@
 #define LOGS_VERSION 1
 /* Past this, the older half goes. */
 #define SIZE_LIMIT ((size_t)1 << 20)
-/* The last line holds a whole report, which may be larger than the rest. */
-#define READ_LIMIT ((size_t)16 << 20)
 #define KEPT_SECONDS (7 * 24 * 60 * 60)
 
 static const struct {
@@ -36,21 +34,26 @@ static const char *folder_path(struct arena *arena)
     return state ? path_join(arena, state, FOLDER) : "/dev/null";
 }
 
-static const char *path_of(struct arena *arena, const char *name)
+const char *logs_path(struct arena *arena, const char *name)
 {
     return arena_format(arena, "%s/%s" SUFFIX, folder_path(arena), name);
+}
+
+const char *logs_output_path(struct arena *arena, const char *name)
+{
+    return arena_format(arena, "%s/%s.output", folder_path(arena), name);
 }
 
 static bool read_file(const char *name, struct buffer *content)
 {
     auto_arena struct arena arena = {0};
-    return file_read(AT_FDCWD, path_of(&arena, name), content);
+    return file_read(AT_FDCWD, logs_path(&arena, name), content);
 }
 
 bool logs_exist(const char *name)
 {
     auto_arena struct arena arena = {0};
-    return access(path_of(&arena, name), F_OK) == 0;
+    return access(logs_path(&arena, name), F_OK) == 0;
 }
 
 /* The line that says how the sandbox ended, or NULL. */
@@ -61,6 +64,12 @@ static json_object *find_end(const struct buffer *content)
     const char *last = newline ? newline + 1 : text;
     auto_json json_object *entry = json_parse(last, strlen(last));
     return json_get_text(entry, "reason") && json_get_text(entry, "message") ? take(entry) : NULL;
+}
+
+bool logs_have_end(const struct buffer *content)
+{
+    auto_json json_object *end = find_end(content);
+    return end != NULL;
 }
 
 static bool was_heard(json_object *end)
@@ -98,13 +107,18 @@ static bool reopen(struct logs *logs, const char *bytes, size_t length)
     return logs->fd >= 0;
 }
 
+const char *logs_later_half(const struct buffer *content)
+{
+    const char *newline = strchr(buffer_text(content) + content->length / 2, '\n');
+    return newline ? newline + 1 : NULL;
+}
+
 static void drop_older_half(struct logs *logs)
 {
-    auto_buffer struct buffer content = BUFFER_UP_TO(READ_LIMIT);
-    const char *newline =
-        read_file(logs->name, &content) ? strchr(buffer_text(&content) + content.length / 2, '\n') : NULL;
-    if (newline)
-        reopen(logs, newline + 1, strlen(newline + 1));
+    auto_buffer struct buffer content = BUFFER_UP_TO(LOGS_READ_LIMIT);
+    const char *kept = read_file(logs->name, &content) ? logs_later_half(&content) : NULL;
+    if (kept)
+        reopen(logs, kept, strlen(kept));
 }
 
 /* Takes over the entry, which may have further members. A log that cannot be written must not end the sandbox. */
@@ -118,7 +132,7 @@ static void append(struct logs *logs, json_object *entry, const char *level, con
     json_put_text(&failed, owned, "level", level);
     json_put_text(&failed, owned, "message", message);
     const char *text = failed ? NULL : json_text(owned);
-    auto_buffer struct buffer line = BUFFER_UP_TO(READ_LIMIT - SIZE_LIMIT);
+    auto_buffer struct buffer line = BUFFER_UP_TO(LOGS_READ_LIMIT - SIZE_LIMIT);
     pthread_mutex_lock(&logs->lock);
     if (lseek(logs->fd, 0, SEEK_END) > (off_t)SIZE_LIMIT)
         drop_older_half(logs);
@@ -133,12 +147,15 @@ static void append(struct logs *logs, json_object *entry, const char *level, con
 bool logs_open(struct logs *logs, const char *name, const struct log *log, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    auto_buffer struct buffer before = BUFFER_UP_TO(READ_LIMIT);
+    auto_buffer struct buffer before = BUFFER_UP_TO(LOGS_READ_LIMIT);
     const struct caller process = caller_capture(&arena, NULL);
     const char *folder = place_make_state(&arena, &process, FOLDER, error);
     if (!folder)
         return false;
     read_file(name, &before);
+    /* Whoever follows the old log keeps that file, and reads its end. */
+    unlink(logs_path(&arena, name));
+    unlink(logs_output_path(&arena, name));
     logs->name = name;
     logs->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (logs->folder < 0 || !reopen(logs, "", 0))
@@ -169,7 +186,7 @@ void logs_end(struct logs *logs, enum log_end end, const cordon_error *failure, 
 
 void logs_explain_absence(const char *name, const struct log *log, cordon_error **error)
 {
-    auto_buffer struct buffer content = BUFFER_UP_TO(READ_LIMIT);
+    auto_buffer struct buffer content = BUFFER_UP_TO(LOGS_READ_LIMIT);
     bool has_log = read_file(name, &content);
     auto_json json_object *end = find_end(&content);
     if (end && log && !was_heard(end))
@@ -184,7 +201,7 @@ void logs_explain_absence(const char *name, const struct log *log, cordon_error 
     }
 }
 
-static void render(const struct buffer *content, struct buffer *text)
+void logs_render(const struct buffer *content, struct buffer *text)
 {
     for (const char *line = buffer_text(content), *end; (end = strchr(line, '\n')); line = end + 1) {
         auto_json json_object *entry = json_parse(line, (size_t)(end - line));
@@ -196,19 +213,23 @@ static void render(const struct buffer *content, struct buffer *text)
     }
 }
 
+void logs_fail_to_read(const char *name, cordon_error **error)
+{
+    if (errno == ENOENT)
+        (void)fail_with_hint(error, ERROR_NOT_FOUND, "see 'cordon ls'", "there is no log of a sandbox named %s", name);
+    error_set_errno(error, "cannot read the log of %s", name);
+}
+
 char *logs_read(const char *name, bool as_json, cordon_error **error)
 {
-    auto_buffer struct buffer content = BUFFER_UP_TO(READ_LIMIT);
-    auto_buffer struct buffer text = BUFFER_UP_TO(READ_LIMIT);
+    auto_buffer struct buffer content = BUFFER_UP_TO(LOGS_READ_LIMIT);
+    auto_buffer struct buffer text = BUFFER_UP_TO(LOGS_READ_LIMIT);
     if (!read_file(name, &content)) {
-        if (errno == ENOENT)
-            (void)fail_with_hint(error, ERROR_NOT_FOUND, "see 'cordon ls'", "there is no log of a sandbox named %s",
-                                 name);
-        error_set_errno(error, "cannot read the log of %s", name);
+        logs_fail_to_read(name, error);
         return NULL;
     }
     if (!as_json)
-        render(&content, &text);
+        logs_render(&content, &text);
     char *copy = text.failed ? NULL : strdup(buffer_text(as_json ? &content : &text));
     if (!copy)
         error_set_no_memory(error);
@@ -226,7 +247,9 @@ void logs_collect(void)
             continue;
         auto_name struct name name = NO_NAME;
         if (name_open(&name, arena_copy_bytes(&arena, entry->d_name, strlen(entry->d_name) - strlen(SUFFIX)), NULL) &&
-            !name_is_taken(&name))
+            !name_is_taken(&name)) {
+            unlink(logs_output_path(&arena, name.text));
             unlinkat(dirfd(dir), entry->d_name, 0);
+        }
     }
 }

@@ -4,10 +4,14 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/json.h"
 #include "base/log.h"
 
 #include <pthread.h>
+
+/* The last line holds a whole report, which may be larger than the rest. */
+#define LOGS_READ_LIMIT ((size_t)16 << 20)
 
 struct logs {
     pthread_mutex_t lock;
@@ -40,5 +44,16 @@ void logs_explain_absence(const char *name, const struct log *log, cordon_error 
 bool logs_exist(const char *name);
 /* The lines as text or as they are stored, to free(); or NULL. */
 char *logs_read(const char *name, bool as_json, cordon_error **error);
+/* Sets the error from errno. */
+void logs_fail_to_read(const char *name, cordon_error **error);
+const char *logs_path(struct arena *arena, const char *name);
+/* Of the file that saved_output.h describes. */
+const char *logs_output_path(struct arena *arena, const char *name);
+/* Adds the stored lines as text. */
+void logs_render(const struct buffer *content, struct buffer *text);
+/* Whether the last line says how the sandbox ended. */
+bool logs_have_end(const struct buffer *content);
+/* The lines that stay when a log has grown too long, or NULL. */
+const char *logs_later_half(const struct buffer *content);
 /* Removes the logs that were last written a week ago, unless their keepers still run. */
 void logs_collect(void);

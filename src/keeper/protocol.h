@@ -36,6 +36,7 @@ enum keeper_message {
     KEEPER_SNAPSHOT,   /* the sandbox's id, the image, 1 if KEEPER_STOP follows -> DONE */
     /* The sandbox's id, enum network_action, rules to allow, rules to deny, ports -> DONE: the host's port, notes */
     KEEPER_NETWORK = 46,
+    KEEPER_PROCESSES, /* the sandbox's id, a question of sandbox/process_calls.h -> DONE: its answer */
 
     /* From a keeper, at any time before the end of a call. */
     KEEPER_LOG = 48, /* level, message */

@@ -29,6 +29,7 @@ struct exec {
     int64_t next_cpu_check;
 
     /* Under the sandbox's lock. */
+    struct process_tag tag; /* in a long-lived sandbox */
     struct usage before;
     bool had_company; /* other commands or background processes ran meanwhile */
     struct exec *next;

@@ -12,6 +12,8 @@
 #define CPU_CHECK_INTERVAL (10 * MILLISECOND)
 /* More than the widest pipe holds, so reaching it means that some writer has outlived the command. */
 #define DRAIN_LIMIT ((uint64_t)64 << 20)
+/* Enough for hints. The sandbox keeps the output of a detached command elsewhere. */
+#define DETACHED_CAPTURE_LIMIT ((size_t)16 << 10)
 
 enum awaited {
     AWAITED_LINK,
@@ -195,6 +197,8 @@ static bool open_streams(struct exec *exec)
 {
     uint64_t both = exec->plan.limits.max_output;
     size_t each = both == 0 || both / 2 > CAPTURE_LIMIT ? CAPTURE_LIMIT : both / 2;
+    if (exec->request->is_detached && each > DETACHED_CAPTURE_LIMIT)
+        each = DETACHED_CAPTURE_LIMIT;
     const int *stdio = exec->command.stdio;
     cordon_error **error = &exec->report.error;
     bool opened = input_open(&exec->input, stdio[0], exec->request, error);
@@ -220,6 +224,7 @@ void exec_spawn(struct exec *exec)
                           .terminal_size = request->terminal_size,
                           .flags = (request->has_terminal ? SPAWN_TERMINAL : 0) |
                                    (sandbox->is_one_shot ? SPAWN_SOLE : 0) | SPAWN_KEEP_HOME |
+                                   (request->is_detached ? SPAWN_AWAIT_ALL : 0) |
                                    (plan->inherits_environment ? SPAWN_INHERIT_ENVIRONMENT : 0)};
     if ((sandbox->wasm && !wasm_shape_spawn(sandbox->wasm, &sandbox->arena, plan, &spawn, &exec->report.error)) ||
         !link_spawn(exec->link, &spawn, &exec->command, &exec->report.error) || !open_streams(exec)) {

@@ -4,7 +4,7 @@
 #include "backend/link_files.h"
 #include "sandbox/request.h"
 
-static bool check_request(const cordon_request *request, cordon_error **error)
+bool handle_check_request(const cordon_request *request, cordon_error **error)
 {
     if (request->is_wasm)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use cordon_run",
@@ -17,7 +17,7 @@ static bool check_request(const cordon_request *request, cordon_error **error)
 
 cordon_exec *cordon_sandbox_exec(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)
 {
-    return check_request(request, error) ? sandbox->calls->exec(sandbox, request, error) : NULL;
+    return handle_check_request(request, error) ? sandbox->calls->exec(sandbox, request, error) : NULL;
 }
 
 cordon_result *cordon_sandbox_run(cordon_sandbox *sandbox, cordon_request *request, cordon_error **error)

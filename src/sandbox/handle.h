@@ -20,6 +20,8 @@ struct handle_calls {
     /* With is_last, no command runs again after a success, and shutdown must follow. */
     bool (*snapshot)(cordon_sandbox *sandbox, const char *image, bool is_last, cordon_error **error);
     bool (*change_network)(cordon_sandbox *sandbox, struct network_change *change, cordon_error **error);
+    /* See process_calls.h. It reads on in the question, and adds to the answer or replaces it. */
+    bool (*ask_processes)(cordon_sandbox *sandbox, struct frame *question, struct frame *answer, cordon_error **error);
     bool (*check)(cordon_sandbox *sandbox, cordon_error **error);
     cordon_result *(*shutdown)(cordon_sandbox *sandbox, cordon_error **error);
     void (*close)(cordon_sandbox *sandbox);
@@ -30,6 +32,7 @@ struct cordon_sandbox {
     const char *directory;
 };
 
+bool handle_check_request(const cordon_request *request, cordon_error **error);
 /* The absolute path inside, or NULL. */
 const char *handle_path(const cordon_sandbox *sandbox, struct arena *arena, const char *path, cordon_error **error);
 void handle_name_failure(cordon_error **error, const char *verb, const char *path);

@@ -205,6 +205,7 @@ void sandbox_prepare_shutdown(struct sandbox *sandbox)
     sandbox_await_snapshot(sandbox);
     wake_helpers(sandbox);
     pthread_mutex_unlock(&sandbox->lock);
+    processes_interrupt(&sandbox->processes);
 }
 
 static void end_calls(struct sandbox *sandbox)
@@ -218,6 +219,7 @@ static void end_calls(struct sandbox *sandbox)
         pthread_cond_wait(&sandbox->call_ended, &sandbox->lock);
     }
     sandbox_await_snapshot(sandbox);
+    processes_settle(&sandbox->processes);
     sandbox->is_closing = false;
 }
 
@@ -281,6 +283,7 @@ static void close_handle(cordon_sandbox *handle)
     pthread_mutex_unlock(&sandbox->lock);
     loop_remove(&sandbox->watch);
     poller_close(&sandbox->poller);
+    processes_free(&sandbox->processes);
     sandbox_free(sandbox);
     cordon_config_free(sandbox->config);
     free(sandbox);
@@ -323,6 +326,7 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
                                               .pause = long_lived_pause,
                                               .snapshot = long_lived_snapshot,
                                               .change_network = long_lived_change_network,
+                                              .ask_processes = long_lived_ask_processes,
                                               .check = check,
                                               .shutdown = shut_down,
                                               .close = close_handle};
@@ -336,6 +340,7 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
     auto_error cordon_error *cause = NULL;
     bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, &cause);
     is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, &cause);
+    processes_init(&sandbox->processes, sandbox->policy.sandbox ? sandbox->caller_log : NULL);
     sandbox->config = copy;
     sandbox->handle.calls = &calls;
     if (is_prepared && open_sandbox(sandbox, &cause))

@@ -162,6 +162,8 @@ static bool begin(struct exec *exec, cordon_error **error)
     if (sandbox->plan.limits.cpu_time || (is_busy && clock_now() - sandbox->measured_at > BRIEF))
         sandbox_measure(sandbox);
     exec_join(exec);
+    exec->tag = (struct process_tag){++sandbox->last_process_id, .started_at = exec->report.started_at};
+    text_time_now(exec->tag.started, false);
 
     struct arena *arena = &exec->report.arena;
     if (request->choices.user && !change_user(exec, request->choices.user, error))
@@ -202,6 +204,9 @@ cordon_exec *long_lived_exec(cordon_sandbox *handle, cordon_request *request, co
 
     if (has_begun && !exec_is_given_up(exec))
         exec_spawn(exec);
+    pthread_mutex_lock(&sandbox->lock);
+    exec->tag.helper = exec->command.helper;
+    pthread_mutex_unlock(&sandbox->lock);
     /* Only a refusal comes without a command and leaves the link sound: a bad directory, or no room for pipes. */
     const cordon_error *problem = exec->report.error;
     if (has_begun && !(problem && exec->command.stdio[1] < 0 && problem->code != ERROR_PROTOCOL))

@@ -15,6 +15,7 @@ struct cordon_request {
     int64_t timeout;    /* negative: not a valid one */
     bool is_wasm;       /* argv starts with a module */
     uint64_t fuel;
+    bool is_detached; /* nobody waits for it, and it lasts until all that it started has ended */
 
     const char *stdin_bytes;
     size_t stdin_length;

@@ -13,6 +13,7 @@
 #include "policy/config.h"
 #include "report/report.h"
 #include "sandbox/handle.h"
+#include "sandbox/processes.h"
 #include "storage/cache.h"
 #include "storage/git_notices.h"
 #include "storage/home.h"
@@ -94,8 +95,11 @@ struct sandbox {
     bool has_told_end;              /* some call has returned the failure, or the result of closing */
     int idle_helpers[IDLE_HELPER_LIMIT];
     size_t idle_count;
-    int64_t traffic_at; /* when the proxy last had news */
-    int end_fd;         /* an eventfd of the owner's, written when the sandbox fails; or -1 */
+    uint64_t last_process_id;
+    struct processes processes; /* has a lock of its own */
+    struct usage shown_usage;   /* the highest live readings */
+    int64_t traffic_at;         /* when the proxy last had news */
+    int end_fd;                 /* an eventfd of the owner's, written when the sandbox fails; or -1 */
 };
 
 /* For work that runs no command: any folder will do, and the process's own may be one that is refused as a workspace.

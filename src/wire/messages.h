@@ -45,6 +45,8 @@ enum message {
     MESSAGE_FREEZE,        /* enum freeze_level -> DONE */
     MESSAGE_COVER,         /* to the native monitor, on the socket that came with the first WALLS: path, whether to
                               hide it -> DONE: errno or 0 */
+    MESSAGE_USAGE,         /* -> DONE: pid, memory, CPU nanoseconds, processes; first with a pid of 0 for the whole
+                              sandbox, and then for what is beneath each exec helper */
 
     /* The first -> DONE, with the link to a new exec helper. That greets, and takes SPAWN, SIGNAL, KILL and the rest.
      */
@@ -67,7 +69,8 @@ enum message {
     MESSAGE_HELLO = 64, /* LINK_VERSION, Landlock version; sent once, when the walls are built */
     MESSAGE_DONE,
     MESSAGE_FAILED,  /* errno or 0, what failed, the remedy, enum error_cause. With a remedy, the text is whole */
-    MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr */
+    MESSAGE_STARTED, /* errno of exec or 0; with the far ends of stdin, stdout and stderr. An exec helper adds its
+                        pid, and the CPU nanoseconds of its earlier commands */
     MESSAGE_EXITED,  /* wait status, whether it ran out of time, CPU nanoseconds, peak resident bytes,
                         whether it left processes beneath its exec helper, and for each wall of struct refusals that
                         it met, the wall << 16 | its entry */
@@ -82,6 +85,7 @@ enum freeze_level {
 enum spawn_flag {
     SPAWN_INHERIT_ENVIRONMENT = 1, /* start from the image's. The names that keep its values follow the environment */
     SPAWN_SOLE = 2,                /* the sandbox's only command: when it ends, everything else is killed */
+    SPAWN_AWAIT_ALL = 4,           /* beneath an exec helper: it has ended only when all that it started has */
     SPAWN_USER = 32,               /* NAME or UID[:GID] comes last. Its account gives HOME, USER and LOGNAME */
     SPAWN_KEEP_HOME = 64,          /* but HOME stays as given */
     SPAWN_TERMINAL = 16, /* its size follows the environment. stdin and stdout are its far end; stderr is empty */

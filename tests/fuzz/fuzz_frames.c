@@ -1,6 +1,7 @@
-/* What cordon-init may send to the manager, and the manager to the proxy. */
-#include "backend/link.h"
+/* What cordon-init may send to the manager, and the manager to the proxy; and the saved output of commands. */
+#include "backend/link_usage.h"
 #include "base/clock.h"
+#include "keeper/saved_output.h"
 #include "proxy/settings.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -32,13 +33,30 @@ static void configure(int fd)
         settings_read(&arena, &frame, &settings, NULL);
 }
 
+static void read_usage(int fd)
+{
+    auto_arena struct arena arena = {0};
+    struct live_usages usages = {0};
+    REQUIRE(!link_read_usage(&(struct link){.fd = fd}, &arena, &usages, NULL) || usages.count > 0);
+}
+
+static void read_saved_output(int fd)
+{
+    auto_frame struct frame frame = {0};
+    cordon_cursor cursor = {.position = 2};
+    if (frame_receive(fd, &frame, 1 << 16, deadline_in(SECOND)))
+        saved_output_deliver(&frame, 1, &cursor, NULL, NULL, NULL);
+    REQUIRE(cursor.position >= 2 && cursor.skipped <= cursor.position);
+}
+
 FUZZ(bytes, length)
 {
-    for (int side = 0; side < 2; side++) {
+    static void (*const readers[])(int) = {converse, configure, read_usage, read_saved_output};
+    for (size_t side = 0; side < COUNT_OF(readers); side++) {
         int ends[2];
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && write(ends[1], bytes, length) == (ssize_t)length);
         shutdown(ends[1], SHUT_WR);
-        (side ? configure : converse)(ends[0]);
+        readers[side](ends[0]);
         close(ends[0]);
         close(ends[1]);
     }

@@ -7,6 +7,7 @@ from cordon._errors import Error, FileError
 from cordon._input import PIPE
 from cordon._library import version as _version
 from cordon._once import arun, doctor, explain, run, stream
+from cordon._process import AsyncProcess, Process
 from cordon._request import Chunk, Command
 from cordon._result import CommandError, Result
 from cordon._sandbox import AsyncSandbox, Sandbox
@@ -19,6 +20,7 @@ __version__ = _version()
 __all__ = [
     "PIPE",
     "AsyncCode",
+    "AsyncProcess",
     "AsyncSandbox",
     "Chunk",
     "Code",
@@ -30,6 +32,7 @@ __all__ = [
     "FileError",
     "Option",
     "OptionValue",
+    "Process",
     "Result",
     "Sandbox",
     "Stage",

@@ -32,7 +32,7 @@ class Chunk:
 OnOutput = Callable[[Chunk], object]
 
 
-def _seconds(timeout: float | timedelta) -> float:
+def seconds_of(timeout: float | timedelta) -> float:
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if not isinstance(seconds, int | float) or not 0 <= seconds < float("inf"):
         raise Error(f"{timeout!r} is not a time-out", hint="give a number of seconds, or 0 for none")
@@ -84,7 +84,7 @@ class Request:
         for name, value in (env or {}).items():
             lib.request_add_env(self.handle, encode(assignment(name, os.fsdecode(value))))
         if timeout is not None:
-            lib.request_set_timeout(self.handle, _seconds(timeout))
+            lib.request_set_timeout(self.handle, seconds_of(timeout))
 
     def __del__(self) -> None:
         if self.handle:
@@ -128,7 +128,7 @@ class Request:
     def shorten_timeout(self, timeout: float | None) -> "Request":
         """For a number that a model may have chosen, which must not lift the policy's limit."""
         if timeout is not None:
-            lib.request_shorten_timeout(self.handle, _seconds(timeout))
+            lib.request_shorten_timeout(self.handle, seconds_of(timeout))
         return self
 
     def cancel(self) -> None:

@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
@@ -17,6 +17,7 @@ from cordon._exec import Exec
 from cordon._handle import Handle
 from cordon._input import Input, Pipe, unattended
 from cordon._library import Text, checked, decode, encode, lib, take, take_text, vector
+from cordon._process import AsyncProcess, Follower, Process
 from cordon._request import Command, OnOutput, Request, Terminal
 from cordon._result import Result
 from cordon._stage import Stage
@@ -93,6 +94,11 @@ class Sandbox:
         return [json.loads(line) for line in lines if line]
 
     @staticmethod
+    def follow_logs(name: str) -> Iterator[dict[str, Any]]:
+        """`logs`, and then each new entry until the sandbox has ended."""
+        return Follower(name).entries()
+
+    @staticmethod
     def list() -> list[dict[str, Any]]:
         """This user's named sandboxes, as in `cordon ls --json`."""
         return [*json.loads(take_text(checked(lib.sandbox_list)))["sandboxes"]]
@@ -154,6 +160,33 @@ class Sandbox:
     ) -> Stream:
         request = Request(command, input, cwd, env, timeout, user=user, terminal=terminal)
         return Stream(request, self._perform, self._exec)
+
+    def spawn(
+        self,
+        command: Command,
+        *,
+        input: str | bytes | None = None,
+        cwd: Text | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | timedelta | None = 0,
+        user: str | int | None = None,
+        terminal: Terminal = False,
+    ) -> Process:
+        """Starts a command that goes on after this call. A timeout of 0 is none; None is the policy's."""
+        request = Request(command, input, cwd, env, timeout, user=user, terminal=terminal)
+        return self.process(self._handle.use(lambda box: checked(lib.sandbox_spawn, box, request.handle)))
+
+    def process(self, id: int) -> Process:
+        """The command with this id, whoever started it."""
+        return Process(id, self._handle, self)
+
+    def processes(self) -> Sequence[dict[str, Any]]:
+        """The commands that run, and the detached ones that have ended, as in `cordon ps --json`."""
+        return [*json.loads(take_text(self._handle.use(partial(checked, lib.sandbox_processes))))["processes"]]
+
+    def usage(self) -> dict[str, Any]:
+        """Memory, CPU time and traffic as they are now."""
+        return {**json.loads(take_text(self._handle.use(partial(checked, lib.sandbox_usage))))}
 
     def write_file(self, path: Text, content: str | bytes) -> None:
         """Writes from inside, with a command's rights, and makes the folders above the file."""
@@ -288,6 +321,10 @@ class AsyncSandbox:
         return await acall(partial(Sandbox.logs, name))
 
     @staticmethod
+    def follow_logs(name: str) -> AsyncIterator[dict[str, Any]]:
+        return Follower(name).async_entries()
+
+    @staticmethod
     async def list() -> list[dict[str, Any]]:
         return await acall(Sandbox.list)
 
@@ -347,6 +384,29 @@ class AsyncSandbox:
         return self.blocking.stream(
             command, input=input, cwd=cwd, env=env, timeout=timeout, user=user, terminal=terminal
         )
+
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        input: str | bytes | None = None,
+        cwd: Text | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | timedelta | None = 0,
+        user: str | int | None = None,
+        terminal: Terminal = False,
+    ) -> AsyncProcess:
+        start = partial(self.blocking.spawn, input=input, cwd=cwd, env=env, timeout=timeout, user=user)
+        return AsyncProcess(await acall(partial(start, command, terminal=terminal)))
+
+    def process(self, id: int) -> AsyncProcess:
+        return AsyncProcess(self.blocking.process(id))
+
+    async def processes(self) -> Sequence[dict[str, Any]]:
+        return await acall(self.blocking.processes)
+
+    async def usage(self) -> dict[str, Any]:
+        return await acall(self.blocking.usage)
 
     async def write_file(self, path: Text, content: str | bytes) -> None:
         await acall(partial(self.blocking.write_file, path, content))

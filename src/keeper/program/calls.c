@@ -81,6 +81,13 @@ static bool serve_pause_or_snapshot(struct keeper *keeper, int connection, struc
     return is_done && !keeper_tell(connection, KEEPER_DONE) && image && flag;
 }
 
+static void serve_process_call(cordon_sandbox *sandbox, int connection, struct frame *question, cordon_error **error)
+{
+    auto_frame struct frame answer = keeper_frame(KEEPER_DONE);
+    if (sandbox->calls->ask_processes(sandbox, question, &answer, error))
+        keeper_send(connection, &answer, error);
+}
+
 static bool admit(struct keeper *keeper, struct frame *frame, cordon_error **error)
 {
     if (!check_version(frame, error))
@@ -116,6 +123,8 @@ bool serve_call(struct keeper *keeper, int connection)
             serve_run(keeper, connection, &frame, &error);
         else if (frame.type == KEEPER_NETWORK)
             serve_network_change(keeper->sandbox, connection, &frame, &error);
+        else if (frame.type == KEEPER_PROCESSES)
+            serve_process_call(keeper->sandbox, connection, &frame, &error);
         else if (frame.type == KEEPER_EXEC_HELPER)
             lend_helper(keeper->sandbox, connection, &error);
         else if (frame.type == KEEPER_PAUSE || frame.type == KEEPER_SNAPSHOT)

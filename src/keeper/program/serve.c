@@ -1,10 +1,12 @@
 #include "base/fd.h"
 #include "keeper/program/keeper.h"
+#include "keeper/saved_output.h"
 #include "sandbox/long_lived.h"
 
 #include <malloc.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
@@ -93,13 +95,14 @@ static bool end_calls(struct keeper *keeper, int how)
     }
 }
 
-/* Traffic through the proxy is activity, as a call is. A paused sandbox is kept until it is resumed or stopped. */
+/* Traffic and detached commands are activity, as a call is. A paused sandbox is kept until it is resumed or stopped. */
 static int64_t find_expiry(struct keeper *keeper)
 {
     int64_t traffic_at = sandbox_last_traffic(sandbox_of(keeper->sandbox));
+    int64_t detached_at = processes_last_activity(&sandbox_of(keeper->sandbox)->processes);
     bool is_paused = sandbox_is_paused(sandbox_of(keeper->sandbox));
     pthread_mutex_lock(&keeper->lock);
-    int64_t used_at = keeper->last_used > traffic_at ? keeper->last_used : traffic_at;
+    int64_t used_at = MAX(keeper->last_used, MAX(traffic_at, detached_at));
     bool may_expire = keeper->call_count == 0 && keeper->idle_time > 0 && !is_paused;
     pthread_mutex_unlock(&keeper->lock);
     return may_expire ? used_at + keeper->idle_time : NO_DEADLINE;
@@ -194,6 +197,9 @@ void serve(struct keeper *keeper, int listener, int signals)
         if (!(result = shut_down(keeper, &error)))
             refuse_to_stop(keeper, error);
     }
+    auto_error cordon_error *unsaved = NULL;
+    if (!saved_output_write(keeper->sandbox, keeper->name.text, &unsaved))
+        logs_add(&keeper->logs, CORDON_LOG_WARNING, unsaved->message);
     logs_end(&keeper->logs, name_end(keeper, end), cordon_result_error(result), cordon_result_json(result));
     for (size_t i = 0; i < keeper->stopper_count; i++) {
         list_each (notice, &sandbox_of(keeper->sandbox)->report.notices.list)
