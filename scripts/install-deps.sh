@@ -13,7 +13,7 @@ declare -A PACKAGES=(
             musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
-            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap"
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap iproute2:ip"
     [images]="mmdebstrap"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
@@ -27,16 +27,16 @@ declare -A OTHER_PACKAGES=(
                  libmicrohttpd-devel openssl-devel zlib-devel libseccomp-devel libarchive-devel libgit2-devel"
     [dnf demo]="ca-certificates curl:curl openssl python3"
     [dnf test]="ca-certificates curl:curl git:git openssl python3 libcmocka-devel clang clang-tools-extra compiler-rt
-                ShellCheck:shellcheck strace procps-ng libidn2 jq"
+                ShellCheck:shellcheck strace procps-ng libidn2 jq iproute:ip util-linux"
     [pacman build]="gcc make binutils glibc linux-api-headers pkgconf json-c curl libmicrohttpd openssl zlib libseccomp
                     libarchive libgit2"
     [pacman demo]="ca-certificates python"
-    [pacman test]="ca-certificates git python cmocka clang compiler-rt shellcheck strace procps-ng libidn2 jq"
+    [pacman test]="ca-certificates git python cmocka clang compiler-rt shellcheck strace procps-ng libidn2 jq iproute2:ip"
     [apk build]="gcc make binutils coreutils findutils musl-dev linux-headers bsd-compat-headers pkgconf json-c-dev
                  curl-dev libmicrohttpd-dev openssl-dev zlib-dev libseccomp-dev libarchive-dev libgit2-dev"
     [apk demo]="ca-certificates curl openssl python3"
     [apk test]="ca-certificates curl git openssl python3 cmocka-dev clang clang-extra-tools compiler-rt shellcheck
-                strace procps-ng libidn2 jq"
+                strace procps-ng libidn2 jq iproute2:ip setpriv"
 )
 declare -A INSTALL_COMMAND=([apt-get]="apt-get install" [dnf]="dnf install --assumeyes"
     [pacman]="pacman --sync --needed --noconfirm" [apk]="apk add")

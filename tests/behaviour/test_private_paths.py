@@ -122,3 +122,11 @@ def test_a_private_path_needs_a_home_and_a_place_in_the_workspace(native):
 def test_a_counterpart_that_the_command_closed_opens_again(native):
     inside(native, f"echo saved > {SAVED}; chmod 0 {SAVED} .claude/worktrees")
     assert inside(native, f"cat {SAVED}; ls .claude/worktrees").stdout == "saved\n"
+
+
+def test_a_path_outside_a_protected_folder_is_closed_when_it_cannot_be_private(native):
+    make_repository(native)
+    assert inside(native, "echo two > file", "--private", "file", check=False).returncode != 0
+    assert (native.workspace / "file").read_text() == "one\n"
+    inside(native, "echo two > file")
+    assert (native.workspace / "file").read_text() == "two\n"

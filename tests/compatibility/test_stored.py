@@ -149,3 +149,13 @@ def test_a_home_of_version_1(plain):
     line = "cat ~/.agent/login; echo $KEY; touch ~/.cache/a"
     done = plain.run("--home", "old", "--secret", "KEY=a.test", "-c", line, env={"KEY": "ghp_made-up"}, check=True)
     assert done.stdout == "kept\nghp_cordon-0123456789abcdef0123456789abcdef\n"
+
+
+def test_the_private_paths_in_a_home_of_version_1(plain):
+    text = sample("homes-private-1.json").replace("@UID@", str(plain.user.uid))
+    text = text.replace("@WORKSPACE@", str(plain.workspace))
+    for name in ["saved.json", "trees"]:
+        text = text.replace(f"@{name}@", stored_name(plain.workspace / name))
+    lay_out(plain, plain.state / "homes/old", json.loads(text))
+    private = ["--home", "old", "--private", "saved.json", "--private", "trees/"]
+    assert plain.build(*private, "-c", "cat saved.json trees/one/draft", check=True).stdout == "[1]\nkept\n"

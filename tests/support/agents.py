@@ -124,4 +124,8 @@ def agent_with_model(cordon, agent):
         model.network = network
         cordon.env[agent.key_variable] = agent.key
         cordon.env[agent.url_variable] = f"http://127.0.0.1:{model.port}{agent.url_path}"
-        yield model
+        try:
+            yield model
+        finally:
+            if model.failure:
+                raise model.failure

@@ -2,7 +2,7 @@
 
 A script is a list of steps. A string is a shell command, which goes to whichever shell tool the agent offers. A Tool is
 a call of any other. A function is called when its turn comes, while the agent waits. After the last step the model says
-DONE.
+DONE. It also does so when a function raises, and keeps the exception as its `failure`.
 """
 
 import json
@@ -66,6 +66,7 @@ class Model:
         self.calls = []
         self.keys = set()
         self.bodies = []
+        self.failure = None
         self.lock = threading.Lock()
 
     def script(self, *steps):
@@ -90,7 +91,10 @@ class Model:
             return None
         self.bodies.append(body)
         while self.steps and callable(self.steps[0]):
-            self.steps.pop(0)()
+            try:
+                self.steps.pop(0)()
+            except Exception as error:  # Raised here, it would only make the agent try again.
+                self.failure, self.steps = error, []
         if not self.steps:
             return None
         step = self.steps.pop(0)

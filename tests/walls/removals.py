@@ -42,6 +42,15 @@ REMOVALS = {
     "separate-homes": Removal(
         "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
     ),
+    "private-paths": Removal(
+        "src/plan/private_paths.c", "target, private->source,", "target, location->path,", "a_private_save_lasts"
+    ),
+    "beneath-private-paths": skipping(
+        "src/plan/restrictions.c", "protect_private_paths(struct planner *planner)", "true", "outside_a_protected_folder"
+    ),
+    "tracked-private-paths": Removal(
+        "src/storage/private_paths.c", "is_tracked(arena, facts, path) ?", "false ?", "a_tracked_or_linked_path"
+    ),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
     ),
