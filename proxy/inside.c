@@ -35,7 +35,8 @@ static void ask_for_next(void)
     const struct inside_wait *wait = TAILQ_FIRST(&waiting);
     if (!wait || is_asking)
         return;
-    auto_frame struct frame frame = frame_new(PROXY_WANTS_CONNECTION, wait->id);
+    auto_frame struct frame frame =
+        frame_new(wait->is_ssh_agent ? PROXY_WANTS_SSH_AGENT : PROXY_WANTS_CONNECTION, wait->id);
     frame_add_text(&frame, wait->destination.is_address ? wait->destination.host : "");
     frame_add_number(&frame, wait->destination.port);
     is_asking = frame_send(PROXY_CONTROL_FD, &frame, deadline_in(OPENING_TIMEOUT));

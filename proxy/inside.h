@@ -12,6 +12,7 @@ struct inside_wait {
     /* Set by the caller. It owns fd, which is -1 if no server took the connection. */
     void (*connected)(void *context, int fd);
     void *context;
+    bool is_ssh_agent; /* the caller's SSH agent is meant, and no server inside */
 
     struct destination destination;
     uint32_t id; /* 0 unless it is waiting */

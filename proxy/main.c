@@ -21,6 +21,7 @@
 #include "proxy/refresh.h"
 #include "proxy/route.h"
 #include "proxy/server.h"
+#include "proxy/ssh_agent.h"
 #include "proxy/tls.h"
 #include "proxy/tunnel.h"
 #include "proxy/upstream.h"
@@ -76,6 +77,8 @@ static bool handle_frame(struct frame *frame)
 {
     if (frame->type >= PROXY_STUB && frame->type <= PROXY_CONNECTED)
         return listeners_handle_frame(frame, &settings.policy);
+    if (frame->type == PROXY_SSH_LISTENER)
+        return ssh_agent_open(frame_take_fd(frame, 0, S_IFSOCK));
     if (frame->type == PROXY_WATCH)
         return start_watching(frame);
     if (frame->type == PROXY_CATCH_UP)
@@ -144,6 +147,7 @@ static void serve(void)
         approvals_expire(now);
         acceptor_expire(now);
         listeners_expire(now);
+        ssh_agent_expire(now);
         tunnels_expire(now);
         events_flush(PROXY_CONTROL_FD, false);
         meter_flush(PROXY_CONTROL_FD, false);

@@ -161,6 +161,7 @@ static bool gather_for_sandbox(struct arena *arena, const struct policy *policy,
         return false;
     facts_gather_system(arena, policy, facts);
     facts_gather_mirrors(arena, policy, facts);
+    facts_gather_ssh(arena, policy, facts);
     locate_all(arena, policy, &policy->read, &facts->read);
     locate_all(arena, policy, &policy->write, &facts->write);
     locate_all(arena, policy, &policy->hide, &facts->hide);

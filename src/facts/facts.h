@@ -118,6 +118,8 @@ struct facts {
     struct copies certificates;      /* of the mirrors */
     struct copies image_apt_sources; /* with a writable root from the store, after cordon setup has found apt */
     const char *host_apt_sources;    /* likewise */
+    const char *known_hosts;         /* the caller's, with --ssh-agent */
+    struct copied_file ssh_config;   /* the system's, if it must name that file */
     struct location etc_files[ETC_FILE_COUNT];
     struct location mount_at; /* on the host */
 
@@ -151,6 +153,7 @@ void facts_add_image(struct arena *arena, const struct policy *policy, struct im
 /* The parts of facts_gather. */
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
 void facts_gather_system(struct arena *arena, const struct policy *policy, struct facts *facts);
+void facts_gather_ssh(struct arena *arena, const struct policy *policy, struct facts *facts);
 void facts_gather_mirrors(struct arena *arena, const struct policy *policy, struct facts *facts);
 bool facts_gather_devices(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
 bool facts_gather_git(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);

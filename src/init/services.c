@@ -3,12 +3,15 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "init/commands.h"
 #include "init/reply.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 
 /* On loopback, only a server whose backlog is full makes a client wait. This covers one repeat of the attempt. */
 #define CONNECT_TIMEOUT (1500 * MILLISECOND)
@@ -40,6 +43,19 @@ static int bind_socket(const char *text, uint16_t port, int type)
     if (fd < 0 || bind(fd, &address.any, size) != 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
         return -1;
     return take_fd(&fd);
+}
+
+/* Any account of the sandbox may connect. A socket is bound with its own mode, less the umask. */
+static int bind_path(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || !text_format(address.sun_path, sizeof address.sun_path, "%s", path))
+        return -1;
+    mode_t mask = umask(0111);
+    bool is_bound = bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
+    umask(mask);
+    return is_bound && listen(fd, SOMAXCONN) == 0 ? take_fd(&fd) : -1;
 }
 
 static int connect_socket(const char *text, uint16_t port)
@@ -82,7 +98,9 @@ void service_listen(struct init *init, struct frame *request)
     uint16_t port = (uint16_t)frame_number(request);
     int type = (int)frame_number(request);
     errno = EPROTO;
-    auto_close int fd = frame_is_whole(request) ? bind_socket(address, port, type) : -1;
+    auto_close int fd = !frame_is_whole(request) ? -1
+                        : address[0] == '/'      ? bind_path(address)
+                                                 : bind_socket(address, port, type);
     if (fd < 0) {
         reply_failure(init, request->id, errno, "cannot listen inside the sandbox");
         return;

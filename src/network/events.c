@@ -15,6 +15,8 @@ static const char *const kind_names[] = {
     [EVENT_DENIAL] = "denial",
     [EVENT_SECRET] = "secret",
     [EVENT_APPROVAL] = "approval",
+    [EVENT_SSH_SIGNATURE] = "ssh_signature",
+    [EVENT_SSH_REFUSAL] = "ssh_refusal",
 };
 
 bool network_events_subscribe(const struct network_events *events, int control, cordon_error **error)
@@ -46,8 +48,12 @@ bool network_events_record(struct network_events *events, struct frame *frame, c
         return true;
     }
     struct audit_event event = audit_begin(events->audit, kind_names[kind]);
-    json_put_text(&event.failed, event.fields, "host", host);
-    json_put_number(&event.failed, event.fields, "port", port);
+    if (kind == EVENT_SSH_SIGNATURE || kind == EVENT_SSH_REFUSAL) {
+        json_put_text(&event.failed, event.fields, kind == EVENT_SSH_SIGNATURE ? "key" : "request", reason);
+    } else {
+        json_put_text(&event.failed, event.fields, "host", host);
+        json_put_number(&event.failed, event.fields, "port", port);
+    }
     if (kind == EVENT_DENIAL)
         json_put_text(&event.failed, event.fields, "reason", reason);
     if (kind == EVENT_SECRET)

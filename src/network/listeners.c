@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "network/ssh_agent.h"
 #include "policy/match.h"
 #include "wire/proxy_messages.h"
 
@@ -157,12 +158,20 @@ bool listeners_publish(struct listeners *listeners, int fd, uint16_t port, int c
     return hold_published(listeners, fd, port, error) && listeners_hand_over(listeners, control, error);
 }
 
+static bool open_ssh_listener(struct listeners *listeners, cordon_error **error)
+{
+    int fd = link_listen(listeners->link, INSIDE_SSH_AGENT, 0, SOCK_STREAM, error);
+    return fd >= 0 && hold(listeners, fd, PROXY_SSH_LISTENER, NULL, error);
+}
+
 bool listeners_open(struct listeners *listeners, cordon_error **error)
 {
     listeners->poller = epoll_create1(EPOLL_CLOEXEC);
     if (listeners->poller < 0)
         return fail_errno(error, "cannot watch the sandbox's listeners");
     if (!open_proxy_and_stub(listeners, error) || !open_host_services(listeners, &listeners->policy->allow, error))
+        return false;
+    if (listeners->policy->ssh_agent && !open_ssh_listener(listeners, error))
         return false;
     list_each (port, &listeners->policy->publish)
         if (!publish(listeners, port, error))
@@ -299,8 +308,27 @@ static bool serve_connection(struct listeners *listeners, struct frame *request,
     return tell(control, &connected, error);
 }
 
+static bool serve_ssh_agent(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
+{
+    frame_text(request);
+    frame_number(request);
+    if (!listeners->link || !frame_is_whole(request))
+        return true;
+    auto_error cordon_error *cause = NULL;
+    auto_close int fd = ssh_agent_connect(listeners->whole_policy, &cause);
+    auto_frame struct frame connected = frame_new(PROXY_CONNECTED, request->id);
+    if (fd >= 0)
+        frame_add_fd(&connected, fd);
+    else if (!listeners->has_lost_ssh_agent)
+        log_notice(listeners->log, "%s", cordon_error_message(cause));
+    listeners->has_lost_ssh_agent = fd < 0;
+    return tell(control, &connected, error);
+}
+
 bool listeners_serve(struct listeners *listeners, struct frame *request, int control, cordon_error **error)
 {
+    if (request->type == PROXY_WANTS_SSH_AGENT)
+        return serve_ssh_agent(listeners, request, control, error);
     return request->type == PROXY_WANTS_NAME ? serve_name(listeners, request, control, error)
                                              : serve_connection(listeners, request, control, error);
 }

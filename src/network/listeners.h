@@ -27,20 +27,21 @@ struct listeners {
     struct network_policy *policy; /* the host ports that are picked go into it */
     const struct log *log;
     struct link *link;
+    const struct policy *whole_policy;
     struct held_sockets held;
     struct strings services;                /* the HOST:PORT of each of the host's that has been opened */
     struct LIST_OF(struct stub_name) names; /* that the stub has given an address */
     int poller;                             /* readable once any held socket is */
     unsigned count;
-    bool has_run_out;
+    bool has_run_out, has_lost_ssh_agent;
 };
 
 #define NO_LISTENERS ((struct listeners){.poller = -1})
 
-/* Opens all that must be there before the command starts. The first four members are set. */
+/* Opens all that must be there before the command starts. The first five members are set. */
 bool listeners_open(struct listeners *listeners, cordon_error **error);
 bool listeners_hand_over(struct listeners *listeners, int control, cordon_error **error);
-/* Answers PROXY_WANTS_NAME or PROXY_WANTS_CONNECTION. After listeners_close, it only reads them. */
+/* Answers PROXY_WANTS_NAME, _CONNECTION or _SSH_AGENT. After listeners_close, it only reads them. */
 bool listeners_serve(struct listeners *listeners, struct frame *request, int control, cordon_error **error);
 /* Whether there would be room for the listeners of these rules. */
 bool listeners_check_rules(const struct network_policy *policy, cordon_error **error);

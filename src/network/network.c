@@ -7,6 +7,7 @@
 #include "network/java_trust.h"
 #include "network/listeners.h"
 #include "network/settings.h"
+#include "network/ssh_agent.h"
 #include "wire/proxy_messages.h"
 
 #include <fcntl.h>
@@ -41,7 +42,7 @@ struct network {
 
 bool network_check(const struct policy *policy, cordon_error **error)
 {
-    return network_settings_check(policy, error);
+    return ssh_agent_check(policy, error) && network_settings_check(policy, error);
 }
 
 static bool tell(const struct network *network, const struct frame *frame, cordon_error **error)
@@ -165,6 +166,7 @@ static bool receive(struct network *network, int64_t deadline, cordon_error **er
         break;
     case PROXY_WANTS_NAME:
     case PROXY_WANTS_CONNECTION:
+    case PROXY_WANTS_SSH_AGENT:
         if (!listeners_serve(&network->listeners, &frame, network->control, error))
             return false;
         break;
@@ -257,6 +259,7 @@ bool network_attach(struct network *network, struct link *link, cordon_error **e
     list_each (port, &network->plan->policy->network.publish)
         list_add(&network->arena, &policy->publish, *port);
     network->listeners = (struct listeners){&network->arena, policy, network->log, link, .poller = -1};
+    network->listeners.whole_policy = network->plan->policy;
     network->intercepts = network->plan->intercepts;
     if (policy->asks && !network->plan->policy->is_long_lived && !network->log->on_approval)
         log_warning(network->log, "--ask has no effect, since nobody can answer a one-shot run, so a host that no rule "

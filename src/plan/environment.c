@@ -180,6 +180,8 @@ static void set_network(struct planner *planner)
     set(planner, "NO_PROXY", LOOPBACK_NAMES);
     set(planner, "no_proxy", LOOPBACK_NAMES);
     set(planner, "NODE_USE_ENV_PROXY", "1");
+    if (planner->policy->network.ssh_agent)
+        set(planner, "SSH_AUTH_SOCK", INSIDE_SSH_AGENT);
     if (planner->plan->intercepts)
         set_trust(planner);
 }

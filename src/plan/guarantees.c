@@ -137,6 +137,8 @@ static bool promise_proxy(struct planner *planner)
 
 static bool promise_network(struct planner *planner)
 {
+    if (planner->policy->network.ssh_agent)
+        promise(planner, "ssh_agent", LEVEL_MEDIATED, "the proxy passes on only requests to list keys and to sign");
     if (planner->plan->has_proxy && planner->policy->network.allow.count)
         return promise_proxy(planner);
     promise(planner, "network", LEVEL_ENFORCED, "network namespace");

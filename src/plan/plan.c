@@ -16,6 +16,7 @@ static bool plan_host(struct planner *planner)
         const char *what;
     } promises[] = {
         {policy->network.secrets.count != 0, "keep a secret from the command"},
+        {policy->network.ssh_agent, "filter what is asked of your SSH agent"},
         {policy->network.deny.count != 0, "honour a deny rule"},
         {!policy->network.enabled, "cut off the network"},
         {policy->network.max_sent || policy->network.max_received, "cap traffic"},
@@ -84,7 +85,7 @@ static bool plan_sandbox(struct planner *planner)
     plan_mirror_files(planner);
     plan_aliases(planner);
     plan_toolchain_files(planner);
-    if (!plan_restrictions(planner))
+    if (!plan_ssh(planner) || !plan_restrictions(planner))
         return false;
     plan_cache_mount(planner);
     plan_private_paths(planner);

@@ -17,6 +17,7 @@
 #define INSIDE_CA_BUNDLE INSIDE_TRUST "/bundle.pem"
 #define INSIDE_CA INSIDE_TRUST "/ca.pem"
 #define INSIDE_JAVA_TRUST INSIDE_TRUST "/bundle.jks" /* the bundle again, as Java reads it */
+#define INSIDE_SSH_AGENT INSIDE_TRUST "/ssh-agent"
 #define INSIDE_CPU_LIST "/sys/devices/system/cpu/online"
 #define INSIDE_NAME_SERVER "127.0.0.53" /* not 127.0.0.1, whose ports are the command's own */
 

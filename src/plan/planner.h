@@ -41,6 +41,7 @@ void plan_aliases(struct planner *planner);
 void plan_devices(struct planner *planner);
 /* The files that cordon writes itself. */
 void plan_files(struct planner *planner);
+bool plan_ssh(struct planner *planner);
 void plan_cpu_list(struct planner *planner);
 void plan_mirror_files(struct planner *planner);
 /* A variable or a config file, with the mirrors' CA files named as they are inside. */

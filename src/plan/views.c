@@ -204,6 +204,8 @@ bool plan_views(struct planner *planner)
         add_scratch(planner, scratch_folders[i], planner->policy->limits.tmp_size, "scratch space");
     if (planner->plan->intercepts || (planner->plan->has_proxy && planner->policy->is_long_lived))
         add_scratch(planner, INSIDE_TRUST, (uint64_t)16 << 20, "the proxy's certificate");
+    else if (planner->policy->network.ssh_agent)
+        add_scratch(planner, INSIDE_TRUST, (uint64_t)1 << 20, "--ssh-agent");
     if (!show_workspace(planner) || !show_grants(planner, &planner->facts->write, true, "--write") ||
         !show_grants(planner, &planner->facts->read, false, "--read"))
         return false;

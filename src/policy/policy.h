@@ -108,6 +108,7 @@ struct network_policy {
     const char *upstream_proxy; /* after chain_settle: the URL without credentials, or NULL for none */
     struct chain chain;
     struct secrets secrets;
+    bool ssh_agent;                  /* the proxy passes requests to list keys and to sign on to the caller's */
     uint64_t max_sent, max_received; /* bytes in a whole run; 0 is no cap */
     uint16_t proxy_port;
 };

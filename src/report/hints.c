@@ -11,6 +11,7 @@
 #include "plan/planner.h"
 #include "report/obstacles.h"
 #include "report/package_hints.h"
+#include "report/ssh_hints.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -362,6 +363,7 @@ void hint_from_output(struct report *report, const struct capture *const capture
     if (hint_apt(report, clues.text))
         return;
     hint_image_cache(report, clues.text);
+    hint_ssh(report, clues.text);
     struct clue clue = CLUE_OF(&clues, EROFS);
     if (clue.line)
         hint_read_only(report, path_in(report, clue));

@@ -234,6 +234,9 @@ static void describe_network(struct answer_draft *draft, const struct plan *plan
     json_put_bool(failed, object, "ask", network->asks);
     if (network->asks)
         answer_row(draft, "other hosts", "wait a minute for cordon allow", NULL);
+    json_put_bool(failed, object, "ssh_agent", network->ssh_agent);
+    if (network->ssh_agent)
+        answer_row(draft, "SSH agent", "lists keys and signs", NULL);
     put_cap(draft, object, "max_sent", "most sent", network->max_sent);
     put_cap(draft, object, "max_received", "most received", network->max_received);
     put_rules(draft, object, "allow", "allow", &network->allow);

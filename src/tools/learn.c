@@ -182,6 +182,8 @@ static bool write_policy(struct lesson *lesson, int folder, const char *path, mo
         json_put_text(&lesson->failed, document, "image", policy->image);
     if (policy->user)
         json_put_text(&lesson->failed, document, "user", policy->user);
+    if (policy->network.ssh_agent)
+        json_put_bool(&lesson->failed, document, "ssh_agent", true);
     if (policy->allow_namespaces)
         json_put_bool(&lesson->failed, document, "allow_namespaces", true);
     if (policy->allow_nested)

@@ -88,7 +88,7 @@ static int socket_option(int fd, int name)
 static enum channel_kind kind_of(int fd)
 {
     int type = socket_option(fd, SO_TYPE);
-    if (type == SOCK_STREAM && socket_option(fd, SO_DOMAIN) == AF_UNIX)
+    if (type == SOCK_STREAM && socket_option(fd, SO_DOMAIN) == AF_UNIX && !socket_option(fd, SO_ACCEPTCONN))
         return CHANNEL_LINK;
     if (type)
         return type == SOCK_DGRAM                 ? CHANNEL_DATAGRAMS
@@ -215,7 +215,7 @@ static void write_some(struct channels *channels, struct channel *channel)
 static void accept_one(struct channels *channels, const struct channel *listener)
 {
     auto_close int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
-    const struct channel *accepted = fd < 0 ? NULL : channel_adopt(channels, &fd, 0);
+    const struct channel *accepted = fd < 0 ? NULL : add(channels, channels->next_id += 2, CHANNEL_SOCKET, true, &fd);
     if (!accepted)
         return;
     setsockopt(accepted->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));

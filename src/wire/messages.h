@@ -30,7 +30,7 @@ enum message {
                           arguments, environment -> STARTED */
     MESSAGE_SIGNAL,    /* signal, for the command's process group; no reply */
     MESSAGE_KILL,      /* ends the command and all that it started; no reply but its EXITED */
-    MESSAGE_LISTEN,    /* numeric address, port, SOCK_STREAM or SOCK_DGRAM -> DONE, with the socket */
+    MESSAGE_LISTEN,    /* numeric address or path, port, SOCK_STREAM or SOCK_DGRAM -> DONE, with the socket */
     MESSAGE_READ,      /* path of a small file -> DONE: content */
     MESSAGE_WRITE,     /* path of a new file, content -> DONE */
     MESSAGE_WALLS,     /* native only, and first: cgroup version and folders, count, mounts. While the plan is still

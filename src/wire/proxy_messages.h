@@ -15,9 +15,11 @@
 
 enum proxy_event {
     EVENT_CONNECTION,
-    EVENT_DENIAL,   /* has a reason */
-    EVENT_SECRET,   /* number is its place among the secrets */
-    EVENT_APPROVAL, /* number is the answer */
+    EVENT_DENIAL,        /* has a reason */
+    EVENT_SECRET,        /* number is its place among the secrets */
+    EVENT_APPROVAL,      /* number is the answer */
+    EVENT_SSH_SIGNATURE, /* no host; the reason is the key's fingerprint */
+    EVENT_SSH_REFUSAL,   /* no host; the reason says what was asked of the SSH agent */
 };
 
 #define PROXY_OBSTACLE_LIMIT 16 /* told of for each command; they are advice, so the rest are dropped */
@@ -81,6 +83,9 @@ enum proxy_message {
     PROXY_NAMED,           /* name, its address inside or ""; answers WANTS_NAME, after the name's listeners */
     PROXY_PUBLISHED,       /* localhost:PORT; with a listener on the host whose clients mean that port inside */
     PROXY_CONNECTED,       /* answers WANTS_CONNECTION, with its id; with the socket, if a server took it */
+
+    PROXY_SSH_LISTENER = 30,    /* with the listener that SSH_AUTH_SOCK names inside */
+    PROXY_WANTS_SSH_AGENT = 62, /* from cordon-proxy; CONNECTED answers it, with a socket to the caller's agent */
 
     /* From cordon-proxy, likewise. */
     PROXY_WANTS_NAME = 48,  /* an allowed name that was looked up inside, a count of ports, each port */

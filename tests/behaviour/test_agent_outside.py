@@ -40,9 +40,9 @@ def edit_steps(cordon, agent):
 
 
 @each_agent
-@pytest.mark.parametrize("backend", ["native", "docker"])
-def test_an_agent_on_the_host_works_through_its_sandbox_and_resumes(make_cordon, user, backend, agent):
-    cordon = make_cordon(user, backend)
+@pytest.mark.parametrize("plain", [("native", "ordinary"), ("docker", "root")], indirect=True, ids="-".join)
+def test_an_agent_on_the_host_works_through_its_sandbox_and_resumes(plain, agent):
+    cordon = plain
     cordon.write(cordon.home / ".gitconfig", "[user]\nname = A\nemail = a@example.com\n")
     cordon.write(cordon.home / ".codex/AGENTS.md", "Answer in rhyme.\n")
     cordon.write(cordon.home / ".claude/CLAUDE.md", "Answer in rhyme.\n")
@@ -159,3 +159,10 @@ def test_what_would_get_past_the_sandbox_is_refused(native):
     assert "commands could change" in refusal("claude", "--write", native.home / "bin")
     stand_in(native, native.workspace / "bin", "echo ran")
     assert "commands could change" in refusal("claude")
+
+
+def test_a_remote_engine_is_refused_for_claude_code(remote):
+    stand_in(remote, remote.home / "bin", "echo ran")
+    done = remote("agent", "claude", "--outside", "--backend", "docker")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "does not share its files with the host" in done.stderr

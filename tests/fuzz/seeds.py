@@ -109,6 +109,11 @@ SEEDS = {
         )
         for service, kind in [("s3", "text/xml;  a=b"), ("sts", "application/json")]
     ],
+    "ssh_agent": [
+        b"\0\0\0\x01\x0b",
+        b"\0\0\0\x0f\x0d\0\0\0\x01k\0\0\0\x01d\0\0\0\0",
+        b"\0\0\0\x2a\x1b\0\0\0\x18session-bind@openssh.com" + bytes(13),
+    ],
     "dns": [b"ab\x01\x00\x00\x01" + bytes(6) + b"\x01a\x04test\x00\x00\x01\x00\x01"],
     "engine": [
         parts("0OK", INFO, IMAGE, "1{}", '0{"Error": {"Message": "m"}}', '0{"Action": "oom"}\n', "4", "0{}"),
