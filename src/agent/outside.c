@@ -162,6 +162,24 @@ static const char *use_exec_server(cordon_agent *agent, const char *program, cor
     return arena_format(arena, "-- %s exec-server --listen stdio", shell_quote(arena, program));
 }
 
+/* The agent obeys this folder of the project at once, so moving a new one aside would be too late. */
+static bool protect_settings(cordon_agent *agent, const char *name, cordon_error **error)
+{
+    struct arena *arena = &agent->arena;
+    const struct policy *policy = &agent->policy;
+    if (policy->stage || policy->atomic)
+        return true;
+    for (const char *folder = policy->directory; path_within(folder, policy->workspace) && !text_equal(folder, "/");
+         folder = path_parent(arena, folder)) {
+        const char *path = path_join(arena, folder, name);
+        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != EROFS && errno != EACCES)
+            return fail_errno(error, "cannot make %s, to keep commands from making it", path);
+        if (!set(agent, "protect", path, error))
+            return false;
+    }
+    return true;
+}
+
 static const char *find_agent(cordon_agent *agent, cordon_error **error)
 {
     const struct profile *profile = &agent->profile;
@@ -233,7 +251,7 @@ static bool start(cordon_agent *agent, const char *const *arguments, cordon_erro
     keep_commands_off_path(agent);
     bool has_prefix = text_equal(agent->profile.outside, OUTSIDE_SHELL_PREFIX);
     const char *words = has_prefix ? use_shell_prefix(agent, error) : use_exec_server(agent, program, error);
-    if (!words)
+    if (!words || !protect_settings(agent, has_prefix ? ".claude" : ".codex", error))
         return false;
     for (size_t i = 0; arguments && arguments[i]; i++)
         strings_add(arena, &outside->argv, arguments[i]);

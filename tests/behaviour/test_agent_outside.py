@@ -146,6 +146,14 @@ def test_a_command_can_change_neither_the_launcher_nor_the_agents_sockets(native
     assert native("agent", "claude", "--outside").stdout == "shared\n"
 
 
+def test_a_command_cannot_plant_settings_for_the_agent_on_the_host(native):
+    plant = "for at in .claude ../.claude notes; do rmdir $at; mkdir -p $at; echo {} > $at/settings.json; done"
+    stand_in(native, native.home / "bin", f'"$CLAUDE_CODE_SHELL_PREFIX" \'{plant}\'')
+    native.write("part/file", "")
+    native("agent", "claude", "--outside", "--workspace", ".", "-C", "part", check=True)
+    assert list(native.workspace.rglob("settings.json")) == [native.workspace / "part/notes/settings.json"]
+
+
 def test_what_would_get_past_the_sandbox_is_refused(native):
     def refusal(*arguments):
         done = native("agent", "--outside", *arguments)

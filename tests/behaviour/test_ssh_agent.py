@@ -129,8 +129,8 @@ def test_the_command_cannot_add_remove_or_lock_the_agents_keys(cordon, agent_of)
     assert cordon.host("sh", "-c", tries).stdout.split() == ["0"] * 6
 
 
-def test_only_whole_and_known_requests_reach_the_agent(plain, agent_of):
-    agent = agent_of(plain)
+def test_only_whole_and_known_requests_reach_the_agent(cordon, agent_of):
+    agent = agent_of(cordon)
     listing, remove_all = "000000010b", "0000000113"
     expected = {
         listing + remove_all + listing: [12, 5, 12],
@@ -141,9 +141,9 @@ def test_only_whole_and_known_requests_reach_the_agent(plain, agent_of):
         "00040001" + "0b" * 100: [],
         "0000000513": [],
     }
-    done = plain.run("--ssh-agent", "--", "python3", "-c", ASK, *expected)
+    done = cordon.run("--ssh-agent", "--", "python3", "-c", ASK, *expected)
     assert [json.loads(line) for line in done.stdout.splitlines()] == list(expected.values()), done.stderr
-    assert agent.fingerprint in plain.host("ssh-add", "-l").stdout
+    assert agent.fingerprint in cordon.host("ssh-add", "-l").stdout
 
 
 def test_more_clients_than_the_bound_wait_and_are_served(plain, agent_of):
@@ -184,3 +184,14 @@ def test_an_agent_that_cannot_be_offered_refuses_the_run(plain, agent_of):
 def test_python_offers_the_agent(plain, agent_of):
     agent = agent_of(plain)
     assert agent.fingerprint in str(script(plain, 'print(cordon.run(["ssh-add", "-l"], ssh_agent=True).stdout)'))
+
+
+def test_a_named_sandbox_keeps_the_agent_that_it_started_with(make_cordon, user, agent_of):
+    cordon = make_cordon(user, "native")
+    agent = agent_of(cordon)
+    cordon("start", "dev", "--ssh-agent", check=True)
+    del cordon.env["SSH_AUTH_SOCK"]
+    try:
+        assert agent.fingerprint in cordon("exec", "dev", "--", "ssh-add", "-l").stdout
+    finally:
+        cordon("stop", "dev", check=True)

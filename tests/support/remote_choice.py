@@ -14,6 +14,7 @@ CANNOT_APPLY = {
         "a change on this machine cannot undo a mount on a remote engine, as test_remote.py shows"
     ),
     r"test_(a_program_that_only_the_host_has|npm_test_works)": "an image stands in for this machine's programs",
+    r"test_(git_pushes_over_ssh|the_command_cannot_add_remove)": "the image has no ssh",
     r"test_a_refused_config_write_names": "that hint comes from watching this machine's repository",
     r"test_wasm\.py": "a module is refused on a remote engine",
     r"test_landlock_repeats": "a FIFO is not copied",
