@@ -37,7 +37,7 @@ def keys_of(value, path):
 def c_declarations():
     """test_library.py checks that the libraries export exactly the header's functions."""
     header = re.sub(r"/\*.*?\*/", "", (REPOSITORY / "include/cordon.h").read_text(), flags=re.DOTALL)
-    yield from (f"c {line}" for line in re.findall(r"^#define CORDON_PERMIT.*", header, re.MULTILINE))
+    yield from (f"c {line}" for line in re.findall(r"^#define CORDON_(?:PERMIT|REVIEW).*", header, re.MULTILINE))
     code = " ".join(re.sub(r'^(#.*|extern "C" \{|\})$', "", header, flags=re.MULTILINE).split())
     for declaration in re.findall(r"(?:[^;{]|\{[^}]*\})+;", code):
         yield "c " + re.sub(r"\b(?!void)\w+(?=[,)])", "", declaration.strip()).replace(" ,", ",").replace(" )", ")")
@@ -72,6 +72,9 @@ def json_keys(cordon, http):
     try:
         cordon("allow", "dev", "example.com", check=True)
         cordon("publish", "dev", "0:3000", check=True)
+        id = cordon("exec", "dev", "--detach", "-c", "echo", check=True).stdout.strip()
+        cordon("logs", "dev", id, "--follow", check=True)
+        cordon("exec", "dev", "--detach", "--", "sleep", "600", check=True)
         for name, arguments in [
             ("report", ["run", *options, "-c", line]),
             ("report", ["run", "--memory", "much", "-c", ""]),
@@ -80,6 +83,8 @@ def json_keys(cordon, http):
             ("explain", ["explain", *options]),
             ("explain-path", ["explain", "a.js"]),
             ("diff", ["diff", "s"]),
+            ("ps", ["ps", "dev"]),
+            ("output", ["logs", "dev", id]),
             *((name, [name]) for name in ["doctor", "stages", "ls"]),
         ]:
             document = json.loads(cordon(arguments[0], "--json", *arguments[1:]).stdout)

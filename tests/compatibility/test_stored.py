@@ -118,6 +118,16 @@ def test_a_named_sandboxs_log_of_version_1(plain):
     assert "this run wrote .envrc" in stopped and "the sandbox was idle" in stopped
 
 
+def test_the_saved_output_of_detached_commands_of_version_1(plain):
+    content = bytes.fromhex(sample("output-1.hex"))
+    plain.write(plain.state / "logs/dev.output", content)
+    done = plain("logs", "dev", "2", check=True)
+    assert done.stdout == "out\n" and "10 earlier bytes are gone" in done.stderr and done.stderr.endswith("\nerr\n")
+    assert plain("logs", "dev", "3", check=True).stdout == ""
+    plain.write(plain.state / "logs/dev.output", content[:-3])
+    assert "the saved output is damaged" in plain("logs", "dev", "2").stderr
+
+
 @pytest.mark.parametrize("plain", [("native", "ordinary")], indirect=True)
 def test_an_image_store_of_version_1(plain):
     content = json.loads(sample("images-1.json").replace("@IDS@", f"{plain.user.uid}.{plain.user.gid}"))
