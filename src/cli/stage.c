@@ -60,7 +60,7 @@ static int diff_main(struct invocation *invocation)
     cordon_error *error = NULL;
     size_t length = 0;
     /* Naming a path is the way to look into a folded folder. */
-    bool folds = format == CORDON_DIFF_STAT && !chosen_paths(invocation) && isatty(STDOUT_FILENO);
+    bool folds = format == CORDON_DIFF_STAT && invocation->operand_count == 1 && isatty(STDOUT_FILENO);
     cordon_review_flags flags = review_flags(invocation) | (folds ? CORDON_REVIEW_FOLD_IGNORED : 0);
     char *text = cordon_stage_diff_with(invocation->config, invocation->operands[0], format, chosen_paths(invocation),
                                         flags, &length, &error);

@@ -28,6 +28,9 @@ void plan_find_protected(struct arena *arena, const struct plan *plan, struct st
 void plan_find_protected_in(struct arena *arena, const struct plan *plan, const char *folder, struct strings *protected)
 {
     find_protected(arena, plan, folder, folder, protected);
+    list_each (mount, &plan->mounts)
+        if (!mount->writable && text_equal(mount->target, folder))
+            strings_add_once(arena, protected, "");
 }
 
 static bool is_below_writable(const struct mounts *mounts, const char *target)
@@ -68,15 +71,14 @@ bool plan_stage(struct planner *planner)
                          text_equal(mount.source, mount.target) && path_within(mount.source, git->source);
         if (rest && path_within(mount.target, plan->workspace) && !staged.upper) {
             mount.source = path_join(arena, staged.source, rest);
-        } else if (rest && path_within(mount.target, plan->workspace) && is_below_writable(&shaped, mount.target)) {
-            continue;
         } else if (is_in_git && text_equal(mount.target, git->source)) {
             mount = (struct mount){MOUNT_BIND,          mount.target,     mount.source,
                                    .is_folder = true,   .writable = true, .reason = "the stage of the git folder",
                                    .upper = git->upper, .work = git->work};
             if (plan->limits.disk)
                 list_add(arena, &plan->disk_places.overlays, mount.target);
-        } else if (is_in_git && is_below_writable(&shaped, mount.target)) {
+        } else if ((is_in_git || (rest && path_within(mount.target, plan->workspace))) &&
+                   is_below_writable(&shaped, mount.target)) {
             continue;
         } else if (mount.kind == MOUNT_BIND && mount.writable) {
             const char *way = path_below(workspace, mount.source);

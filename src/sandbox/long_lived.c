@@ -6,6 +6,7 @@
 #include "report/obstacles.h"
 #include "report/result.h"
 #include "sandbox/exec.h"
+#include "sandbox/lender.h"
 #include "sandbox/network_change.h"
 
 #include <sys/eventfd.h>
@@ -281,6 +282,7 @@ static void close_handle(cordon_sandbox *handle)
             log_error(&sandbox->log, sandbox->report.error);
     }
     pthread_mutex_unlock(&sandbox->lock);
+    lender_stop(sandbox->lender);
     loop_remove(&sandbox->watch);
     poller_close(&sandbox->poller);
     processes_free(&sandbox->processes);
@@ -299,7 +301,8 @@ static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
     if (!poller_open(&sandbox->poller))
         return fail_errno(error, "cannot watch the sandbox");
     sandbox->watch = (struct loop_watch){sandbox->poller.fd, serve, .context = sandbox};
-    return arm(sandbox, error) && (loop_add(&sandbox->watch) || fail_errno(error, "cannot start the event loop"));
+    return arm(sandbox, error) && (loop_add(&sandbox->watch) || fail_errno(error, "cannot start the event loop")) &&
+           lender_start(&sandbox->lender, sandbox, error);
 }
 
 /* A sandbox that was refused goes into the audit log as a refused run does, with no program. */

@@ -22,18 +22,19 @@ bool preview_in_process(const struct store *store, const struct choice *choice, 
     if (!selection_make(store, choice, log, &selection, error))
         return false;
     *count = 0;
-    list_each (part, &selection.parts)
-        *count += part->chosen.count;
+    const struct stage_part *workspace = &selection.parts.items[0];
+    for (size_t i = 0; i < selection.parts.count; i++)
+        *count += selection.parts.items[i].chosen.count;
     if (!text)
         return true;
     if (selection.unmatched)
         log_warning(log, "the stage has no change at %s", selection.unmatched);
     /* Whatever was chosen, since a later apply may take more. */
     struct planted planted = {0};
-    list_each (part, &selection.parts)
-        selection_find_planted(part, &part->all, &planted);
-    list_each (change, &selection.parts.items[0].chosen) {
-        if (format == CORDON_DIFF_PATCH && apply_is_protected(&selection.parts.items[0].protected, change))
+    for (size_t i = 0; i < selection.parts.count; i++)
+        selection_find_planted(&selection.parts.items[i], &selection.parts.items[i].all, &planted);
+    list_each (change, &workspace->chosen) {
+        if (format == CORDON_DIFF_PATCH && apply_is_protected(&workspace->protected, change))
             log_warning(log, "%s is protected, so the patch leaves it out", change->path);
         else if (format == CORDON_DIFF_PATCH && change->is_stale)
             log_warning(log, "%s has changed in the workspace since the command saw it", change->path);

@@ -295,8 +295,10 @@ bool stage_take_back(struct stage *stage, cordon_error **error)
 {
     bool is_recorded = true;
     for (const struct store *part = &stage->store; part; part = part->git) {
-        /* The apply may have been killed. */
-        is_recorded &= apply_lock_recover(stage->caller, stage->log, part->workspace_path, &(size_t){0}, error);
+        /* Taking the lock waits until an apply that was killed has let go of it, and then finishes that apply. */
+        auto_apply_lock struct apply_lock lock = {stage->caller, stage->log, part->workspace_path, part->path,
+                                                  .recovery = RECOVERY_KEEP};
+        is_recorded &= apply_lock_take(&lock, error);
         is_recorded &= scan_record(part, true, error);
         save_git_index(part, true);
     }
