@@ -46,7 +46,10 @@ REMOVALS = {
         "src/plan/private_paths.c", "target, private->source,", "target, location->path,", "a_private_save_lasts"
     ),
     "beneath-private-paths": skipping(
-        "src/plan/restrictions.c", "protect_private_paths(struct planner *planner)", "true", "outside_a_protected_folder"
+        "src/plan/restrictions.c",
+        "protect_private_paths(struct planner *planner)",
+        "true",
+        "outside_a_protected_folder",
     ),
     "tracked-private-paths": Removal(
         "src/storage/private_paths.c", "is_tracked(arena, facts, path) ?", "false ?", "a_tracked_or_linked_path"
@@ -160,6 +163,18 @@ REMOVALS = {
         "return find_rule(&secret->hosts, ALLOWING, destination, method, target) != NULL;",
         "return true;",
         "to_no_other_host",
+    ),
+    "secret-places": Removal(
+        "proxy/swap.c", "credential->secret->swap & swap_find_in_target(", "swap_find_in_target(", "only_if_its_entry"
+    ),
+    "signing-key": Removal(
+        "proxy/inject.c", "credential->secret->injection != INJECT_AWS_SIGV4 && ", "", "signing_key_is_never_sent"
+    ),
+    "secret-command-trust": Removal(
+        "src/policy/secret.c", '!draft_require_trust(draft, "name a secret", error)', "false", "of_an_untrusted_policy"
+    ),
+    "secret-command-reach": Removal(
+        "src/network/secret_value.c", "= exposed_folders(arena, policy, plan);", "= {0};", "sandbox_could_change"
     ),
     "verification": Removal(
         "proxy/upstream.c", "SET(SSL_VERIFYPEER, 1L)", "SET(SSL_VERIFYPEER, 0L)", "cannot_be_verified"
