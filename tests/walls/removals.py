@@ -180,6 +180,9 @@ REMOVALS = {
     "secret-command-reach": Removal(
         "src/network/secret_value.c", "= exposed_folders(arena, policy, plan);", "= {0};", "sandbox_could_change"
     ),
+    "ssh-agent-requests": Removal(
+        "proxy/ssh_agent.c", "if (request.kind == SSH_REQUEST_REFUSED)", "if (false)", "cannot_add_remove_or_lock"
+    ),
     "verification": Removal(
         "proxy/upstream.c", "SET(SSL_VERIFYPEER, 1L)", "SET(SSL_VERIFYPEER, 0L)", "cannot_be_verified"
     ),
