@@ -6,6 +6,10 @@ import pty
 import random
 
 import pytest
+
+from support.leftovers import eventually
+from support.named import listed, started
+from support.python import script
 from support.runner import User
 
 GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
@@ -135,6 +139,91 @@ def test_the_same_files_are_ignored_as_by_git(make_cordon, seed):
     assert set(git(cordon, "ls-files", "-oz").split("\0")) == expected
 
 
+def test_a_stage_is_applied_while_its_sandbox_runs(cordon):
+    cordon.write("a", "1\n")
+    cordon.write("gone", "")
+    with started(cordon, "--stage", "s") as run:
+        run("-c", "echo 2 >> a; rm gone; mkdir d; touch d/1 d/2 /tmp/alive", check=True)
+        cordon("apply", "s", check=True)
+        assert (read(cordon, "a"), sorted(os.listdir(cordon.workspace)), changed(cordon)) == (
+            "1\n2\n",
+            ["a", "d"],
+            set(),
+        )
+        run("-c", "echo 3 >> a; rm d/1 /tmp/alive; touch gone", check=True)
+        cordon("apply", "s", "a", check=True)
+        assert (read(cordon, "a"), changed(cordon)) == ("1\n2\n3\n", {"d/1", "gone"})
+    cordon("apply", "s", check=True)
+    assert (os.listdir(cordon.workspace / "d"), read(cordon, "gone")) == (["2"], "")
+
+
+def test_the_users_edits_after_a_live_apply_are_kept(native):
+    native.write("gone", "")
+    with started(native, "--stage", "s") as run:
+        run("-c", "rm gone; mkdir d; echo 1 | tee a b c d/a", check=True)
+        native("apply", "s", check=True)
+        for name in ["a", "b", "gone", "d/mine"]:
+            native.write(name, "mine\n")
+        (native.workspace / "c").unlink()
+        run("-c", "echo 2 >> b; echo 2 >> d/a", check=True)
+        assert "b has changed" in native("apply", "s").stderr
+        assert changed(native) == {"b", "d/a"}
+        native("pause", "dev", check=True)
+        native("apply", "s", "d", check=True)
+        assert "paused" in run("--", "true").stderr and len(listed(native)) == 1
+    assert changed(native) == {"b"}
+    assert {read(native, name) for name in ["a", "b", "gone", "d/mine"]} == {"mine\n"}
+
+
+def test_after_each_live_apply_the_workspace_is_as_the_sandbox_sees_it(native):
+    chance = random.Random(native.user.uid)
+    forms = ["echo {n} >> {p}", "rm -rf {p}", "mkdir -p {p}", "mv {p} {q}", "rm -rf {p}; mkdir {p}", "chmod 750 {p}"]
+    forms += ["mkdir -p {p}; echo {n} > {p}/a", "rm -rf {p}; echo {n} > {p}"]
+
+    def path():
+        return "/".join(chance.choices("ab", k=chance.randint(1, 3)))
+
+    def edits():
+        return "; ".join(chance.choice(forms).format(n=n, p=path(), q=path()) for n in range(6)) + "; " + LISTING
+
+    native.host("sh", "-c", "umask 22; " + edits())
+    with started(native, "--stage", "s") as run:
+        for _ in range(6):
+            seen = run("-c", edits()).stdout
+            native("apply", "s", check=True)
+            assert native.host("sh", "-c", LISTING).stdout == seen == run("-c", LISTING).stdout
+        seen = run("-c", edits()).stdout
+    assert stage(native, LISTING).stdout == seen
+    native("apply", "s", check=True)
+    assert native.host("sh", "-c", LISTING).stdout == seen
+
+
+def test_the_sandbox_goes_on_when_an_apply_is_killed(native):
+    with started(native, "--stage", "s") as run:
+        run("-c", "mkdir d; cd d; seq 300 | xargs touch", check=True)
+        applying = native.spawn(native.program, "apply", "s")
+        assert eventually(lambda: os.listdir(native.workspace) or applying.poll() is not None)
+        applying.kill()
+        applying.communicate()
+        run("-c", "rm d/7", check=True)
+        native("apply", "s", check=True)
+    assert (os.listdir(native.workspace), len(os.listdir(native.workspace / "d"))) == (["d"], 299)
+
+
+def test_python_reviews_its_own_running_sandbox(plain):
+    make_project(plain)
+    source = f"""
+        with cordon.Sandbox(stage="s") as box:
+            box.run({INSTALL!r})
+            assert [each["path"] for each in box.stage.changes(skip_ignored=True)["changes"]] == ["src/a"]
+            assert "+fix" in box.stage.diff("src") and "src" not in box.stage.stat(".venv")
+            box.stage.apply(skip_ignored=True)
+            assert box.run("ls .venv").stdout == "lib\\n"
+    """
+    script(plain, source)
+    assert git(plain, "status", "-s", "--ignored") == " M src/a\n"
+
+
 def enter_worktree(cordon):
     make_project(cordon)
     git(cordon, "worktree", "add", "-q", "../linked")
@@ -168,6 +257,16 @@ def test_a_conflict_in_the_git_folder_changes_nothing(plain):
     assert (subjects(plain), git(plain, "status", "-s")) == (["mine", "first"], "")
 
 
+def test_a_git_folder_that_is_protected_later_is_not_applied(native):
+    enter_worktree(native)
+    stage(native, COMMIT)
+    assert "protected" in native("apply", "s", "--protect", ".git").stderr
+    assert "Read-only" in native.run("--stage", "s", "--protect", ".git", "-c", COMMIT).stderr
+    assert "protected" in native("apply", "s").stderr
+    native("apply", "s", "src", check=True)
+    assert (subjects(native), git(native, "status", "-s")) == (["first"], " M src/a\n")
+
+
 @pytest.mark.parametrize("planted", ["commondir", "config.worktree", "worktrees/linked/config.worktree"])
 def test_a_staged_git_folder_brings_no_settings_to_the_host(native, planted):
     main = enter_worktree(native)
@@ -176,3 +275,16 @@ def test_a_staged_git_folder_brings_no_settings_to_the_host(native, planted):
     native("apply", "s")
     path = main / ".git" / planted
     assert not path.exists() or "planted" not in path.read_text()
+
+
+def test_commits_in_a_linked_worktree_are_applied_live_and_atomically(native):
+    enter_worktree(native)
+    with started(native, "--stage", "s") as run:
+        for count in [2, 3]:
+            run("-c", COMMIT, check=True)
+            native("apply", "s", check=True)
+            assert (len(subjects(native)), git(native, "status", "-s")) == (count, "")
+    assert changed(native) == set()
+    native.run("--atomic", "-c", COMMIT + "; false")
+    native.run("--atomic", "-c", COMMIT, check=True)
+    assert (len(subjects(native)), git(native, "status", "-s")) == (4, "")

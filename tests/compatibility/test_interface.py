@@ -37,7 +37,7 @@ def keys_of(value, path):
 def c_declarations():
     """test_library.py checks that the libraries export exactly the header's functions."""
     header = re.sub(r"/\*.*?\*/", "", (REPOSITORY / "include/cordon.h").read_text(), flags=re.DOTALL)
-    yield from (f"c {line}" for line in re.findall(r"^#define CORDON_(?:PERMIT|REVIEW).*", header, re.MULTILINE))
+    yield from (f"c {line}" for line in re.findall(r"^#define CORDON_(?:PERMIT|REVIEW).*\S", header, re.MULTILINE))
     code = " ".join(re.sub(r'^(#.*|extern "C" \{|\})$', "", header, flags=re.MULTILINE).split())
     for declaration in re.findall(r"(?:[^;{]|\{[^}]*\})+;", code):
         yield "c " + re.sub(r"\b(?!void)\w+(?=[,)])", "", declaration.strip()).replace(" ,", ",").replace(" )", ")")

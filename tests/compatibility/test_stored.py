@@ -100,6 +100,18 @@ def test_a_stage_of_version_1(plain, kind):
     assert found == {"changed": "new\n", "empty": True, "link": "new\n", "remade": True, "remade/b": "new\n"}
 
 
+def test_a_stage_of_version_2(plain):
+    git = plain.root / "main.git"
+    plain.folder(git / "refs/heads")
+    plain.write("changed", "old\n")
+    entries = json.loads(sample("stages-2.json").replace("@GIT@", str(git)))
+    lay_out(plain, plain.state / "stages" / stored_name(plain.workspace) / "s", entries)
+    assert "added    .git/refs/heads/new" in plain("diff", "s", "--stat", check=True).stdout
+    plain("apply", "s", check=True)
+    assert (plain.workspace / "changed").read_text() == "new\n"
+    assert (git / "refs/heads/new").read_text() == entries["git/files/refs/heads/new"]
+
+
 def test_an_abandoned_apply_of_version_1(plain):
     lay_out(plain, plain.workspace, {"changed": "old\n", "gone": "old\n", ".cordon-0123456789abcdef-1": "new\n"})
     lock = plain.state / "applies" / stored_name(plain.workspace)

@@ -134,8 +134,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "call_is_abandoned": (c_bool, _HANDLE),
     "call_answer": (None, _HANDLE, c_char_p),
     "call_fail": (None, _HANDLE, c_char_p, c_char_p),
-    "stage_diff": (c_void_p, _HANDLE, c_char_p, c_int, _OUT, _OUT),
-    "stage_apply": (c_bool, _HANDLE, c_char_p, POINTER(c_char_p), _OUT),
+    "stage_diff_with": (c_void_p, _HANDLE, c_char_p, c_int, POINTER(c_char_p), c_int, _OUT, _OUT),
+    "stage_apply_with": (c_bool, _HANDLE, c_char_p, POINTER(c_char_p), c_int, _OUT),
     "stage_discard": (c_bool, _HANDLE, c_char_p, _OUT),
 }
 

@@ -9,6 +9,11 @@ from cordon._config import Config, OptionValue
 from cordon._library import Text, checked, decode, encode, lib, take, vector
 
 _PATCH, _STAT, _JSON = range(3)
+_SKIP_IGNORED = 1
+
+
+def _choice(paths: tuple[Text, ...], skip_ignored: bool) -> tuple[Any, int]:
+    return vector(paths) if paths else None, _SKIP_IGNORED if skip_ignored else 0
 
 
 class Stage:
@@ -21,24 +26,26 @@ class Stage:
             options["directory"] = os.getcwd()
         self._config = Config(options)
 
-    def _diff(self, form: int) -> bytes:
+    def _diff(self, form: int, paths: tuple[Text, ...], skip_ignored: bool) -> bytes:
         length = ctypes.c_size_t()
-        return take(checked(lib.stage_diff, self._config.handle, encode(self.name), form, ctypes.byref(length)), length)
+        choice = _choice(paths, skip_ignored)
+        text = checked(lib.stage_diff_with, self._config.handle, encode(self.name), form, *choice, ctypes.byref(length))
+        return take(text, length)
 
-    def diff(self) -> str:
+    def diff(self, *paths: Text, skip_ignored: bool = False) -> str:
         """A patch that `git apply` accepts. os.fsencode gives its exact bytes."""
-        return os.fsdecode(self._diff(_PATCH))
+        return os.fsdecode(self._diff(_PATCH, paths, skip_ignored))
 
-    def stat(self) -> str:
-        return decode(self._diff(_STAT))
+    def stat(self, *paths: Text, skip_ignored: bool = False) -> str:
+        return decode(self._diff(_STAT, paths, skip_ignored))
 
-    def changes(self) -> Any:
+    def changes(self, *paths: Text, skip_ignored: bool = False) -> Any:
         """What `cordon diff --json` prints."""
-        return json.loads(self._diff(_JSON))
+        return json.loads(self._diff(_JSON, paths, skip_ignored))
 
-    def apply(self, *paths: Text) -> None:
+    def apply(self, *paths: Text, skip_ignored: bool = False) -> None:
         """Writes these paths' changes to the workspace; with no path, all of them."""
-        checked(lib.stage_apply, self._config.handle, encode(self.name), vector(paths) if paths else None)
+        checked(lib.stage_apply_with, self._config.handle, encode(self.name), *_choice(paths, skip_ignored))
 
     def discard(self) -> None:
         checked(lib.stage_discard, self._config.handle, encode(self.name))
