@@ -151,6 +151,9 @@ REMOVALS = {
         "    policy->deny = (struct rules){0};\n    settings->roots =",
         "deny_wins",
     ),
+    "added-deny-rules": Removal("proxy/amend.c", "frame_number(frame) != 0", "frame_number(frame) == 2", "deny_closes"),
+    "closing-tunnels": Removal("proxy/amend.c", "tunnels_review();", ";", "deny_closes"),
+    "closing-requests": Removal("proxy/amend.c", "server_review();\n    upstream_review(policy);", ";", "deny_closes"),
     "path-rules": Removal(MATCH, "if (!has_method || !rule->path)", "if (true)", "odd_spellings"),
     "address-check": Removal(
         MATCH,
