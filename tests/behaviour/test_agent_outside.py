@@ -148,7 +148,7 @@ def test_a_command_can_change_neither_the_launcher_nor_the_agents_sockets(native
 
 def test_a_command_cannot_plant_settings_for_the_agent_on_the_host(native):
     plant = "for at in .claude ../.claude notes; do rmdir $at; mkdir -p $at; echo {} > $at/settings.json; done"
-    stand_in(native, native.home / "bin", f'"$CLAUDE_CODE_SHELL_PREFIX" \'{plant}\'')
+    stand_in(native, native.home / "bin", f"\"$CLAUDE_CODE_SHELL_PREFIX\" '{plant}'")
     native.write("part/file", "")
     native("agent", "claude", "--outside", "--workspace", ".", "-C", "part", check=True)
     assert list(native.workspace.rglob("settings.json")) == [native.workspace / "part/notes/settings.json"]
