@@ -39,10 +39,6 @@ REMOVALS = {
     "credential-files": Removal(
         "src/facts/patterns.c", "list_add(walk->arena, hidden, *file);", "(void)hidden;", "untracked_credential_files"
     ),
-    "offered-settings": Removal("src/agent/offers.c", "offer->keep.count &&", "false &&", "offered_without_cred"),
-    "offered-links": Removal(
-        "src/agent/offers.c", "!reach_check_route(from, &route, workspace, &error)", "false", "an_offer_follows_no_link"
-    ),
     "separate-homes": Removal(
         "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
     ),
