@@ -48,6 +48,18 @@ static bool add_program(cordon_agent *agent, cordon_error **error)
     return set_each(agent, "read", &paths, error);
 }
 
+/* An agent saves at the top of the project, in whichever folder it starts. */
+static bool set_private_paths(cordon_agent *agent, cordon_error **error)
+{
+    const char *top = agent->policy.workspace;
+    list_each (name, &agent->profile.private_paths) {
+        const char *path = top && **name != '/' ? arena_format(&agent->arena, "%s/%s", top, *name) : *name;
+        if (!config_set_beneath(agent->config, "private", path, error))
+            return false;
+    }
+    return true;
+}
+
 static bool apply_profile(cordon_agent *agent, cordon_error **error)
 {
     const struct profile *profile = &agent->profile;
@@ -61,7 +73,7 @@ static bool apply_profile(cordon_agent *agent, cordon_error **error)
     }
     if (!set_each(agent, "allow", &profile->hosts, error) || !set_each(agent, "env", &profile->env, error) ||
         !set_each(agent, "env", &profile->pass_env, error) ||
-        !set_each(agent, "private", &profile->private_paths, error)) {
+        !set_private_paths(agent, error)) {
         error_prefix(error, "%s", profile->file ? profile->file : profile->name);
         return false;
     }
