@@ -233,6 +233,21 @@ def test_shell_opens_in_a_named_sandbox(plain):
 
 
 @once
+def test_shell_gives_a_named_sandbox_a_terminal(plain):
+    with started(plain):
+        assert "/dev/pts/" in plain("shell", "dev", "-t", input="tty; exit\n", check=True).stdout
+
+
+@once
+def test_a_detached_command_that_runs_out_of_memory_says_so_and_spares_the_others(plain):
+    with started(plain, "--memory", "64M") as run:
+        other = detach(run, "sleep 600")
+        id = run("-d", "--", "python3", "-c", "import time; a = b'x' * (256 << 20); time.sleep(600)").stdout.strip()
+        assert ending(plain, id) == ("out_of_memory", 137) and entry(plain, other)["state"] == "running"
+        assert "--memory" in plain("logs", "dev").stdout
+
+
+@once
 def test_mistakes_about_processes_name_their_cause(plain):
     with started(plain) as run:
         id = detach(run, "sleep 600")
@@ -265,7 +280,7 @@ def test_python_spawns_waits_reads_and_kills(plain, opening):
             done = box.spawn("cat; echo é >&2; exit 4", input="given")
             result = done.wait()
             assert (result.exit_code, result.stdout) == (4, "given")
-            assert sorted((each.stream, each.text) for each in done.output()) == [("stderr", "é\\n"), ("stdout", "given")]
+            assert {{each.stream: each.text for each in done.output()}} == dict(stdout="given", stderr="é\\n")
 
             server = box.spawn("echo up; exec sleep 600")
             assert next(server.output(follow=True)).text == "up\\n" and server.wait(0.05) is None
