@@ -72,8 +72,7 @@ static bool apply_profile(cordon_agent *agent, cordon_error **error)
             return false;
     }
     if (!set_each(agent, "allow", &profile->hosts, error) || !set_each(agent, "env", &profile->env, error) ||
-        !set_each(agent, "env", &profile->pass_env, error) ||
-        !set_private_paths(agent, error)) {
+        !set_each(agent, "env", &profile->pass_env, error) || !set_private_paths(agent, error)) {
         error_prefix(error, "%s", profile->file ? profile->file : profile->name);
         return false;
     }
