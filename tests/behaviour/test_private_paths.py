@@ -30,27 +30,27 @@ def status(cordon):
     return cordon.host("git", "status", "--porcelain", check=True).stdout
 
 
-def test_a_private_save_lasts_in_the_home_and_never_reaches_the_workspace(local):
-    local.write(".claude/settings.json", "checked in\n")
-    make_repository(local)
-    done = inside(local, f"echo saved > {SAVED}; git worktree add -q .claude/worktrees/new; git status --porcelain")
+def test_a_private_save_lasts_in_the_home_and_never_reaches_the_workspace(cordon):
+    cordon.write(".claude/settings.json", "checked in\n")
+    make_repository(cordon)
+    done = inside(cordon, f"echo saved > {SAVED}; git worktree add -q .claude/worktrees/new; git status --porcelain")
     assert (done.stdout, done.stderr) == ("", "")
-    assert (local.workspace / SAVED).read_text() == "{}\n"
-    assert not any((local.workspace / ".claude/worktrees").iterdir())
-    assert status(local) == ""
-    local.host("git", "worktree", "prune", check=True)
+    assert (cordon.workspace / SAVED).read_text() == "{}\n"
+    assert not any((cordon.workspace / ".claude/worktrees").iterdir())
+    assert status(cordon) == ""
+    cordon.host("git", "worktree", "prune", check=True)
 
     line = f"cat {SAVED} .claude/settings.json; cd .claude/worktrees/new; echo two > file; {GIT} commit -qam second"
-    done = inside(local, line)
+    done = inside(cordon, line)
     assert (done.stdout, done.stderr) == ("saved\nchecked in\n", "")
-    assert local.host("git", "show", "new:file").stdout == "two\n"
-    inside(local, "git worktree unlock new && git worktree remove new")
-    assert not (local.workspace / ".git/worktrees/new").exists()
+    assert cordon.host("git", "show", "new:file").stdout == "two\n"
+    inside(cordon, "git worktree unlock new && git worktree remove new")
+    assert not (cordon.workspace / ".git/worktrees/new").exists()
 
     for attempt in ["echo x > .claude/settings.json", "mkdir .claude/hooks", "mv .claude moved", f"rm {SAVED}"]:
-        assert inside(local, attempt, check=False).returncode != 0, attempt
-    local.build("--write", ".claude", "-c", f"echo saved > {SAVED}", check=True)
-    assert (local.workspace / SAVED).read_text() == "saved\n"
+        assert inside(cordon, attempt, check=False).returncode != 0, attempt
+    cordon.build("--write", ".claude", "-c", f"echo saved > {SAVED}", check=True)
+    assert (cordon.workspace / SAVED).read_text() == "saved\n"
 
 
 def test_private_files_belong_to_one_home_and_one_workspace(native):
@@ -90,12 +90,12 @@ def test_the_hosts_worktrees_in_a_private_folder_stay_whole(local):
     assert local.host("git", "-C", ".claude/worktrees/hosts", "status", "--porcelain").stdout == "?? .env\n"
 
 
-def test_a_tracked_or_linked_path_is_read_only_instead(native):
-    native.write(SAVED, "checked in\n")
-    make_repository(native)
-    elsewhere = native.folder("elsewhere")
-    (native.workspace / ".claude/worktrees").symlink_to(elsewhere)
-    done = inside(native, f"! echo saved > {SAVED} && ! touch .claude/worktrees/new")
+def test_a_tracked_or_linked_path_is_read_only_instead(cordon):
+    cordon.write(SAVED, "checked in\n")
+    make_repository(cordon)
+    elsewhere = cordon.folder("elsewhere")
+    (cordon.workspace / ".claude/worktrees").symlink_to(elsewhere)
+    done = inside(cordon, f"! echo saved > {SAVED} && ! touch .claude/worktrees/new")
     assert f"{SAVED} is read-only, and not private, because git tracks it" in done.stderr
     assert ".claude/worktrees is read-only, and not private, because it leads through a link" in done.stderr
 
@@ -124,9 +124,9 @@ def test_a_counterpart_that_the_command_closed_opens_again(native):
     assert inside(native, f"cat {SAVED}; ls .claude/worktrees").stdout == "saved\n"
 
 
-def test_a_path_outside_a_protected_folder_is_closed_when_it_cannot_be_private(native):
-    make_repository(native)
-    assert inside(native, "echo two > file", "--private", "file", check=False).returncode != 0
-    assert (native.workspace / "file").read_text() == "one\n"
-    inside(native, "echo two > file")
-    assert (native.workspace / "file").read_text() == "two\n"
+def test_a_path_outside_a_protected_folder_is_closed_when_it_cannot_be_private(cordon):
+    make_repository(cordon)
+    assert inside(cordon, "echo two > file", "--private", "file", check=False).returncode != 0
+    assert (cordon.workspace / "file").read_text() == "one\n"
+    inside(cordon, "echo two > file")
+    assert (cordon.workspace / "file").read_text() == "two\n"
