@@ -103,6 +103,7 @@ static int agent_main(struct invocation *invocation)
         return refuse(invocation, error);
 
     bool has_started = false;
+    say_warnings_once(invocation);
     cordon_agent *agent = cordon_agent_new(invocation->operands[0], invocation->config, &error);
     cordon_result *result = agent ? run_agent(invocation, agent, &has_started, &error) : NULL;
     bool has_failed = !result || cordon_result_error(result);

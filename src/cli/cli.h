@@ -118,6 +118,8 @@ void print_help(const struct subcommand *subcommand);
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void say_error(const cordon_error *error);
 void connect_messages(struct invocation *invocation);
+/* For a named sandbox that one thread runs and then stops: the stop names the command's finds again. */
+void say_warnings_once(struct invocation *invocation);
 /* Frees the error. */
 int refuse(const struct invocation *invocation, cordon_error *error);
 int refuse_usage(const struct invocation *invocation, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -43,6 +43,26 @@ static void print_log_line(void *context, cordon_log_level level, const char *me
         say("%s", message);
 }
 
+/* Warnings beyond what it remembers may be repeated. */
+static void print_new_log_line(void *context, cordon_log_level level, const char *message)
+{
+    static char said[16 * LINE_LIMIT] = "\n";
+    char line[LINE_LIMIT];
+    if (level == CORDON_LOG_WARNING && snprintf(line, sizeof line, "\n%s\n", message) < (int)sizeof line) {
+        if (strstr(said, line))
+            return;
+        size_t used = strlen(said), length = strlen(line + 1);
+        if (used + length < sizeof said)
+            memcpy(said + used, line + 1, length + 1);
+    }
+    print_log_line(context, level, message);
+}
+
+void say_warnings_once(struct invocation *invocation)
+{
+    cordon_config_set_log(invocation->config, print_new_log_line, invocation);
+}
+
 static void draw_progress(void *context, const char *subject, uint64_t done, uint64_t total, bool finished)
 {
     (void)context;

@@ -154,7 +154,7 @@ def test_an_agent_ends_when_its_sandbox_is_stopped(native):
 
 def test_what_the_stop_says_is_printed(native):
     native.host("git", "init", "-q", check=True)
-    assert ".envrc" in agent(native, "echo x > .envrc", "--hide", "!.envrc").stderr
+    assert agent(native, "echo x > .envrc", "--hide", "!.envrc").stderr.count("wrote .envrc") == 1
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
