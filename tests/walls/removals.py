@@ -52,7 +52,7 @@ REMOVALS = {
         "outside_a_protected_folder",
     ),
     "tracked-private-paths": Removal(
-        "src/storage/private_paths.c", "is_tracked(arena, facts, path) ?", "false ?", "a_tracked_or_linked_path"
+        "src/storage/private_paths.c", '? "git tracks it"', "? NULL", "a_tracked_or_linked_path"
     ),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
