@@ -330,16 +330,28 @@ def test_a_background_command_says_how_it_ended_and_what_it_was_denied(plain):
 def test_background_output_is_bounded_and_cut_between_characters(plain):
     wait_for = "until [ -e /tmp/{} ]; do sleep 0.01; done".format
     with served(plain) as raw:
-        raw.call("start_command", command=f"{wait_for('a')}; seq 200000")
+        raw.call("start_command", command=f"{wait_for('a')}; seq 100000")
         raw.call("write_file", path="/tmp/a", content="")
         output = raw.structured("read_output", id=1, wait=60)["output"]
-        assert (output[:4], output[-8:], "bytes truncated" in output) == ("1\n2\n", "\n200000\n", True)
+        assert (output[:4], output[-8:], "bytes truncated" in output) == ("1\n2\n", "\n100000\n", True)
         assert len(output) <= 64 << 10
         raw.call("start_command", command=f"{wait_for('b')}; printf 'a\\342\\202'; {wait_for('c')}; printf '\\254'")
         raw.call("write_file", path="/tmp/b", content="")
         assert eventually(lambda: raw.structured("read_output", id=2)["output"]) == "a"
         raw.call("write_file", path="/tmp/c", content="")
         assert raw.structured("read_output", id=2, wait=60)["output"] == "€"
+        output = raw.to_the_end("seq 400000")["output"]
+        assert (output[-8:], "bytes truncated" in output, len(output) < 130 << 10) == ("\n400000\n", True, True)
+
+
+def test_a_background_command_tells_of_a_denial_while_it_runs(plain, http):
+    line = f"until [ -e /tmp/go ]; do sleep 0.01; done; curl -s --noproxy '' http://127.0.0.1:{http.port}/; sleep 100"
+    with served(plain, "--allow", "api.test") as raw:
+        raw.call("start_command", command=line)
+        raw.call("write_file", path="/tmp/go", content="")
+        advice = eventually(lambda: raw.structured("read_output", id=1)["advice"])
+        assert all(words in advice for words in [f"--allow 127.0.0.1:{http.port}", "ask your user"])
+        assert "denied" not in (raw.structured("kill_command", id=1)["advice"] or "")
 
 
 def test_background_commands_are_bounded_and_hold_up_no_call(plain):
@@ -349,7 +361,7 @@ def test_background_commands_are_bounded_and_hold_up_no_call(plain):
         assert raw.call("run", command="echo free") == (False, "free\n")
         raw.call("kill_command", id=5)
         assert raw.to_the_end("true")["id"] == 33
-        assert "only 32 commands are remembered" in raw.call("read_output", id=5)[1]
+        assert "only 32 commands" in raw.call("read_output", id=5)[1]
 
 
 def test_staged_changes_show_in_the_diff_and_leave_the_workspace_alone(cordon):
@@ -441,8 +453,8 @@ def test_a_background_command_ends_with_its_sandbox_and_the_next_one_starts(plai
         kill_sandbox(seconds)
         failed, text = raw.call("read_output", id=1, wait=60)
         assert (failed, "background processes, are gone" in text) == (True, True)
-        assert raw.structured("read_output", id=1, wait=60)["status"] != "running"
         assert raw.to_the_end("echo new")["output"] == "new\n"
+        assert "command 1 has ended" in raw.call("kill_command", id=1)[1]
 
 
 def test_a_death_between_calls_is_reported_and_new_sandboxes_are_bounded(plain):

@@ -1,128 +1,106 @@
-/* Commands that outlast the call that started them. Each is an ordinary run, on a thread of its own. */
+/* Commands that outlast the call that started them. The sandbox runs them detached; this keeps what has been read. */
+#include "base/clock.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "mcp/service/service.h"
 #include "report/capture.h"
-#include "report/report.h"
-#include "sandbox/request.h"
+#include "sandbox/exec.h"
+#include "sandbox/long_lived.h"
 
-#define JOB_LIMIT 32
-#define NOTICES_LIMIT ((size_t)16 << 10)
+#include <inttypes.h>
+
+#define ADVICE_LIMIT ((size_t)1 << 20)
 #define LONGEST_CHARACTER 4
+/* How soon a wait notices that its call was cancelled. */
+#define WAIT_STEP_MS 50
 
-struct job {
-    struct service *service;
-    struct jobs *jobs;
-    long long id;
-    char title[120];
-    pthread_t thread;
-
-    /* Under the lock. */
-    cordon_request *request;        /* NULL once the command has ended */
-    struct capture output, notices; /* what has not been read */
-    bool has_started;
-    char status[32];
-    int exit_code;
-    size_t holders; /* the calls that use it */
+/* How a command has ended. Both are NULL while it runs. */
+struct ending {
+    cordon_result *result;
+    cordon_error *error;
 };
 
-/* No other lock is taken while this one is held. */
-struct jobs {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    struct job *list[JOB_LIMIT]; /* oldest first */
-    size_t count;
-    long long last_id;
-};
-
-struct jobs *jobs_new(void)
+static void ending_free(struct ending *ending)
 {
-    struct jobs *jobs = malloc(sizeof *jobs);
-    if (jobs) {
-        *jobs = (struct jobs){.lock = PTHREAD_MUTEX_INITIALIZER};
-        condition_init(&jobs->changed);
-    }
+    cordon_result_free(ending->result);
+    error_clear(&ending->error);
+}
+
+#define auto_ending __attribute__((cleanup(ending_free)))
+
+static struct ending ending_of(const struct service *service, uint64_t process, uint32_t wait_ms)
+{
+    struct ending ending = {0};
+    cordon_sandbox_wait(service->sandbox, process, wait_ms, &ending.result, &ending.error);
+    return ending;
+}
+
+static bool has_ended(const struct ending *ending)
+{
+    return ending->result || ending->error;
+}
+
+static const char *status_of(const struct ending *ending)
+{
+    if (ending->result)
+        return cordon_result_outcome(ending->result);
+    return ending->error ? "failed" : "running";
+}
+
+static int exit_code_of(const struct ending *ending)
+{
+    return ending->result ? cordon_result_exit_code(ending->result) : EXIT_REFUSED;
+}
+
+static void write_status(const struct job *job, const struct ending *ending, struct buffer *text)
+{
+    bool has_exited = text_equal(status_of(ending), "exited");
+    if (has_ended(ending))
+        buffer_format(text, "[command %" PRId64 " has ended, exit code %d%s%s]", job->id, exit_code_of(ending),
+                      has_exited ? "" : ": ", has_exited ? "" : status_of(ending));
+    else
+        buffer_format(text, "[command %" PRId64 " is running]", job->id);
+}
+
+/* The commands of a sandbox that has died are forgotten. */
+static struct jobs *lock_jobs(struct service *service)
+{
+    struct jobs *jobs = &service->jobs;
+    pthread_mutex_lock(&jobs->lock);
+    if (jobs->deaths != service->deaths)
+        jobs->count = 0;
+    jobs->deaths = service->deaths;
     return jobs;
 }
 
-static void job_free(struct job *job)
+/* Needs the lock. NULL once the call has been failed. */
+static struct job *find_job(struct jobs *jobs, int64_t id, struct mcp_call *call)
 {
-    pthread_join(job->thread, NULL);
-    capture_free(&job->output);
-    capture_free(&job->notices);
-    free(job);
+    for (size_t i = 0; i < jobs->count; i++)
+        if (jobs->list[i].id == id)
+            return &jobs->list[i];
+    if (id <= jobs->last_id)
+        mcp_call_fail(call, "command %" PRId64 " has ended, and only %d commands of the present sandbox are remembered",
+                      id, JOB_LIMIT);
+    else
+        mcp_call_fail(call, "there is no command %" PRId64 "; read_output with no id lists them", id);
+    return NULL;
 }
 
-void jobs_free(struct jobs *jobs)
+/* 0 once the call has been failed. */
+static uint64_t find_process(struct service *service, int64_t id, struct mcp_call *call)
 {
-    if (!jobs)
-        return;
-    pthread_mutex_lock(&jobs->lock);
-    for (size_t i = 0; i < jobs->count; i++)
-        if (jobs->list[i]->request)
-            cordon_request_cancel(jobs->list[i]->request);
+    struct jobs *jobs = lock_jobs(service);
+    const struct job *job = find_job(jobs, id, call);
+    uint64_t process = job ? job->process : 0;
     pthread_mutex_unlock(&jobs->lock);
-    for (size_t i = 0; i < jobs->count; i++)
-        job_free(jobs->list[i]);
-    pthread_cond_destroy(&jobs->changed);
-    free(jobs);
+    return process;
 }
 
-static void on_start(void *context)
-{
-    struct job *job = context;
-    pthread_mutex_lock(&job->jobs->lock);
-    job->has_started = true;
-    pthread_cond_broadcast(&job->jobs->changed);
-    pthread_mutex_unlock(&job->jobs->lock);
-}
-
-static bool on_output(void *context, cordon_stream stream, const char *bytes, size_t length)
+static bool keep_output(void *capture, cordon_stream stream, const char *bytes, size_t length)
 {
     (void)stream;
-    struct job *job = context;
-    pthread_mutex_lock(&job->jobs->lock);
-    capture_add(&job->output, bytes, length);
-    pthread_mutex_unlock(&job->jobs->lock);
+    capture_add(capture, bytes, length);
     return true;
-}
-
-static void on_notice(void *context, cordon_log_level level, const char *line)
-{
-    (void)level;
-    struct job *job = context;
-    char text[LOG_LINE_LIMIT + sizeof "cordon: \n"];
-    text_format(text, sizeof text, "cordon: %s\n", line);
-    pthread_mutex_lock(&job->jobs->lock);
-    capture_add(&job->notices, text, strlen(text));
-    pthread_mutex_unlock(&job->jobs->lock);
-}
-
-static void *drive(void *context)
-{
-    struct job *job = context;
-    auto_error cordon_error *error = NULL;
-    cordon_result *result = cordon_sandbox_run(job->service->sandbox, job->request, &error);
-    service_release(job->service);
-
-    auto_buffer struct buffer advice = BUFFER_UP_TO(NOTICES_LIMIT);
-    const cordon_error *cause = result ? cordon_result_error(result) : error;
-    if (cause)
-        buffer_format(&advice, "cordon: %s%s%s\n", cordon_error_message(cause), cordon_error_hint(cause)[0] ? "; " : "",
-                      cordon_error_hint(cause));
-    auto_json json_object *report = result ? json_tokener_parse(cordon_result_json(result)) : NULL;
-    if (report)
-        advise_on_flags(result, report, &advice);
-
-    pthread_mutex_lock(&job->jobs->lock);
-    capture_add(&job->notices, buffer_text(&advice), advice.length);
-    text_format(job->status, sizeof job->status, "%s", result ? cordon_result_outcome(result) : "failed");
-    job->exit_code = result ? cordon_result_exit_code(result) : EXIT_REFUSED;
-    cordon_request_free(take(job->request));
-    pthread_cond_broadcast(&job->jobs->changed);
-    pthread_mutex_unlock(&job->jobs->lock);
-    cordon_result_free(result);
-    return NULL;
 }
 
 /* How many bytes at the end are the start of a UTF-8 character whose rest has not come yet. */
@@ -136,127 +114,127 @@ static size_t unfinished_length(const struct buffer *text)
     return 0;
 }
 
-/* Renders and empties the capture. Returns the length to show: the rest has gone back, for the next read. */
-static size_t drain(struct capture *capture, bool has_more, struct buffer *out)
+/* Moves the job's cursor past what it appends. */
+static void take_output(const struct service *service, struct job *job, bool is_last, struct buffer *output)
 {
-    size_t limit = capture->head.limit;
-    out->failed |= !capture_render(capture, out);
-    capture_free(capture);
-    *capture = capture_new(limit);
-    size_t kept = has_more ? unfinished_length(out) : 0;
-    capture_add(capture, buffer_text(out) + out->length - kept, kept);
-    return out->length - kept;
+    size_t limit = (size_t)json_get_number(json_get(service->plan, "limits"), "max_output_bytes");
+    struct capture capture = capture_new(limit > 0 && limit < PAGE_LIMIT ? limit : PAGE_LIMIT);
+    while (
+        cordon_sandbox_read_output(service->sandbox, job->process, &job->cursor, 0, 0, keep_output, &capture, NULL)) {
+        if (job->cursor.skipped > 0)
+            buffer_format(output, "[... %" PRIu64 " bytes truncated ...]\n", job->cursor.skipped);
+        if (!is_last || job->cursor.has_ended)
+            break;
+    }
+    output->failed |= !capture_render(&capture, output);
+    capture_free(&capture);
+    size_t unfinished = is_last ? 0 : unfinished_length(output);
+    job->cursor.position -= unfinished;
+    output->length -= unfinished;
+}
+
+static void add_advice(void *advice, cordon_log_level level, const char *line)
+{
+    (void)level;
+    buffer_format(advice, "cordon: %s\n", line);
+}
+
+/* A server may never end, so its denials cannot wait for its report. The report then leaves them out. */
+static void take_denials(const struct service *service, const struct job *job, struct buffer *advice)
+{
+    struct sandbox *sandbox = sandbox_of(service->sandbox);
+    struct log log = {add_advice, .context = advice};
+    pthread_mutex_lock(&sandbox->lock);
+    sandbox_catch_up(sandbox);
+    for (struct exec *exec = sandbox->execs; exec; exec = exec->next)
+        if (exec->tag.id == job->process)
+            traffic_log(&exec->report.traffic, &sandbox->policy, &log);
+    pthread_mutex_unlock(&sandbox->lock);
+}
+
+static void take_advice(const struct service *service, struct job *job, const struct ending *ending,
+                        struct buffer *advice)
+{
+    if (!has_ended(ending)) {
+        take_denials(service, job, advice);
+    } else if (!job->has_told_end) {
+        job->has_told_end = true;
+        log_error(&(struct log){add_advice, .context = advice},
+                  ending->result ? cordon_result_error(ending->result) : ending->error);
+        auto_json json_object *report = ending->result ? json_tokener_parse(cordon_result_json(ending->result)) : NULL;
+        json_object *notices = json_get(report, "notices");
+        for (size_t i = 0; i < json_length(notices); i++)
+            add_advice(advice, CORDON_LOG_NOTICE, json_object_get_string(json_object_array_get_idx(notices, i)));
+    }
+    if (strstr(buffer_text(advice), " --"))
+        buffer_append_text(advice, ASK_FOR_FLAG);
 }
 
 /* Needs the lock. */
-static void write_status(const struct job *job, struct buffer *text)
+static void present(const struct service *service, struct job *job, const struct ending *ending, struct mcp_call *call)
 {
-    bool has_exited = text_equal(job->status, "exited");
-    if (job->request)
-        buffer_format(text, "[command %lld is running]", job->id);
-    else
-        buffer_format(text, "[command %lld has ended, exit code %d%s%s]", job->id, job->exit_code,
-                      has_exited ? "" : ": ", has_exited ? "" : job->status);
-}
-
-/* Needs the lock. */
-static void present(struct job *job, struct mcp_call *call)
-{
-    auto_buffer struct buffer output = BUFFER_UP_TO(PAGE_LIMIT);
-    auto_buffer struct buffer advice = BUFFER_UP_TO(NOTICES_LIMIT);
-    size_t length = drain(&job->output, job->request != NULL, &output);
-    drain(&job->notices, false, &advice);
+    auto_buffer struct buffer output = BUFFER_UP_TO(2 * PAGE_LIMIT);
+    auto_buffer struct buffer advice = BUFFER_UP_TO(ADVICE_LIMIT);
+    take_output(service, job, has_ended(ending), &output);
+    take_advice(service, job, ending, &advice);
     struct buffer *text = &call->text;
-    buffer_append(text, buffer_text(&output), length);
-    if (length > 0 && output.bytes[length - 1] != '\n')
+    buffer_append(text, buffer_text(&output), output.length);
+    if (output.length > 0 && output.bytes[output.length - 1] != '\n')
         buffer_append_text(text, "\n");
-    write_status(job, text);
+    write_status(job, ending, text);
     buffer_format(text, "\n%s", buffer_text(&advice));
-    call->is_error = !job->request && job->exit_code != 0 && !text_equal(job->status, "cancelled");
+    call->is_error = has_ended(ending) && exit_code_of(ending) != 0 && !text_equal(status_of(ending), "cancelled");
 
     bool *failed = &text->failed;
     call->structured = json_object_new_object();
-    *failed |= output.failed || advice.failed || !call->structured;
+    *failed |= output.failed || !call->structured;
     json_put_number(failed, call->structured, "id", job->id);
-    json_put_text(failed, call->structured, "status", job->status);
-    if (job->request)
-        json_put_text(failed, call->structured, "exit_code", NULL);
+    json_put_text(failed, call->structured, "status", status_of(ending));
+    if (has_ended(ending))
+        json_put_number(failed, call->structured, "exit_code", exit_code_of(ending));
     else
-        json_put_number(failed, call->structured, "exit_code", job->exit_code);
-    json_put_bytes(failed, call->structured, "output", buffer_text(&output), length);
+        json_put_text(failed, call->structured, "exit_code", NULL);
+    json_put_bytes(failed, call->structured, "output", buffer_text(&output), output.length);
     json_put_text(failed, call->structured, "advice", advice.length ? buffer_text(&advice) : NULL);
 }
 
-struct waiter {
-    struct job *job;
-    bool is_start; /* it waits only for the start, and nobody learns the id if it is cancelled */
-    bool is_cancelled;
-};
-
-static void cancel_wait(void *context)
+static bool is_cancelled(struct mcp_call *call)
 {
-    struct waiter *waiter = context;
-    struct job *job = waiter->job;
-    pthread_mutex_lock(&job->jobs->lock);
-    waiter->is_cancelled = true;
-    if (waiter->is_start && job->request)
-        cordon_request_cancel(job->request);
-    pthread_cond_broadcast(&job->jobs->changed);
-    pthread_mutex_unlock(&job->jobs->lock);
+    pthread_mutex_lock(&call->lock);
+    bool is_so = call->is_cancelled;
+    pthread_mutex_unlock(&call->lock);
+    return is_so;
 }
 
-/* Waits for the command, gives the call its result, and lets go of the job. */
-static void answer_after(struct waiter waiter, double seconds, struct mcp_call *call)
+/* Waits this long for the command to end. A cancelled call gets no answer, so it must take no output. */
+static void answer_after(struct service *service, int64_t id, double seconds, struct mcp_call *call)
 {
-    struct job *job = waiter.job;
-    struct jobs *jobs = job->jobs;
+    uint64_t process = find_process(service, id, call);
+    if (!process)
+        return;
     int64_t deadline = deadline_in((int64_t)(seconds * (double)SECOND));
-    mcp_call_on_cancel(call, cancel_wait, &waiter);
-    pthread_mutex_lock(&jobs->lock);
-    while (seconds > 0 && job->request && !waiter.is_cancelled && !(waiter.is_start && job->has_started))
-        if (!condition_wait_until(&jobs->changed, &jobs->lock, deadline))
-            break;
-    if (!waiter.is_cancelled)
-        present(job, call);
-    pthread_mutex_unlock(&jobs->lock);
-    mcp_call_on_cancel(call, NULL, NULL);
-    pthread_mutex_lock(&jobs->lock);
-    job->holders--;
+    auto_ending struct ending ending = ending_of(service, process, 0);
+    while (seconds > 0 && !has_ended(&ending) && clock_now() < deadline && !is_cancelled(call))
+        ending = ending_of(service, process, WAIT_STEP_MS);
+    if (is_cancelled(call))
+        return;
+    struct jobs *jobs = lock_jobs(service);
+    struct job *job = find_job(jobs, id, call);
+    if (job)
+        present(service, job, &ending, call);
     pthread_mutex_unlock(&jobs->lock);
 }
 
 /* Needs the lock. If the list is full, forgets the oldest command that has ended. */
-static bool make_room(struct jobs *jobs)
+static bool make_room(const struct service *service, struct jobs *jobs, cordon_error **error)
 {
-    size_t kept = 0;
-    bool is_full = jobs->count == JOB_LIMIT;
-    for (size_t i = 0; i < jobs->count; i++) {
-        struct job *job = jobs->list[i];
-        if (is_full && !job->request && job->holders == 0) {
-            job_free(job);
-            is_full = false;
-        } else {
-            jobs->list[kept++] = job;
-        }
+    for (size_t i = 0; jobs->count == JOB_LIMIT && i < JOB_LIMIT; i++) {
+        auto_ending struct ending ending = ending_of(service, jobs->list[i].process, 0);
+        if (has_ended(&ending))
+            memmove(&jobs->list[i], &jobs->list[i + 1], (--jobs->count - i) * sizeof *jobs->list);
     }
-    jobs->count = kept;
-    return !is_full;
-}
-
-/* False once the call has been failed. */
-static bool launch(struct jobs *jobs, struct job *job, struct mcp_call *call)
-{
-    pthread_mutex_lock(&jobs->lock);
-    if (!make_room(jobs)) {
-        mcp_call_fail(call, "%d background commands are running; end one with kill_command", JOB_LIMIT);
-    } else if (!thread_start(&job->thread, drive, job)) {
-        mcp_call_fail(call, "cannot start a thread: %s", text_of_errno(errno));
-    } else {
-        job->id = ++jobs->last_id;
-        jobs->list[jobs->count++] = job;
-    }
-    pthread_mutex_unlock(&jobs->lock);
-    return !call->is_error;
+    return jobs->count < JOB_LIMIT || fail_with_hint(error, ERROR_EXCEEDED, "end one with kill_command",
+                                                     "%d background commands are running", JOB_LIMIT);
 }
 
 static double seconds_of(const struct mcp_call *call, const char *name, double longest)
@@ -268,96 +246,68 @@ static double seconds_of(const struct mcp_call *call, const char *name, double l
 static void start_command(void *context, struct mcp_call *call)
 {
     struct service *service = context;
+    auto_error cordon_error *error = NULL;
     cordon_request *request = call_new_request(call);
     if (!request)
         return;
-    struct job *job = malloc(sizeof *job);
-    if (!job) {
-        mcp_call_fail(call, "out of memory");
-        cordon_request_free(request);
-        return;
-    }
-    size_t limit = (size_t)json_get_number(json_get(service->plan, "limits"), "max_output_bytes");
-    *job = (struct job){.service = service,
-                        .jobs = service->jobs,
-                        .request = request,
-                        .output = capture_new(limit > 0 && limit < PAGE_LIMIT ? limit : PAGE_LIMIT),
-                        .notices = capture_new(NOTICES_LIMIT),
-                        .status = "running",
-                        .holders = 1};
-    text_printable(job->title, sizeof job->title, json_get_text(call->arguments, "command"));
     /* This widens nothing: a process left behind with & is not bound by the policy's time-out either. */
     cordon_request_set_timeout(request, seconds_of(call, "timeout", LONGEST_SECONDS));
     request->timeout_name = "'timeout'";
-    request->notice_log = (struct log){on_notice, .context = job};
-    cordon_request_set_start_callback(request, on_start, job);
-    cordon_request_set_output_callback(request, on_output, job);
+    struct job job = {0};
+    text_printable(job.title, sizeof job.title, json_get_text(call->arguments, "command"));
 
-    service_hold(service);
-    if (launch(service->jobs, job, call)) {
-        answer_after((struct waiter){job, .is_start = true}, LONGEST_SECONDS, call);
-        return;
+    struct jobs *jobs = lock_jobs(service);
+    job.process = make_room(service, jobs, &error) ? cordon_sandbox_spawn(service->sandbox, request, &error) : 0;
+    if (job.process) {
+        job.id = ++jobs->last_id;
+        jobs->list[jobs->count++] = job;
     }
-    service_release(service);
-    cordon_request_free(request);
-    free(job);
-}
-
-/* Holds the job that the call names. NULL once the call has been failed. */
-static struct job *hold(struct jobs *jobs, struct mcp_call *call)
-{
-    long long id = json_get_number(call->arguments, "id");
-    struct job *job = NULL;
-    pthread_mutex_lock(&jobs->lock);
-    for (size_t i = 0; i < jobs->count; i++)
-        if (jobs->list[i]->id == id)
-            job = jobs->list[i];
-    if (job)
-        job->holders++;
-    else if (id <= jobs->last_id)
-        mcp_call_fail(call, "command %lld has ended, and only %d commands are remembered", id, JOB_LIMIT);
-    else
-        mcp_call_fail(call, "there is no command %lld; read_output with no id lists them", id);
     pthread_mutex_unlock(&jobs->lock);
-    return job;
+    cordon_request_free(request);
+    if (!job.process)
+        call_fail_with(call, error);
+    else if (is_cancelled(call)) /* nobody learns its id */
+        cordon_sandbox_kill(service->sandbox, job.process, 0, NULL);
+    else
+        answer_after(service, job.id, 0, call);
 }
 
-static void list_jobs(struct jobs *jobs, struct buffer *text)
+static void list_jobs(struct service *service, struct buffer *text)
 {
-    pthread_mutex_lock(&jobs->lock);
+    struct jobs *jobs = lock_jobs(service);
     if (jobs->count == 0)
-        buffer_append_text(text, "no background command has been started");
+        buffer_append_text(text, "there is no background command");
     for (size_t i = 0; i < jobs->count; i++) {
-        write_status(jobs->list[i], text);
-        buffer_format(text, " %s\n", jobs->list[i]->title);
+        auto_ending struct ending ending = ending_of(service, jobs->list[i].process, 0);
+        write_status(&jobs->list[i], &ending, text);
+        buffer_format(text, " %s\n", jobs->list[i].title);
     }
     pthread_mutex_unlock(&jobs->lock);
 }
 
 static void read_output(void *context, struct mcp_call *call)
 {
-    const struct service *service = context;
-    if (!json_get(call->arguments, "id")) {
-        list_jobs(service->jobs, &call->text);
-        return;
-    }
-    struct job *job = hold(service->jobs, call);
+    struct service *service = context;
+    int64_t id = json_get_number(call->arguments, "id");
     double seconds = seconds_of(call, "wait", service->timeout > 0 ? service->timeout : LONGEST_SECONDS);
-    if (job)
-        answer_after((struct waiter){.job = job}, seconds, call);
+    if (id)
+        answer_after(service, id, seconds, call);
+    else
+        list_jobs(service, &call->text);
 }
 
 static void kill_command(void *context, struct mcp_call *call)
 {
-    const struct service *service = context;
-    struct job *job = hold(service->jobs, call);
-    if (!job)
+    struct service *service = context;
+    auto_error cordon_error *error = NULL;
+    int64_t id = json_get_number(call->arguments, "id");
+    uint64_t process = find_process(service, id, call);
+    if (!process)
         return;
-    pthread_mutex_lock(&job->jobs->lock);
-    if (job->request)
-        cordon_request_cancel(job->request);
-    pthread_mutex_unlock(&job->jobs->lock);
-    answer_after((struct waiter){.job = job}, LONGEST_SECONDS, call);
+    if (cordon_sandbox_kill(service->sandbox, process, 0, &error))
+        answer_after(service, id, 0, call);
+    else
+        call_fail_with(call, error);
 }
 
 const struct mcp_tool start_tool = {

@@ -120,21 +120,6 @@ void service_end_call(struct service *service, struct mcp_call *call)
     pthread_mutex_unlock(&service->lock);
 }
 
-void service_hold(struct service *service)
-{
-    pthread_mutex_lock(&service->lock);
-    service->users++;
-    pthread_mutex_unlock(&service->lock);
-}
-
-void service_release(struct service *service)
-{
-    pthread_mutex_lock(&service->lock);
-    service->users--;
-    pthread_cond_broadcast(&service->changed);
-    pthread_mutex_unlock(&service->lock);
-}
-
 static cordon_result *shut_down(struct service *service, cordon_error **error)
 {
     int64_t deadline = deadline_in(SAVE_TIMEOUT);

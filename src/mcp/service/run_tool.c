@@ -43,13 +43,6 @@ static bool network_needs_flag(json_object *network)
     return json_get_text(network, "capped") != NULL;
 }
 
-void advise_on_flags(const cordon_result *result, json_object *report, struct buffer *advice)
-{
-    if (result_suggests_flag(result) || network_needs_flag(json_get(report, "network")))
-        buffer_append_text(advice, "cordon: no tool call can change this; if the task needs it, " ASK_USER
-                                   " the flag named above\n");
-}
-
 static void advise(const struct service *service, const cordon_result *result, json_object *report, double asked,
                    struct buffer *advice)
 {
@@ -58,7 +51,8 @@ static void advise(const struct service *service, const cordon_result *result, j
         buffer_format(advice, "cordon: %s\n", json_object_get_string(json_object_array_get_idx(notices, i)));
     if (text_equal(cordon_result_outcome(result), "timeout") && service->timeout > 0 && asked > service->timeout)
         buffer_append_text(advice, "cordon: 'timeout' cannot go past the server's own limit\n");
-    advise_on_flags(result, report, advice);
+    if (result_suggests_flag(result) || network_needs_flag(json_get(report, "network")))
+        buffer_append_text(advice, ASK_FOR_FLAG);
 }
 
 static void present(const struct service *service, struct mcp_call *call, const cordon_result *result, double asked)

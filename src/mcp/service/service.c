@@ -80,6 +80,7 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
         return fail(error, ERROR_INVALID, "an MCP server needs a configuration and two descriptors");
     __attribute__((cleanup(service_free))) struct service service = {.config = config,
                                                                      .stage = cordon_config_get(config, "stage"),
+                                                                     .jobs.lock = PTHREAD_MUTEX_INITIALIZER,
                                                                      .lock = PTHREAD_MUTEX_INITIALIZER,
                                                                      .changed = PTHREAD_COND_INITIALIZER};
     if (!load_plan(&service, error))
@@ -109,13 +110,9 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
     }
     if (!arena_check(&service.arena, error))
         return false;
-    service.jobs = jobs_new();
-    if (!service.jobs)
-        return fail_no_memory(error);
     __attribute__((cleanup(mcp_server_free))) struct mcp_server server = mcp_server_new(tools, count, instructions);
     auto_error cordon_error *stream_error = NULL;
     bool has_served = mcp_serve_stream(&server, input_fd, output_fd, stop_fd, &stream_error);
-    jobs_free(take(service.jobs));
     /* Lost work matters more than a broken stream, so its error comes first. */
     bool is_clean = service_shut_down(&service, error);
     error_move(error, &stream_error);

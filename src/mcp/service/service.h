@@ -5,6 +5,7 @@
 
 /* Ends every piece of advice: the model cannot change the policy, but its user can. */
 #define ASK_USER "ask your user to restart 'cordon mcp' with"
+#define ASK_FOR_FLAG "cordon: no tool call can change this; if the task needs it, " ASK_USER " the flag named above\n"
 #define PAGE_LIMIT ((size_t)64 << 10)
 /* A year, which keeps any number that a call gives within the clock's range. */
 #define LONGEST_SECONDS 31536000.0
@@ -12,6 +13,25 @@
 #define COMMAND_WORDS "A line for bash, or for /bin/sh if the sandbox has no bash."
 #define CWD_WORDS "The folder to run in, absolute or relative to where commands start."
 #define STDIN_WORDS "The command's standard input, which is otherwise empty."
+
+#define JOB_LIMIT 32
+
+/* A background command. */
+struct job {
+    int64_t id; /* unlike the process's, it is not used again in the next sandbox */
+    uint64_t process;
+    char title[120];
+    cordon_cursor cursor;
+    bool has_told_end;
+};
+
+struct jobs {
+    pthread_mutex_t lock;       /* taken before the sandbox's */
+    struct job list[JOB_LIMIT]; /* oldest first */
+    size_t count;
+    int64_t last_id;
+    unsigned deaths; /* the service's, when these started */
+};
 
 struct service {
     /* Fixed before the first call, so threads read it without the lock. */
@@ -22,10 +42,11 @@ struct service {
     json_object *plan;      /* as cordon_explain gives it */
     const char *workspace;  /* inside, or NULL */
     const char *stage;      /* or NULL */
-    struct jobs *jobs;      /* the background commands, which have a lock of their own */
     bool is_workspace_writable;
     bool has_network;
     double timeout; /* the policy's, in seconds; 0 for none */
+
+    struct jobs jobs;
 
     pthread_mutex_t lock; /* over all below */
     pthread_cond_t changed;
@@ -47,19 +68,10 @@ bool service_add_servers(struct service *service, const char *path, cordon_error
 bool service_begin_call(struct service *service, struct mcp_call *call);
 /* If the call failed and the sandbox has died, adds the cause and what was lost to its result. */
 void service_end_call(struct service *service, struct mcp_call *call);
-/* Within a call: keeps service->sandbox beyond that call's end, until service_release. */
-void service_hold(struct service *service);
-void service_release(struct service *service);
 /* After the last call. False if the sandbox had died unnoticed, or if any changes did not reach the workspace. */
 bool service_shut_down(struct service *service, cordon_error **error);
 /* run_tool.c: the request for a call's command, cwd and stdin. NULL once the call has been failed. */
 cordon_request *call_new_request(struct mcp_call *call);
-/* Says whom to ask, if the result names a flag. */
-void advise_on_flags(const cordon_result *result, json_object *report, struct buffer *advice);
-/* background_tools.c */
-struct jobs *jobs_new(void);
-/* After the last call: kills the commands that still run, and waits for them. Accepts NULL. */
-void jobs_free(struct jobs *jobs);
 /* service.c */
 void call_fail_with(struct mcp_call *call, const cordon_error *error);
 
