@@ -11,7 +11,7 @@
 #include "proxy/refresh.h"
 #include "proxy/route.h"
 #include "proxy/scrub.h"
-#include "proxy/upload.h"
+#include "proxy/upload_filter.h"
 
 #include <curl/curl.h>
 #include <microhttpd.h>

@@ -5,6 +5,7 @@
 #include "proxy/exchange.h"
 #include "proxy/inject.h"
 #include "proxy/loop.h"
+#include "proxy/upload.h"
 #include "proxy/upstream.h"
 #include "proxy/websocket.h"
 
@@ -73,7 +74,7 @@ static void free_exchange(struct exchange *exchange)
     websocket_free(exchange);
     scrubber_free(&exchange->scrubber);
     decoder_free(&exchange->decoder);
-    upload_free(&exchange->filter);
+    upload_filter_free(&exchange->filter);
     buffer_free(&exchange->upload);
     buffer_free(&exchange->download);
     arena_free(&exchange->arena);

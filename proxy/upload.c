@@ -2,7 +2,6 @@
 
 #include "proxy/bounds.h"
 #include "proxy/events.h"
-#include "proxy/exchange.h"
 #include "proxy/inject.h"
 #include "proxy/journal.h"
 #include "proxy/swap.h"
@@ -154,7 +153,7 @@ void upload_settle_head(struct exchange *exchange)
         list_add(&exchange->arena, &exchange->patterns, {signature, "hidden"});
 }
 
-void upload_free(struct upload_filter *filter)
+void upload_filter_free(struct upload_filter *filter)
 {
     held_total -= filter->counted;
     scrubber_free(&filter->swapper);

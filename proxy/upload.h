@@ -4,28 +4,7 @@
  */
 #pragma once
 
-#include "proxy/scrub.h"
-#include "proxy/sigv4.h"
-
-struct exchange;
-
-/* A placeholder that will go out as it is, and what to tell the user if the body has it. */
-struct watched_placeholder {
-    const struct credential *credential;
-    size_t place; /* among the secrets */
-    bool is_usable;
-};
-
-struct upload_filter {
-    struct patterns swaps; /* from placeholders to values */
-    struct scrubber swapper;
-    struct LIST_OF(struct watched_placeholder) watched;
-    struct buffer seam; /* the end of the last piece, where a placeholder may have started */
-    const struct credential *signer;
-    struct sigv4 sigv4;
-    bool is_held;
-    size_t counted; /* its share of what all bodies hold */
-};
+#include "proxy/exchange.h"
 
 /* Before any placeholder is swapped in the head. It fails the exchange if the request cannot be signed again. */
 void upload_start(struct exchange *exchange, const struct credentials *credentials);
@@ -33,4 +12,4 @@ void upload_start(struct exchange *exchange, const struct credentials *credentia
 void upload_take(struct exchange *exchange, const char *bytes, size_t length, bool is_last);
 /* Completes the head, once the body is whole or need not be held. */
 void upload_settle_head(struct exchange *exchange);
-void upload_free(struct upload_filter *filter);
+void upload_filter_free(struct upload_filter *filter);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/outside.h"
+#include "agent/launcher.h"
 #include "agent/profile.h"
 #include "keeper/names.h"
 #include "policy/config.h"

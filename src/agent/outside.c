@@ -294,11 +294,3 @@ const char *cordon_agent_unconfined(const cordon_agent *agent)
 {
     return agent->outside.unconfined;
 }
-
-void outside_release(const struct outside *outside)
-{
-    if (outside->launcher)
-        (void)unlink(outside->launcher);
-    if (outside->shared)
-        (void)tree_remove(AT_FDCWD, outside->shared);
-}
