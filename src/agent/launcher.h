@@ -11,6 +11,7 @@ struct outside {
     const char *unconfined;
     const char *launcher; /* in cordon's state, which no sandbox shows */
     const char *shared;   /* a temporary folder, which gives the sandbox its name */
+    int lock;             /* keeps `cordon gc` from both; set along with launcher */
 };
 
 /* Removes its files. */

@@ -6,13 +6,13 @@
 #include "base/path.h"
 #include "base/places.h"
 #include "base/text.h"
+#include "keeper/launchers.h"
 #include "keeper/named.h"
 #include "policy/reach.h"
 #include "sandbox/request.h"
 
 #include <sys/stat.h>
 
-#define SHARED_START "/tmp/cordon-"
 #define INSIDE_HINT "leave out --outside, and the whole agent runs in the sandbox"
 
 /* $1 is the directory and $2 the command. An image may lack bash. */
@@ -205,7 +205,7 @@ static const char *find_agent(cordon_agent *agent, cordon_error **error)
 static bool choose_name(cordon_agent *agent, cordon_error **error)
 {
     struct arena *arena = &agent->arena;
-    const char *state = place_make_state(arena, &agent->policy.caller, "outside", error);
+    const char *state = place_make_state(arena, &agent->policy.caller, LAUNCHERS_FOLDER, error);
     if (!state)
         return false;
     char shared[sizeof SHARED_START + NAME_LIMIT];
@@ -214,6 +214,7 @@ static bool choose_name(cordon_agent *agent, cordon_error **error)
         return fail_errno(error, "cannot make a folder in /tmp");
     text_format(agent->name, sizeof agent->name, "%s", shared + strlen(SHARED_START));
     agent->outside.shared = arena_copy(arena, shared);
+    agent->outside.lock = -1;
     agent->outside.launcher = path_join(arena, state, agent->name);
     return true;
 }
@@ -257,10 +258,12 @@ static bool start(cordon_agent *agent, const char *const *arguments, cordon_erro
         strings_add(arena, &outside->argv, arguments[i]);
     const char *script =
         arena_format(arena, "#!/bin/sh\nexec %s exec %s --no-tty %s\n", shell_quote(arena, cordon), agent->name, words);
-    return arena_check(arena, error) &&
-           (file_create(AT_FDCWD, outside->launcher, script, strlen(script), 0700) ||
-            fail_errno(error, "cannot write %s", outside->launcher)) &&
-           set(agent, "hide", "@secrets", error) && set(agent, "timeout", "0", error) &&
+    if (!arena_check(arena, error))
+        return false;
+    outside->lock = launcher_create(outside->launcher, script);
+    if (outside->lock < 0)
+        return fail_errno(error, "cannot write %s", outside->launcher);
+    return set(agent, "hide", "@secrets", error) && set(agent, "timeout", "0", error) &&
            set(agent, "idle", "0", error) && (agent->tie = named_start_tied(agent->name, agent->config, error)) >= 0 &&
            (!has_prefix || check_files_are_shared(agent, error));
 }

@@ -5,6 +5,7 @@
 #include "base/file_limit.h"
 #include "base/helper.h"
 #include "base/process.h"
+#include "keeper/launchers.h"
 #include "keeper/logs.h"
 #include "keeper/names.h"
 #include "keeper/protocol.h"
@@ -156,6 +157,7 @@ bool cordon_gc_names(size_t *removed, cordon_error **error)
 {
     size_t count = 0;
     bool collected = names_collect(&count, error);
+    launchers_collect(&count);
     logs_collect();
     if (removed)
         *removed = count;

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.agents import AGENTS, CLAUDE, CODEX, agent_with_model
+from support.leftovers import eventually
 from support.mock_model import Tool, in_codex
 from support.named import listed
 from support.servers import PINS
@@ -137,6 +139,19 @@ def test_the_agent_keeps_its_status_and_finds_no_program_of_the_workspace(native
     stand_in(native, native.home / "bin", 'echo "$PATH"; "$CLAUDE_CODE_SHELL_PREFIX" "seq 3000000" | tail -n 1; exit 9')
     done = native("agent", "claude", "--outside")
     assert (done.returncode, done.stdout) == (9, f"{native.home}/bin:/usr/bin:/bin\n3000000\n")
+
+
+def test_gc_removes_the_files_of_a_killed_agent_and_leaves_those_of_a_live_one(native):
+    stand_in(native, native.home / "bin", 'echo "$CLAUDE_CODE_SHELL_PREFIX" "$CLAUDE_CODE_TMPDIR"; exec cat')
+    with native.spawn(native.program, "agent", "claude", "--outside", stdin=subprocess.PIPE) as run:
+        launcher, shared = map(Path, run.stdout.readline().split())
+        native("gc", check=True)
+        native.host(launcher, f"touch {shared}/file", check=True)
+        run.kill()
+    assert eventually(lambda: listed(native) == [])
+    assert launcher.exists() and shared.exists()
+    native("gc", check=True)
+    assert not launcher.exists() and not shared.exists()
 
 
 def test_a_command_can_change_neither_the_launcher_nor_the_agents_sockets(native):
