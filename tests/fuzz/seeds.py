@@ -145,6 +145,12 @@ SEEDS = {
         parts(HEADING % "overlay", "", "", "", rows(b"token", b"old", b"link/kept", b"../kept", mode=0)),
         parts(HEADING % "overlay", "", "", "", rows(b"token", b"..", b"link", mode=0o40777)),
     ],
+    "ignore": [
+        parts("", "\ufeff*.o\r\n!z.o\r\n# note\r\n", "!b.o\n"),
+        parts("", "*\n", ""),
+        parts("*[\\", "", "*\n/../z.o\n**/a.o \\ \n!\n/\n"),
+        parts("\n*", "", "*\n"),
+    ],
     "layer": [
         images.compress(images.layer(*entries)[:3584] + padding, compression)
         for entries in [
