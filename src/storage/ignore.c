@@ -15,6 +15,8 @@
 
 #define PATTERN_LIMIT 20000
 #define RULES_LIMIT ((size_t)64 << 20)
+/* Plain characters to git. Unless they are escaped, libgit2 cuts a pattern short at them, or reads on for ever. */
+#define BLANKS "\t\v\f"
 
 struct marker {
     const struct store *store;
@@ -31,9 +33,15 @@ struct marker {
 static void put_pattern(struct buffer *rules, const char *folder, const char *pattern, size_t length)
 {
     for (const char *at = folder; *at; at++)
-        buffer_format(rules, "%s%s%c", at == folder ? "/" : "", strchr("*?[\\", *at) ? "\\" : "", *at);
+        buffer_format(rules, "%s%s%c", at == folder ? "/" : "", strchr("*?[\\" BLANKS, *at) ? "\\" : "", *at);
     buffer_append_text(rules, pattern[0] == '/' ? "" : memchr(pattern, '/', length - 1) ? "/" : "/**/");
-    buffer_append(rules, pattern, length);
+    bool is_escaped = false;
+    for (size_t i = 0; i < length; i++) {
+        if (!is_escaped && strchr(BLANKS, pattern[i]))
+            buffer_append_text(rules, "\\");
+        buffer_append(rules, pattern + i, 1);
+        is_escaped = !is_escaped && pattern[i] == '\\';
+    }
     buffer_append_text(rules, "\n");
 }
 

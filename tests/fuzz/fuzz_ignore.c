@@ -21,12 +21,9 @@ FUZZ(bytes, length)
     put_file(arena_format(&arena, STAGE_LAYER "/%s", inner), rest.bytes, rest.length);
 
     struct change items[] = {
-        {.path = ".git/index", .mode = S_IFREG},
-        {.path = ".gitignore", .mode = S_IFREG},
-        {.path = "a.o", .mode = S_IFREG},
-        {.path = folder, .mode = S_IFDIR},
-        {.path = inner, .mode = S_IFREG},
-        {.path = arena_format(&arena, "%s/b.o", folder), .mode = S_IFREG},
+        {.path = ".git/index", .mode = S_IFREG}, {.path = ".gitignore", .mode = S_IFREG},
+        {.path = "a.o", .mode = S_IFREG},        {.path = folder, .mode = S_IFDIR},
+        {.path = inner, .mode = S_IFREG},        {.path = arena_format(&arena, "%s/b.o", folder), .mode = S_IFREG},
         {.path = "z.o", .mode = S_IFREG},
     };
     struct changes changes = {items, .count = COUNT_OF(items)};

@@ -150,6 +150,7 @@ SEEDS = {
         parts("", "*\n", ""),
         parts("*[\\", "", "*\n/../z.o\n**/a.o \\ \n!\n/\n"),
         parts("\n*", "", "*\n"),
+        parts("\f", "/\v", "*\n"),
     ],
     "layer": [
         images.compress(images.layer(*entries)[:3584] + padding, compression)
