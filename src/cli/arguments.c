@@ -1,6 +1,7 @@
 /* Long options must be spelt in full, so that adding one never changes what an old command line means. */
 #include "cli/cli.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,6 +90,19 @@ void refuse_for_one_command(const char *option, cordon_error **error)
         set_usage_error(error, "--%s is fixed when a sandbox starts; give it to 'cordon start'", option);
 }
 
+/* A near miss of one of cordon's own options keeps its hint. */
+static void suggest_separator(const char *option, cordon_error **error)
+{
+    const char *near = cordon_error_hint(*error);
+    bool is_near = near && strstr(near, "did you mean");
+    char hint[256];
+    (void)snprintf(hint, sizeof hint, "%s%sthe agent's own options go after --, as in: cordon agent PROFILE -- %s",
+                   is_near ? near : "", is_near ? " Or else, " : "", option);
+    cordon_error *hinted = cordon_error_new(cordon_error_message(*error), hint);
+    cordon_error_free(*error);
+    *error = hinted;
+}
+
 /* Parsing goes on after the first fault, which is kept, so that a later --json still gets its report. */
 static void apply(struct invocation *invocation, struct word word, char *text, cordon_error **error)
 {
@@ -112,6 +126,8 @@ static void apply(struct invocation *invocation, struct word word, char *text, c
             if (strcmp(cordon_option_at(i)->name, text + 2) == 0)
                 refuse_for_one_command(text + 2, error);
         set_usage_error(error, "unknown option %s; see 'cordon %s --help'", text, name);
+        if (invocation->subcommand == &agent_subcommand)
+            suggest_separator(text, error);
     }
 }
 

@@ -343,3 +343,10 @@ def test_a_profile_never_comes_from_the_workspace(native):
     path.symlink_to(path.rename(native.workspace / "mine.json"))
     assert "may not come from the workspace" in agent(native, "true", profile="mine").stderr
     assert "there is no agent profile" in agent(native, "true", profile="./mine.json").stderr
+
+
+@pytest.mark.parametrize("option", ["--continue", "-p", "--alow"])
+def test_an_unknown_option_is_told_to_go_after_the_separator(make_cordon, user, option):
+    done = make_cordon(user, "native")("agent", "claude", option)
+    assert (done.returncode, f"cordon agent PROFILE -- {option}\n" in done.stderr) == (125, True)
+    assert ("did you mean --allow?" in done.stderr) == (option == "--alow")
