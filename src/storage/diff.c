@@ -239,7 +239,7 @@ static bool write_part(struct differ *differ, const struct stage_part *part, con
         struct row *group = change->ignored_at ? (struct row *)rows_find(&groups, change->ignored_at) : NULL;
         bool is_folded = group && group->first > 1;
         if (is_folded && !group->second++)
-            write_group(differ->out, "ignored", group);
+            write_group(differ->out, text_equal(group->path, GIT_OBJECTS) ? "folded" : "ignored", group);
         if ((!is_folded || needs_attention(part, planted, change)) && !write_change(differ, part, change))
             return false;
     }

@@ -46,6 +46,13 @@ static bool mark_ignored(struct stage_part *part, const struct choice *choice, c
     return false;
 }
 
+/* Each commit adds several, which nobody can read. What else lies there, such as info/alternates, has a meaning. */
+static bool is_loose_object(const char *path)
+{
+    const char *rest = text_after(path, GIT_OBJECTS "/");
+    return rest && !rest[strspn(rest, "0123456789abcdef/")];
+}
+
 bool selection_make(const struct store *store, const struct choice *choice, const struct log *log,
                     struct selection *selection, cordon_error **error)
 {
@@ -57,11 +64,15 @@ bool selection_make(const struct store *store, const struct choice *choice, cons
             !mark_ignored(&part, choice, log, error))
             return false;
         list_each (change, &part.all) {
-            if (choice->is_empty || !is_chosen(change, entry_path(arena, part.prefix, change->path), &choice->paths))
+            const char *shown = entry_path(arena, part.prefix, change->path);
+            if (choice->is_empty || !is_chosen(change, shown, &choice->paths))
                 continue;
             bool is_skipped = change->ignored_at && (choice->flags & CORDON_REVIEW_SKIP_IGNORED);
             struct changes *list = is_skipped ? &selection->skipped : &part.chosen;
-            list_add(arena, list, *change);
+            struct change listed = *change;
+            if ((choice->flags & CORDON_REVIEW_FOLD_IGNORED) && is_loose_object(shown))
+                listed.ignored_at = GIT_OBJECTS;
+            list_add(arena, list, listed);
         }
         list_add(arena, &selection->parts, part);
     }

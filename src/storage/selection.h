@@ -4,6 +4,9 @@
 #include "storage/planted.h"
 #include "storage/scan.h"
 
+/* Folded as an ignored folder is, but never skipped. */
+#define GIT_OBJECTS ".git/objects"
+
 #define PART_LIMIT 2
 
 struct choice {

@@ -93,6 +93,19 @@ def test_a_terminal_gets_a_line_for_an_ignored_folder(plain):
     assert ".venv/lib/1" in on_terminal(".venv")
     assert ".venv/lib/1" in plain("diff", "s", "--stat").stdout
 
+    stage(plain, f"{COMMIT}; touch .git/objects/info/note")
+    for folded in on_terminal(), on_terminal("--skip-ignored"):
+        assert "folded   .git/objects/ | " in folded and ".git/objects/info/note" in folded
+        assert folded.count(".git/objects") == 2
+    assert on_terminal(".git/objects").count(" | ") == 5
+
+
+def test_tabs_and_form_feeds_in_an_ignore_file_are_plain_characters(plain):
+    make_project(plain)
+    rules = r"printf '/\v\na\fb\nc\t\n' > .gitignore"
+    stage(plain, f"{rules}; mkdir d 'd\ve'; echo '*' > 'd\ve/.gitignore'; touch '\v' a 'a\fb' c 'c\t' d/f")
+    assert changed(plain, "--skip-ignored") == {".gitignore", "a", "c", "d", "d/f"}
+
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_same_files_are_ignored_as_by_git(make_cordon, seed):
@@ -246,6 +259,15 @@ def test_a_commit_in_a_linked_worktree_waits_in_the_stage(make_cordon, user, bac
     cordon("apply", "s", check=True)
     assert (subjects(cordon), git(cordon, "status", "-s"), cordon("stages").stdout) == (["second", "first"], "", "")
     git(cordon, "fsck", "--strict")
+
+
+def test_the_git_folder_of_a_staged_worktree_is_untouched_until_the_apply(cordon):
+    written = enter_worktree(cordon) / ".git/refs/heads/topic"
+    cordon.run("--stage", "s", "-c", "git branch topic")
+    assert not written.exists()
+    cordon("apply", "s")
+    # A remote engine's stage is a copy, which has no part for that folder.
+    assert written.exists() != cordon.is_remote
 
 
 def test_a_conflict_in_the_git_folder_changes_nothing(plain):

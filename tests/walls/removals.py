@@ -128,6 +128,9 @@ REMOVALS = {
         "false",
         "keep_their_protection",
     ),
+    "staged-git-folder": Removal(
+        "src/plan/stage.c", ".upper = git->upper, .work = git->work}", ".upper = NULL}", "git_folder_of_a_staged"
+    ),
     "trust": Removal("src/policy/draft.c", "draft->origin != ORIGIN_UNTRUSTED_FILE", "true", "needs_trust"),
     "second-opt-in": Removal(
         "src/sandbox/sandbox.c", "!sandbox->policy.allow_full_access", "false", "the_second_opt_in"
