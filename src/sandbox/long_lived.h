@@ -35,4 +35,6 @@ bool sandbox_take_helper(struct sandbox *sandbox, struct link *helper, cordon_er
 /* Calls of the handle, which take the lock themselves. */
 bool long_lived_pause(cordon_sandbox *handle, bool is_paused, cordon_error **error);
 bool long_lived_snapshot(cordon_sandbox *handle, const char *name, bool is_last, cordon_error **error);
+/* A socket connected to a server on the loopback inside, or -1. */
+int long_lived_connect(cordon_sandbox *handle, uint16_t port, cordon_error **error);
 cordon_exec *long_lived_exec(cordon_sandbox *handle, cordon_request *request, cordon_error **error);

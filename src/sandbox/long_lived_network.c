@@ -227,6 +227,30 @@ bool long_lived_change_network(cordon_sandbox *handle, struct network_change *ch
     return is_done;
 }
 
+/* Through a port where cordon itself listens, a visitor would get the sandbox's network and secrets. */
+static bool may_connect(const struct sandbox *sandbox, uint16_t port, cordon_error **error)
+{
+    if (!sandbox->plan.is_isolated)
+        return has_network(sandbox, error);
+    if (sandbox->state == SANDBOX_PAUSED)
+        return fail(error, ERROR_UNAVAILABLE, "the sandbox is paused");
+    return !sandbox->network ||
+           publish_check_port(&network_rules(sandbox->network)->policy, (struct published_port){.inside = port},
+                              NULL) ||
+           fail(error, ERROR_DENIED, "it is cordon's own, and leads out of the sandbox");
+}
+
+int long_lived_connect(cordon_sandbox *handle, uint16_t port, cordon_error **error)
+{
+    struct sandbox *sandbox = sandbox_of(handle);
+    pthread_mutex_lock(&sandbox->lock);
+    sandbox_await_snapshot(sandbox);
+    bool is_allowed = sandbox_check(sandbox, 0, error) && may_connect(sandbox, port, error);
+    int fd = is_allowed ? link_connect(&sandbox->instance.link, "", port, error) : -1;
+    pthread_mutex_unlock(&sandbox->lock);
+    return fd;
+}
+
 static char *join_notes(const struct strings *notes)
 {
     struct buffer text = BUFFER_UP_TO((NOTE_LIMIT + 1) * (size_t)4 * LOG_LINE_LIMIT);
