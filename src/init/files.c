@@ -15,7 +15,7 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
-static void answer(struct init *init, const struct frame *request, bool succeeded, const struct frame *done)
+void files_answer(struct init *init, const struct frame *request, bool succeeded, const struct frame *done)
 {
     if (succeeded)
         reply(init, done);
@@ -23,7 +23,7 @@ static void answer(struct init *init, const struct frame *request, bool succeede
         reply_failure(init, request->id, errno, "");
 }
 
-static bool is_in_order(const struct init *init, const struct frame *request)
+bool files_are_in_order(const struct init *init, const struct frame *request)
 {
     errno = EPROTO;
     return init->is_helper && frame_is_whole(request);
@@ -59,7 +59,7 @@ static int open_plain(const char *path, int flags, mode_t mode, struct stat *sta
     return -1;
 }
 
-static bool make_parents(const char *path)
+bool files_make_parents(const char *path)
 {
     char parent[PATH_MAX];
     const char *slash = strrchr(path, '/');
@@ -78,15 +78,19 @@ static bool can_be_replaced(int fd, const struct stat *status)
            statx(fd, "", AT_EMPTY_PATH, 0, &extended) == 0 && !(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
+bool files_name_draft(char name[PATH_MAX], const char *path)
+{
+    char id[DRAFT_ID_LENGTH + 1];
+    const char *slash = strrchr(path, '/');
+    errno = ENAMETOOLONG;
+    return slash && text_random(id, sizeof id) &&
+           text_format(name, PATH_MAX, "%.*s/" DRAFT_PREFIX "%s", (int)(slash - path), path, id);
+}
+
 static int open_beside(struct draft_file *draft, mode_t mode)
 {
-    char id[17];
     char name[PATH_MAX];
-    const char *slash = strrchr(draft->path, '/');
-    errno = ENAMETOOLONG;
-    if (!slash || !text_random(id, sizeof id) ||
-        !text_format(name, sizeof name, "%.*s/.cordon-%s", (int)(slash - draft->path), draft->path, id) ||
-        !(draft->temporary = strdup(name)))
+    if (!files_name_draft(name, draft->path) || !(draft->temporary = strdup(name)))
         return -1;
     int fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0)
@@ -102,7 +106,8 @@ static int open_to_write(struct draft_file *draft, const char *path, mode_t mode
     if (old < 0 && text_ends_with(path, "/"))
         errno = EISDIR;
     if (old < 0)
-        return errno == ENOENT && make_parents(path) && (draft->path = strdup(path)) ? open_beside(draft, mode) : -1;
+        return errno == ENOENT && files_make_parents(path) && (draft->path = strdup(path)) ? open_beside(draft, mode)
+                                                                                           : -1;
     if (!(draft->path = realpath(path, NULL)))
         return -1;
     auto_close int fd = can_be_replaced(old, status) ? open_beside(draft, 0600) : -1;
@@ -111,10 +116,10 @@ static int open_to_write(struct draft_file *draft, const char *path, mode_t mode
     return open("/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
 }
 
-static bool copy_into_place(int from, const char *path)
+static bool copy_into_place(int from, const char *path, int flags)
 {
     struct stat status;
-    auto_close int to = open_plain(path, O_WRONLY, 0, &status);
+    auto_close int to = open_plain(path, O_WRONLY | flags, 0600, &status);
     if (to < 0 || ftruncate(to, 0) != 0)
         return false;
     off_t done = 0;
@@ -124,6 +129,13 @@ static bool copy_into_place(int from, const char *path)
     return count == 0 && close(take_fd(&to)) == 0;
 }
 
+bool files_copy(const char *from, const char *to)
+{
+    struct stat status;
+    auto_close int fd = open_plain(from, O_RDONLY | O_NOFOLLOW, 0, &status);
+    return fd >= 0 && copy_into_place(fd, to, O_CREAT | O_EXCL);
+}
+
 static bool finish_draft(struct init *init)
 {
     struct draft_file *draft = &init->draft;
@@ -131,7 +143,7 @@ static bool finish_draft(struct init *init)
     if (!draft->path || init->file < 0)
         return false;
     if (!draft->temporary)
-        return copy_into_place(init->file, draft->path);
+        return copy_into_place(init->file, draft->path, 0);
     if (close(take_fd(&init->file)) != 0 || filter_rename(&init->filter, draft->temporary, draft->path) != 0)
         return false;
     free(take(draft->temporary));
@@ -157,8 +169,8 @@ void files_open(struct init *init, struct frame *request)
     mode_t mask = frame_number(request) & ACCESSPERMS;
     struct stat status = {0};
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
-    if (!is_in_order(init, request)) {
-        answer(init, request, false, &done);
+    if (!files_are_in_order(init, request)) {
+        files_answer(init, request, false, &done);
         return;
     }
     files_close(init);
@@ -172,7 +184,7 @@ void files_open(struct init *init, struct frame *request)
     if (init->folder)
         init->file = -1;
     frame_add_number(&done, (uint64_t)status.st_size);
-    answer(init, request, init->file >= 0 || init->folder, &done);
+    files_answer(init, request, init->file >= 0 || init->folder, &done);
 }
 
 static ssize_t read_names(DIR *folder, char *chunk)
@@ -196,7 +208,7 @@ void files_get(struct init *init, struct frame *request)
 {
     auto_free char *chunk = malloc(LINK_FILE_LIMIT);
     ssize_t length = -1;
-    if (chunk && is_in_order(init, request))
+    if (chunk && files_are_in_order(init, request))
         length = init->folder ? read_names(init->folder, chunk) : read(init->file, chunk, LINK_FILE_LIMIT);
     if (length <= 0 && init->is_helper) {
         int cause = errno;
@@ -206,7 +218,7 @@ void files_get(struct init *init, struct frame *request)
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     if (length >= 0)
         frame_add_bytes(&done, chunk, (size_t)length);
-    answer(init, request, length >= 0, &done);
+    files_answer(init, request, length >= 0, &done);
 }
 
 void files_put(struct init *init, struct frame *request)
@@ -214,18 +226,18 @@ void files_put(struct init *init, struct frame *request)
     size_t length = 0;
     const char *bytes = frame_bytes(request, &length);
     bool is_written =
-        is_in_order(init, request) && (length ? fd_write_all(init->file, bytes, length) : finish_draft(init));
+        files_are_in_order(init, request) && (length ? fd_write_all(init->file, bytes, length) : finish_draft(init));
     int cause = errno;
     if (init->is_helper && (!length || !is_written))
         files_close(init);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     errno = cause;
-    answer(init, request, is_written, &done);
+    files_answer(init, request, is_written, &done);
 }
 
 static bool make_link(const struct init *init, const char *path, const char *target)
 {
-    return make_parents(path) &&
+    return files_make_parents(path) &&
            (symlink(target, path) == 0 ||
             (errno == EEXIST && filter_unlink(&init->filter, path) == 0 && symlink(target, path) == 0));
 }
@@ -236,13 +248,14 @@ void files_make(struct init *init, struct frame *request)
     const char *target = frame_text(request);
     mode_t mode = frame_number(request) & ACCESSPERMS;
     mode_t mask = frame_number(request) & ACCESSPERMS;
-    bool is_made = is_in_order(init, request);
+    bool is_made = files_are_in_order(init, request);
     if (is_made) {
         umask(mask);
-        is_made = *target ? make_link(init, path, target) : make_parents(path) && folder_make(AT_FDCWD, path, mode);
+        is_made =
+            *target ? make_link(init, path, target) : files_make_parents(path) && folder_make(AT_FDCWD, path, mode);
     }
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
-    answer(init, request, is_made, &done);
+    files_answer(init, request, is_made, &done);
 }
 
 static bool inspect(const char *path, bool follows, struct stat *status, char target[PATH_MAX])
@@ -262,11 +275,11 @@ void files_inspect(struct init *init, struct frame *request)
     bool follows = frame_number(request) != 0;
     struct stat status = {0};
     char target[PATH_MAX] = "";
-    bool is_found = is_in_order(init, request) && inspect(path, follows, &status, target);
+    bool is_found = files_are_in_order(init, request) && inspect(path, follows, &status, target);
     int cause = errno;
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, status.st_mode);
     frame_add_text(&done, target);
     errno = cause;
-    answer(init, request, is_found, &done);
+    files_answer(init, request, is_found, &done);
 }

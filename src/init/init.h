@@ -32,6 +32,19 @@ struct draft_file {
     char *temporary; /* the draft's name; NULL if it has none, and must be copied into the file at path */
 };
 
+/* In whose name files are used, if not in the usual user's. */
+struct file_user {
+    bool is_chosen;
+    struct user user;
+    struct arena arena;
+};
+
+struct file_watch {
+    bool is_open;
+    bool has_rung; /* since changes were last asked for */
+    int inotify, bell;
+};
+
 struct pids LIST_OF(pid_t);
 
 struct freezer {
@@ -69,4 +82,6 @@ struct init {
     int file;
     struct draft_file draft; /* what file is, while it is being written */
     DIR *folder;
+    struct file_user file_user;
+    struct file_watch file_watch;
 };

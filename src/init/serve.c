@@ -7,6 +7,7 @@
 #include "init/container_root.h"
 #include "init/disk_watch.h"
 #include "init/exec_helper.h"
+#include "init/file_entries.h"
 #include "init/files.h"
 #include "init/notifications.h"
 #include "init/reply.h"
@@ -42,6 +43,13 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_FILE_PUT] = files_put,
     [MESSAGE_FILE_MAKE] = files_make,
     [MESSAGE_FILE_INSPECT] = files_inspect,
+    [MESSAGE_FILE_DESCRIBE] = entries_describe,
+    [MESSAGE_FILE_LABEL] = entries_label,
+    [MESSAGE_FILE_MOVE] = entries_move,
+    [MESSAGE_FILE_REMOVE] = entries_remove,
+    [MESSAGE_FILE_WATCH] = entries_watch,
+    [MESSAGE_FILE_CHANGES] = entries_report_changes,
+    [MESSAGE_FILE_USER] = entries_choose_user,
 };
 
 static bool handle_request(struct init *init)
@@ -51,9 +59,8 @@ static bool handle_request(struct init *init)
         return false;
     if (frame.type >= COUNT_OF(handlers) || !handlers[frame.type])
         return false;
-    bool is_for_user =
-        init->users.has_many_ids && frame.type >= MESSAGE_FILE_OPEN && frame.type <= MESSAGE_FILE_INSPECT;
-    if (is_for_user && !user_borrow(&init->users.usual))
+    bool is_for_user = init->users.has_many_ids && frame.type >= MESSAGE_FILE_OPEN && frame.type <= MESSAGE_FILE_WATCH;
+    if (is_for_user && !user_borrow(init->file_user.is_chosen ? &init->file_user.user : &init->users.usual))
         return false;
     handlers[frame.type](init, &frame);
     if (is_for_user)
@@ -106,13 +113,16 @@ void serve(struct init *init)
     while (init->signals >= 0 || greet(init)) {
         struct pollfd watched[] = {{.fd = init->link, .events = POLLIN},
                                    {.fd = init->signals, .events = POLLIN},
-                                   {.fd = init->filter.listener, .events = POLLIN}};
+                                   {.fd = init->filter.listener, .events = POLLIN},
+                                   {.fd = entries_awaited(init), .events = POLLIN}};
         int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
         int64_t deadline = earlier(earlier(commands_expire(init), next_sample), disk_watch_tick(init));
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
             break;
         if (watched[2].revents & POLLIN)
             notifications_answer(init);
+        if (watched[3].revents)
+            entries_ring(init);
         if (watched[1].revents && !handle_signal(init))
             break;
         if (watched[0].revents && !handle_request(init))

@@ -21,6 +21,8 @@
 #define INIT_LINK_FD 3
 
 #define INSIDE_HOSTNAME "cordon"
+#define DRAFT_PREFIX ".cordon-" /* and hex digits: the name of a file until it is whole */
+#define DRAFT_ID_LENGTH 16
 #define LINK_FILE_LIMIT ((size_t)64 << 10)
 #define LINK_READ_LIMIT ((size_t)4 << 20) /* a file read whole, such as the table of some thousand mounts */
 
@@ -57,6 +59,14 @@ enum message {
     MESSAGE_FILE_PUT,     /* bytes, or none to close the file -> DONE */
     MESSAGE_FILE_MAKE,    /* path, a link's target or "" for a folder, mode, umask -> DONE */
     MESSAGE_FILE_INSPECT, /* path, whether to follow a last link -> DONE: mode, a link's target */
+    /* Only the HTTP server sends these, and only to the cordon-init that came with it. */
+    MESSAGE_FILE_DESCRIBE, /* path -> DONE: the members of struct file_entry, with a name and value for each label */
+    MESSAGE_FILE_LABEL,    /* path, names and values in turn -> DONE */
+    MESSAGE_FILE_MOVE,     /* path, new path -> DONE */
+    MESSAGE_FILE_REMOVE,   /* path -> DONE */
+    MESSAGE_FILE_WATCH,    /* a folder, or "" and a watch to end -> DONE: the watch; the first time, with a pipe */
+    MESSAGE_FILE_CHANGES,  /* -> DONE: watch, mask, cookie and name of each */
+    MESSAGE_FILE_USER,     /* NAME, UID[:GID] or "" -> DONE: home */
 
     MESSAGE_RESIZE = 48, /* rows << 16 | columns, for the command's terminal; no reply */
 
