@@ -278,6 +278,7 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
     if (!frame_is_whole(&frame)) {
         command->helper.pid = frame_number(&frame);
         command->helper.cpu_time = (int64_t)(frame_number(&frame) & (INT64_MAX / 2));
+        command->pid = (uint32_t)(frame_number(&frame) & INT32_MAX);
     }
     for (size_t i = 0; i < 3; i++)
         command->stdio[i] = (spawn->flags & SPAWN_TERMINAL) && is_terminal_end(&frame, i)

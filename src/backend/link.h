@@ -66,6 +66,7 @@ struct helper_mark {
 
 struct command {
     uint32_t id;
+    uint32_t pid; /* inside; only an exec helper tells it */
     struct helper_mark helper;
     int exec_errno; /* not 0: the program did not start, and an exit follows */
     int stdio[3];   /* the far ends of its pipes */

@@ -130,6 +130,7 @@ static void report_start(struct init *init, const struct command *command, int e
     if (init->is_helper) {
         frame_add_number(&frame, (uint64_t)getpid());
         frame_add_number(&frame, (uint64_t)init->reported_cpu_time * 1000);
+        frame_add_number(&frame, (uint64_t)command->pid);
     }
     for (int i = 0; i < 3; i++)
         frame_add_fd(&frame, pipes->far[i]);
