@@ -22,10 +22,10 @@ static void add_etc_file(struct planner *planner, enum etc_file which, const cha
                                           .reason = OWN_FILE_REASON});
 }
 
-static const char *passwd_content(struct arena *arena, const struct identity *identity)
+static const char *passwd_content(struct arena *arena, const struct identity *identity, const char *home)
 {
-    return arena_format(arena, "%s:x:%u:%u::" INSIDE_HOME ":/bin/sh\n%s%s", identity->user, identity->uid,
-                        identity->gid, identity->uid == 0 ? "" : "root:x:0:0::/root:/bin/sh\n",
+    return arena_format(arena, "%s:x:%u:%u::%s:/bin/sh\n%s%s", identity->user, identity->uid, identity->gid, home,
+                        identity->uid == 0 ? "" : "root:x:0:0::/root:/bin/sh\n",
                         identity->uid == NOBODY ? "" : "nobody:x:65534:65534::/nonexistent:/bin/false\n");
 }
 
@@ -57,8 +57,10 @@ void plan_files(struct planner *planner)
         identity.uid = planner->plan->root_shown_as;
         identity.user = planner->user_name;
     }
+    if (planner->policy->guest_home)
+        identity.user = identity.group = GUEST_USER;
     if (!uses_image_accounts(planner->policy)) {
-        add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, &identity));
+        add_etc_file(planner, ETC_PASSWD, passwd_content(planner->arena, &identity, planner->home));
         add_etc_file(planner, ETC_GROUP, group_content(planner->arena, &identity));
     }
     add_etc_file(planner, ETC_HOSTS, "127.0.0.1 localhost " INSIDE_HOSTNAME "\n::1 localhost ip6-localhost\n");

@@ -113,7 +113,8 @@ static bool promise_disk(struct planner *planner)
     list_each (mount, &planner->plan->mounts)
         if (mount->kind == MOUNT_BIND && mount->writable && mount->is_folder &&
             (path_within(mount->target, INSIDE_HOME) || path_within(mount->target, INSIDE_RUN_HOME) ||
-             text_equal(mount->reason, PRIVATE_REASON)))
+             text_equal(mount->reason, PRIVATE_REASON) ||
+             (planner->policy->guest_home && text_equal(mount->target, GUEST_HOME))))
             list_add(planner->arena, &places->folders, mount->target);
     if (!places->overlays.count && !places->folders.count)
         return concede(planner, "disk", LEVEL_ENFORCED, "a read-only root, and no stage or cache");

@@ -14,9 +14,29 @@ static void add_scratch(struct planner *planner, const char *target)
                                           .size = planner->policy->limits.tmp_size, .reason = "scratch space"});
 }
 
+/* For the same reason, whatever this machine would show inside it is left out. */
+static void add_guest_home(struct planner *planner)
+{
+    struct mounts *mounts = &planner->plan->mounts;
+    size_t kept = 0;
+    list_each (mount, mounts) {
+        if (path_within(mount->target, GUEST_HOME))
+            list_add(planner->arena, &planner->plan->warnings,
+                     arena_format(planner->arena, "%s is not shown, since each sandbox has its own " GUEST_HOME,
+                                  mount->target));
+        else
+            mounts->items[kept++] = *mount;
+    }
+    mounts->count = kept;
+    mount_add(planner, (struct mount){MOUNT_BIND, GUEST_HOME, planner->policy->guest_home, .is_folder = true,
+                                      .writable = true, .reason = "the sandbox's home"});
+}
+
 void plan_home(struct planner *planner)
 {
     struct plan *plan = planner->plan;
+    if (planner->policy->guest_home)
+        add_guest_home(planner);
     if (!planner->facts->home)
         return;
     add_scratch(planner, INSIDE_HOME);

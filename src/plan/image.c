@@ -39,8 +39,8 @@ bool plan_image(struct planner *planner)
     const struct facts *facts = planner->facts;
     const struct image_facts *image = &facts->image;
     struct plan *plan = planner->plan;
-    planner->user_name = facts->identity.user;
-    planner->home = INSIDE_HOME;
+    planner->user_name = policy->guest_home ? GUEST_USER : facts->identity.user;
+    planner->home = policy->guest_home ? GUEST_HOME : INSIDE_HOME;
     plan->root = (struct root){.layers = image->layers, .upper = image->upper, .is_writable = policy->writable_root};
     plan->id_map = facts->id_map;
     /* The kernel lets uid 0 into a new user namespace only with a capability that the sandbox withholds. */

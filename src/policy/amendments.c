@@ -50,7 +50,7 @@ bool amendments_expand(struct arena *arena, const struct policy *policy, const c
     return arena_check(arena, error);
 }
 
-static bool includes_hosts(const struct rule *outer, const struct rule *inner)
+bool rule_includes_hosts(const struct rule *outer, const struct rule *inner)
 {
     if (outer->kind == RULE_ANY_HOST || inner->kind == RULE_ANY_HOST)
         return outer->kind == RULE_ANY_HOST;
@@ -78,7 +78,8 @@ static bool includes_paths(const struct rule *outer, const struct rule *inner)
 
 static bool takes_all(const struct rule *deny, const struct rule *allow)
 {
-    return includes_hosts(deny, allow) && (!deny->port || deny->port == allow->port) && includes_paths(deny, allow) &&
+    return rule_includes_hosts(deny, allow) && (!deny->port || deny->port == allow->port) &&
+           includes_paths(deny, allow) &&
            (!deny->methods.count ||
             (allow->methods.count && count_shared_methods(deny, allow) == allow->methods.count));
 }
@@ -86,7 +87,7 @@ static bool takes_all(const struct rule *deny, const struct rule *allow)
 static bool takes_some(const struct rule *deny, const struct rule *allow)
 {
     bool shares_port = !deny->port || (allow->port ? deny->port == allow->port : deny->port == 80 || deny->port == 443);
-    return shares_port && (includes_hosts(deny, allow) || includes_hosts(allow, deny)) &&
+    return shares_port && (rule_includes_hosts(deny, allow) || rule_includes_hosts(allow, deny)) &&
            (includes_paths(deny, allow) || includes_paths(allow, deny)) &&
            (!deny->methods.count || !allow->methods.count || count_shared_methods(deny, allow) > 0);
 }

@@ -22,6 +22,8 @@ void amendments_install(struct arena *arena, const struct amendments *list, stru
 /* Adds the rules of a word as a user types it: a rule or an @group, or several with commas between. */
 bool amendments_expand(struct arena *arena, const struct policy *policy, const char *word, struct rules *rules,
                        cordon_error **error);
+/* Whether every host of inner is one of outer's, whatever their ports, methods and paths. */
+bool rule_includes_hosts(const struct rule *outer, const struct rule *inner);
 /* A deny rule of the policy that takes away all that an allow rule names (*is_whole), or a part; or NULL. */
 const struct rule *amendments_find_override(const struct network_policy *policy, const struct rule *allow,
                                             bool *is_whole);

@@ -218,6 +218,11 @@ void config_mark_build(cordon_config *config)
     config->is_build = true;
 }
 
+void config_mark_served(cordon_config *config, struct served_choices choices)
+{
+    config->served = choices;
+}
+
 bool config_set_beneath(cordon_config *config, const char *option, const char *value, cordon_error **error)
 {
     struct settings *list = &config->from_environment;

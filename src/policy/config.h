@@ -18,6 +18,14 @@ struct call_choices {
     struct strings env;            /* "NAME=VALUE" */
 };
 
+/* What a server's sandbox has in place of a workspace. With neither image nor home, it gives the operator's ceiling. */
+struct served_choices {
+    const char *empty_folder; /* stands in for the workspace, and is not shown */
+    const char *image;        /* with a writable root, in place of the policy's image */
+    const char *home;         /* a folder to show at GUEST_HOME */
+    const char *hidden[2];    /* normal paths, or NULL */
+};
+
 /* The caller as it was set, with this process's environment and directory for what was not. */
 struct caller config_caller(const cordon_config *config, struct arena *arena);
 void config_copy_caller(cordon_config *to, const cordon_config *from);
@@ -25,6 +33,8 @@ void config_copy_caller(cordon_config *to, const cordon_config *from);
 void config_mark_named(cordon_config *config, const char *name);
 /* Makes workspace-write the default policy of every call. */
 void config_mark_build(cordon_config *config);
+/* The text is not copied. */
+void config_mark_served(cordon_config *config, struct served_choices choices);
 /* As cordon_config_set, but the value ranks below all that is set already, and above policy files. */
 bool config_set_beneath(cordon_config *config, const char *option, const char *value, cordon_error **error);
 const struct log *config_log(const cordon_config *config);

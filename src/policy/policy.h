@@ -148,6 +148,9 @@ struct mirrors {
     bool has_apt;                /* cordon setup has seen the host's apt work */
 };
 
+#define GUEST_USER "user"
+#define GUEST_HOME "/home/user"
+
 struct policy {
     struct caller caller;
     const char *name;        /* a built-in policy's, or the file's path */
@@ -190,8 +193,9 @@ struct policy {
     struct path_patterns patterns;
     struct strings private_paths; /* absolute; a folder's ends in a slash */
     bool no_cache;
-    const char *home;  /* the name of a HOME that lasts, or NULL */
-    const char *stage; /* its name, or NULL */
+    const char *home;       /* the name of a HOME that lasts, or NULL */
+    const char *guest_home; /* the folder that a server's sandbox without an image has at GUEST_HOME, or NULL */
+    const char *stage;      /* its name, or NULL */
     bool atomic;
 
     struct strings env;      /* "NAME=VALUE" */
@@ -199,6 +203,7 @@ struct policy {
     bool has_packages;       /* @packages is allowed, and brings the mirrors */
     struct mirrors mirrors;
     struct limits limits;
+    bool names_memory; /* the limit is not a built-in policy's */
     struct network_policy network;
 };
 

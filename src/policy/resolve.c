@@ -2,6 +2,7 @@
  * choices. */
 #include "base/path.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "policy/chain.h"
 #include "policy/config.h"
 #include "policy/defaults.h"
@@ -14,6 +15,8 @@
 #include "policy/workspace.h"
 
 #include <sys/sysinfo.h>
+
+#define SERVED_DISK_LIMIT (10 * GIBIBYTE)
 
 /* The folders that relative paths start at. */
 struct places {
@@ -101,6 +104,12 @@ static bool names_container(struct draft *draft, const char *name)
 static bool find_places(struct draft *draft, const cordon_config *config, const struct call_choices *call,
                         struct places *places, cordon_error **error)
 {
+    if (config->served.empty_folder) {
+        const char *current = draft->policy->caller.directory;
+        places->caller = places->usual = current ? current : "/";
+        draft->policy->workspace = draft->policy->directory = config->served.empty_folder;
+        return true;
+    }
     const char *directory = cordon_config_get(config, "directory");
     const char *workspace = named_workspace(config, call);
     bool is_in_image = !workspace && names_container(draft, named_policy(config, call));
@@ -183,6 +192,22 @@ static bool is_set_to(const cordon_config *config, const char *option, const cha
     return found && text_equal(found, value);
 }
 
+/* What else a policy says of the workspace stays as it is, for the server to refuse. */
+static void settle_served(struct draft *draft, const struct served_choices *served)
+{
+    struct policy *policy = draft->policy;
+    policy->view = WORKSPACE_ABSENT;
+    policy->access = WORKSPACE_READ_ONLY;
+    policy->no_cache = true;
+    policy->is_container = policy->writable_root = served->image != NULL;
+    policy->guest_home = served->home;
+    if (served->image || served->home)
+        policy->image = served->image;
+    for (size_t i = 0; i < COUNT_OF(served->hidden); i++)
+        if (served->hidden[i])
+            list_add(draft->arena, &policy->hide, served->hidden[i]);
+}
+
 static bool merge(struct draft *draft, const cordon_config *config, const struct call_choices *call,
                   const struct places *places, cordon_error **error)
 {
@@ -196,14 +221,21 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
     draft->origin = ORIGIN_CALLER;
     draft->file_start = places->caller;
     draft->mount_start = places->usual;
+    if (config->served.empty_folder && !draft->policy->limits.disk)
+        draft->policy->limits.disk = SERVED_DISK_LIMIT;
     if (!apply_caller(draft, config, call, error))
         return false;
     if (draft->policy->stage || draft->policy->atomic)
         draft->policy->access = WORKSPACE_READ_WRITE;
     defaults_yield(draft);
-    return settle_limits(draft, error) && permissions_settle(draft, error) &&
-           image_options_settle(draft, named_workspace(config, call) != NULL, error) && secrets_settle(draft, error) &&
-           arena_check(draft->arena, error);
+    draft->policy->names_memory = draft->asks_for_memory;
+    if (!settle_limits(draft, error) || !permissions_settle(draft, error))
+        return false;
+    if (config->served.empty_folder)
+        settle_served(draft, &config->served);
+    else if (!image_options_settle(draft, named_workspace(config, call) != NULL, error))
+        return false;
+    return secrets_settle(draft, error) && arena_check(draft->arena, error);
 }
 
 /* The audit log's path never comes from a policy file, so that a refused policy can be recorded too. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "policy/config.h"
 #include "policy/options.h"
 
 struct setting {
@@ -18,6 +19,7 @@ struct cordon_config {
     bool is_named;
     const char *sandbox_name;
     bool is_build;
+    struct served_choices served;
     struct log log;
     struct caller caller; /* only the parts that were set */
 };
