@@ -1,6 +1,7 @@
 #include "code/worker.h"
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -17,10 +18,6 @@
 #define STDERR_LIMIT 4096
 /* For the interpreter itself, its buffers and /tmp. */
 #define MEMORY_BEYOND_HEAP (192 * MEBIBYTE)
-
-#define EMBED(name, path)                                                                                              \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");                            \
-    extern const char name[] __attribute__((visibility("hidden")))
 
 EMBED(js_worker_source, "src/code/worker.js");
 EMBED(python_worker_source, "src/code/worker.py");
