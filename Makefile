@@ -24,6 +24,7 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -
 # Before 2.34, glibc keeps dlopen in a library of its own.
 LIBRARY_LIBS := -ljson-c -ldl
 PROXY_LIBS := -lmicrohttpd -lcurl -lssl -lcrypto -lz $(LIBRARY_LIBS)
+SERVER_LIBS := -lmicrohttpd -lcrypto -lz $(LIBRARY_LIBS)
 IMAGE_LIBS := -larchive -lcrypto $(LIBRARY_LIBS)
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
@@ -33,6 +34,7 @@ CLI_OBJECTS := $(call objects,$(wildcard src/cli/*.c))
 KEEPER_OBJECTS := $(call objects,$(wildcard src/keeper/program/*.c))
 WASM_OBJECTS := $(call objects,$(wildcard src/wasm/program/*.c))
 IMAGE_OBJECTS := $(call objects,$(wildcard src/image/program/*.c))
+SERVER_OBJECTS := $(call objects,$(wildcard src/http/*/*.c))
 PROXY_OBJECTS := $(call objects,$(wildcard proxy/*.c))
 INIT_SOURCES := $(wildcard src/init/*.c src/wire/*.c) $(addprefix src/base/,arena.c buffer.c error.c fd.c file.c file_limit.c id_map_enter.c path.c text.c)
 INIT_OBJECTS := $(patsubst %.c,$(BUILD)/static/%.o,$(INIT_SOURCES))
@@ -51,7 +53,7 @@ all: programs $(BUILD)/share
 
 programs: $(BUILD)/bin/cordon $(BUILD)/lib/libcordon.so $(BUILD)/lib/libcordon.a $(BUILD)/libexec/cordon/cordon-wasm \
 	$(BUILD)/libexec/cordon/cordon-keeper $(BUILD)/libexec/cordon/cordon-init $(BUILD)/libexec/cordon/cordon-proxy \
-	$(BUILD)/libexec/cordon/cordon-image
+	$(BUILD)/libexec/cordon/cordon-image $(BUILD)/libexec/cordon/cordon-serve
 
 unit-tests: $(UNIT_TESTS)
 fuzz-targets: $(FUZZ_TARGETS)
@@ -123,6 +125,10 @@ $(BUILD)/libexec/cordon/cordon-proxy: $(PROXY_OBJECTS) $(INTERNAL)
 $(BUILD)/libexec/cordon/cordon-keeper: $(KEEPER_OBJECTS) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -pie $^ $(LIBRARY_LIBS) -o $@
+
+$(BUILD)/libexec/cordon/cordon-serve: $(SERVER_OBJECTS) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZER) -pie $^ $(SERVER_LIBS) -o $@
 
 $(BUILD)/libexec/cordon/cordon-wasm: $(WASM_OBJECTS) $(INTERNAL)
 	@mkdir -p $(@D)

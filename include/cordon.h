@@ -415,6 +415,18 @@ bool cordon_mcp_serve(const cordon_config *config, int input_fd, int output_fd, 
 bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *servers_path, int input_fd, int output_fd,
                                    int stop_fd, cordon_error **error);
 
+/* The HTTP server. docs/server.md describes it. */
+
+/*
+ * Serves sandboxes with this configuration until stop_fd (or -1) is readable, and then ends them. options is NULL, or
+ * a NULL-terminated list of "NAME=VALUE", or "NAME" for a switch. Once it listens, it writes "export" lines to
+ * output_fd.
+ */
+bool cordon_serve(const cordon_config *config, const char *const *options, int output_fd, int stop_fd,
+                  cordon_error **error);
+/* Lists those options. NULL past the last. */
+const cordon_option *cordon_serve_option_at(size_t index);
+
 /* As cp -r does. On the host, neither follows a link. docs/sandboxes.md gives the rules. */
 bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, const char *path, cordon_error **error);
 bool cordon_sandbox_copy_out(cordon_sandbox *sandbox, const char *path, const char *host_path, cordon_error **error);

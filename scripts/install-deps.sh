@@ -116,16 +116,25 @@ install_clang_runtime() {
     install_missing "libclang-rt-${version%%.*}-dev"
 }
 
-install_python_tools() {
-    cmp -s tests/requirements.txt .venv/requirements.txt && .venv/bin/pytest --version >/dev/null 2>&1 && return
-    say "installing tests/requirements.txt into .venv"
-    python3 -m venv --clear .venv
-    local pip=(.venv/bin/python -m pip install --quiet --disable-pip-version-check)
-    "${pip[@]}" "$(grep '^uv==' tests/requirements.txt)"
+# Fills the environment $1 from the list $2, unless it was filled from the same list.
+install_environment() {
+    cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -m pip --version >/dev/null 2>&1 && return
+    say "installing $2 into $1"
+    python3 -m venv --clear "$1"
+    local pip=("$1/bin/python" -m pip install --quiet --disable-pip-version-check)
+    [[ -x .venv/bin/uv ]] || "${pip[@]}" "$(grep '^uv==' tests/requirements.txt)"
     # uv is many times faster, but does not read pip's settings, which may name the only index within reach.
-    .venv/bin/uv pip install --quiet --python .venv/bin/python --requirement tests/requirements.txt ||
-        "${pip[@]}" --requirement tests/requirements.txt
-    cp tests/requirements.txt .venv/requirements.txt
+    .venv/bin/uv pip install --quiet --python "$1/bin/python" --requirement "$2" || "${pip[@]}" --requirement "$2"
+    cp "$2" "$1/requirements.txt"
+}
+
+# Each release of E2B's SDK has an environment of its own.
+install_python_tools() {
+    local list
+    install_environment .venv tests/requirements.txt
+    for list in tests/e2b-*.txt; do
+        install_environment ".venv/$(basename "$list" .txt)" "$list"
+    done
 }
 
 check_without_manager() {

@@ -38,6 +38,7 @@ struct word {
     const cordon_option *option; /* NULL if it is unknown */
     int flag;                    /* -1 for an option of the policy */
     const char *value;
+    bool is_for_server;
 };
 
 static bool matches(const cordon_option *option, const char *text, const char **value)
@@ -75,10 +76,13 @@ static struct word identify(const struct subcommand *subcommand, const char *tex
     const char *value = NULL;
     for (int flag = 0; flag < FLAG_COUNT; flag++)
         if ((subcommand->flags & WITH(flag)) && matches(&flag_options[flag], text, &value))
-            return (struct word){&flag_options[flag], flag, value};
+            return (struct word){&flag_options[flag], flag, value, false};
+    for (size_t i = 0; subcommand->takes_server && cordon_serve_option_at(i); i++)
+        if (matches(cordon_serve_option_at(i), text, &value))
+            return (struct word){cordon_serve_option_at(i), -1, value, true};
     for (size_t i = 0; cordon_option_at(i); i++)
         if (matches(cordon_option_at(i), text, &value) && accepts_option(subcommand, cordon_option_at(i)))
-            return (struct word){cordon_option_at(i), -1, value};
+            return (struct word){cordon_option_at(i), -1, value, false};
     return (struct word){.flag = -1};
 }
 
@@ -103,6 +107,20 @@ static void suggest_separator(const char *option, cordon_error **error)
     *error = hinted;
 }
 
+static bool add_server_option(struct invocation *invocation, struct word word)
+{
+    size_t count = invocation->server_option_count;
+    char **options = realloc(invocation->server_options, (count + 2) * sizeof *options);
+    if (!options)
+        return false;
+    invocation->server_options = options;
+    bool is_added = asprintf(&options[count], "%s%s%s", word.option->name, word.value ? "=" : "",
+                             word.value ? word.value : "") >= 0;
+    invocation->server_option_count += is_added;
+    options[invocation->server_option_count] = NULL;
+    return is_added;
+}
+
 /* Parsing goes on after the first fault, which is kept, so that a later --json still gets its report. */
 static void apply(struct invocation *invocation, struct word word, char *text, cordon_error **error)
 {
@@ -115,7 +133,9 @@ static void apply(struct invocation *invocation, struct word word, char *text, c
         set_usage_error(error, "--%s takes no value", word.option->name);
     else if (word.flag >= 0)
         invocation->flags[word.flag] = word.value ? word.value : "";
-    else if (word.option && !*error)
+    else if (word.is_for_server && !add_server_option(invocation, word))
+        set_usage_error(error, "out of memory");
+    else if (word.option && !word.is_for_server && !*error)
         cordon_config_set(invocation->config, word.option->name, word.value, error);
     else if (!word.option && !*error) {
         /* The library knows the nearest name. A value is left out, in case it is a secret. */

@@ -49,6 +49,8 @@ struct invocation {
     const char *flags[FLAG_COUNT]; /* NULL if not given, "" for a switch */
     char **operands;               /* NULL-terminated */
     size_t operand_count;
+    char **server_options; /* as cordon_serve takes them, or NULL */
+    size_t server_option_count;
     const char *fixed_option; /* the first that was given which a running sandbox cannot take, or NULL */
 };
 
@@ -59,6 +61,7 @@ struct subcommand {
     const char *examples;
     unsigned flags;
     bool takes_policy;  /* the options of cordon_option_at */
+    bool takes_server;  /* the options of cordon_serve_option_at */
     bool takes_program; /* options end at the first operand */
     bool takes_name;    /* or at the second; and of the policy's options, those of one command are accepted */
     const char *const *policy_options; /* without takes_policy: the few that it accepts, then NULL */
@@ -75,7 +78,7 @@ extern const struct subcommand diff_subcommand, apply_subcommand, discard_subcom
 extern const struct subcommand wasm_subcommand, image_subcommand, home_subcommand;
 extern const struct subcommand snapshot_subcommand, pause_subcommand, resume_subcommand;
 extern const struct subcommand allow_subcommand, deny_subcommand, publish_subcommand;
-extern const struct subcommand mcp_subcommand, code_subcommand, agent_subcommand;
+extern const struct subcommand mcp_subcommand, code_subcommand, agent_subcommand, serve_subcommand;
 
 /* arguments.c: false once it has said what is wrong. It reorders argv. */
 bool parse_arguments(struct invocation *invocation, char **argv);
@@ -130,3 +133,7 @@ int finish_output(int status);
 
 /* signals.c: passes Ctrl-C and its like to the request; the second one kills. NULL stops that. */
 void forward_signals_to(cordon_request *request);
+/* An eventfd that SIGINT, SIGTERM and SIGHUP make readable, or -1. A second signal of the same kind ends cordon. */
+int watch_stop_signals(void);
+/* The signal that did so, or 0. */
+int stop_signal(void);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -83,5 +84,8 @@ int main(int argc, char **argv)
     }
     int status = invoke(&invocation, argv + 2);
     cordon_config_free(invocation.config);
+    for (size_t i = 0; i < invocation.server_option_count; i++)
+        free(invocation.server_options[i]);
+    free(invocation.server_options);
     return finish_output(status);
 }

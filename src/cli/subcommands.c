@@ -2,23 +2,14 @@
 
 #include <string.h>
 
-const struct subcommand *const subcommands[] = {&run_subcommand,     &build_subcommand,
-                                                &shell_subcommand,   &agent_subcommand,
-                                                &start_subcommand,   &exec_subcommand,
-                                                &cp_subcommand,      &ls_subcommand,
-                                                &stop_subcommand,    &ps_subcommand,
-                                                &kill_subcommand,    &logs_subcommand,
-                                                &allow_subcommand,   &deny_subcommand,
-                                                &publish_subcommand, &pause_subcommand,
-                                                &resume_subcommand,  &snapshot_subcommand,
-                                                &explain_subcommand, &doctor_subcommand,
-                                                &setup_subcommand,   &learn_subcommand,
-                                                &diff_subcommand,    &apply_subcommand,
-                                                &discard_subcommand, &stages_subcommand,
-                                                &image_subcommand,   &home_subcommand,
-                                                &mcp_subcommand,     &code_subcommand,
-                                                &wasm_subcommand,    &trust_subcommand,
-                                                &gc_subcommand,      NULL};
+const struct subcommand *const subcommands[] = {
+    &run_subcommand,    &build_subcommand,  &shell_subcommand,    &agent_subcommand,   &start_subcommand,
+    &exec_subcommand,   &cp_subcommand,     &ls_subcommand,       &stop_subcommand,    &ps_subcommand,
+    &kill_subcommand,   &logs_subcommand,   &allow_subcommand,    &deny_subcommand,    &publish_subcommand,
+    &pause_subcommand,  &resume_subcommand, &snapshot_subcommand, &explain_subcommand, &doctor_subcommand,
+    &setup_subcommand,  &learn_subcommand,  &diff_subcommand,     &apply_subcommand,   &discard_subcommand,
+    &stages_subcommand, &image_subcommand,  &home_subcommand,     &mcp_subcommand,     &serve_subcommand,
+    &code_subcommand,   &wasm_subcommand,   &trust_subcommand,    &gc_subcommand,      NULL};
 
 const struct subcommand *find_subcommand(const char *name)
 {
@@ -47,6 +38,8 @@ static void insert(struct option_list *list, const cordon_option *option)
 struct option_list list_options(const struct subcommand *subcommand)
 {
     struct option_list list = {0};
+    for (size_t i = 0; subcommand->takes_server && cordon_serve_option_at(i); i++)
+        insert(&list, cordon_serve_option_at(i));
     for (size_t i = 0; list.count < OPTION_LIMIT - FLAG_COUNT && cordon_option_at(i); i++)
         if (accepts_option(subcommand, cordon_option_at(i)))
             insert(&list, cordon_option_at(i));

@@ -11,7 +11,7 @@ from support.runner import BUILD, REPOSITORY
 LAYERS = [
     *["base", "wire", "policy", "budget", "facts", "plan", "engine", "image", "storage", "image/program", "backend"],
     *["guard", "report", "network", "wasm", "sandbox", "tools", "keeper", "mcp", "code", "mcp/service"],
-    "agent",
+    *["agent", "http"],
 ]
 STANDS_ON = {layer: LAYERS[:index] for index, layer in enumerate(LAYERS)} | {
     "cli": [],

@@ -1,0 +1,6 @@
+/* E2B's protocol, one table for each of its services. */
+#pragma once
+
+#include "http/program/route.h"
+
+extern const struct http_route sandbox_routes[];

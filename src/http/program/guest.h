@@ -1,0 +1,120 @@
+/* A sandbox as the server holds it: whose it is, when it expires, and who is using it. */
+#pragma once
+
+#include "base/json.h"
+#include "http/program/events.h"
+#include "http/program/jobs.h"
+#include "http/program/keys.h"
+
+#include <sys/queue.h>
+
+#define GUEST_ID_SIZE 21
+#define TOKEN_SIZE 65
+
+enum guest_state {
+    GUEST_OPENING,
+    GUEST_RUNNING,
+    GUEST_PAUSED,
+    GUEST_ENDED, /* no request finds it; it is freed when the last holder lets go */
+};
+
+/* What a sandbox starts from. */
+struct guest_template {
+    const char *id, *alias; /* alias may be NULL */
+    const char *image;      /* NULL: this machine's programs, with a writable /home/user */
+    const char *user;       /* the default account, or NULL for the image's */
+    const char *directory;  /* the default working directory, or NULL */
+    struct strings env;
+    uint64_t memory, millicpus; /* 0: the operator's */
+};
+
+/* What a request asks for, within the operator's flags. */
+struct guest_spec {
+    struct guest_template template;
+    json_object *metadata; /* an object of strings, or NULL */
+    struct strings env;
+    uint64_t memory, millicpus;
+    bool has_rules; /* allow and deny are as cordon_sandbox_set_rules takes them */
+    struct strings allow, deny;
+    bool pauses_at_expiry;
+    int64_t life;
+};
+
+/* Something that lasts across requests and uses the sandbox, such as a process or a watcher. It holds the guest. */
+struct tenant {
+    const void *kind;                      /* tells one file's tenants from another's */
+    void (*on_end)(struct tenant *tenant); /* the guest is ending: stop, and then leave, now or later */
+    LIST_ENTRY(tenant) others;
+    bool is_told;
+};
+
+struct guest;
+
+/* guest is NULL after a failure; a cap that is reached has ERROR_EXCEEDED. It may be called from within guest_open. */
+typedef void guest_callback(void *context, struct guest *guest, const cordon_error *error);
+
+struct guest {
+    struct arena arena;
+    char id[GUEST_ID_SIZE];
+    char token[TOKEN_SIZE];         /* for commands and files */
+    char traffic_token[TOKEN_SIZE]; /* for its ports */
+    const struct key *owner;
+    struct guest_spec spec; /* its text lies in the arena */
+    enum guest_state state;
+    int64_t started_at, ends_at; /* on the wall clock, in nanoseconds */
+    cordon_sandbox *sandbox;     /* for tenants and guest_submit. NULL while only its files are kept */
+    LIST_HEAD(, tenant) tenants;
+    TAILQ_ENTRY(guest) others;
+
+    /* guest.c's own. */
+    unsigned holds;
+    struct timer expiry, closing;
+    struct job job;
+    cordon_config *config;
+    const char *folder; /* holds /home/user where there is no image */
+    guest_callback *on_change;
+    void *change_context;
+};
+
+/* Oldest first. Ended ones have left it. */
+extern TAILQ_HEAD(guest_list, guest) guests;
+
+/* Copies the spec. */
+void guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open, void *context);
+/* One that is running or paused, or NULL. */
+struct guest *guest_find(const char *id);
+void guest_set_life(struct guest *guest, int64_t life);
+/* Tells its tenants, and closes the sandbox once they and its jobs are done. on_closed may be NULL. */
+void guest_end(struct guest *guest, const char *why, guest_callback *on_closed, void *context);
+
+/* Whether every sandbox is closed. */
+bool guests_are_gone(void);
+
+/* Holding keeps the memory, and not the sandbox. */
+struct guest *guest_hold(struct guest *guest);
+void guest_release(struct guest *guest);
+
+/*
+ * Between these two, the sandbox is not closed, so jobs may call guest->sandbox. Joining fails unless the guest is
+ * running or paused and has a sandbox.
+ */
+bool guest_join(struct guest *guest, struct tenant *tenant);
+void guest_leave(struct guest *guest, struct tenant *tenant);
+
+/* The first three members are set, as for a struct job. */
+struct guest_job {
+    bool (*work)(void *context, cordon_error **error);
+    void (*on_done)(void *context, const cordon_error *error);
+    void *context;
+
+    struct job job;
+    struct guest *guest;
+    struct tenant tenant;
+};
+
+/* job_submit for a caller that is no tenant. If the sandbox is gone, work is skipped and the error is ERROR_NOT_FOUND.
+ */
+void guest_submit(struct guest *guest, struct guest_job *job, enum job_queue queue);
+
+/* The account for a request that names this user, which may be NULL; or NULL if the sandbox has only one. */
+const char *guest_user(const struct guest *guest, const char *named);
