@@ -26,6 +26,7 @@ static const cordon_option options[] = {
     {"max-connections", "N", "Server", "connections at once (4096)", 0},
     {"max-body", "SIZE", "Server", "one upload (10G)", 0},
     {"max-buffered", "SIZE", "Server", "output that may wait for one slow client (8M)", 0},
+    {"max-stored", "SIZE", "Server", "snapshots, templates and paused files for each key (100G)", 0},
 };
 // clang-format on
 

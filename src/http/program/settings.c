@@ -23,6 +23,7 @@ struct server_settings settings = {
     .max_connections = 4096,
     .max_body = 10 * GIBIBYTE,
     .max_buffered = 8 * MEBIBYTE,
+    .max_stored = 100 * GIBIBYTE,
     .max_life = SECOND * 3600 * 24,
 };
 
@@ -134,6 +135,8 @@ static bool apply(const char *name, const char *value, cordon_error **error)
         return apply_size(value, KIBIBYTE, &settings.max_body, error);
     if (text_equal(name, "max-buffered"))
         return apply_size(value, MEBIBYTE, &settings.max_buffered, error);
+    if (text_equal(name, "max-stored"))
+        return apply_size(value, MEBIBYTE, &settings.max_stored, error);
     return fail_with_hint(error, ERROR_INVALID, "'cordon serve --help' lists the options", "there is no such option");
 }
 

@@ -29,7 +29,7 @@ struct server_settings {
     struct LIST_OF(struct operator_template) templates;
     struct strings images; /* --allow-image: globs for the images that a template may be built from */
 
-    uint64_t max_sandboxes, max_memory, max_connections, max_body, max_buffered;
+    uint64_t max_sandboxes, max_memory, max_connections, max_body, max_buffered, max_stored;
     int64_t max_life;
 };
 
