@@ -30,6 +30,8 @@ ELSEWHERE = {
     r"DOCKER_HOST=ssh": "test_an_engine_is_reached_through_ssh",
     r"cc examples/embed|build/embed": "test_the_example_in_the_manual_compiles_and_runs",
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
+    r"cordon serve ": "test_the_manuals_command_and_example_run",
+    r"systemd-sysusers|.*/etc/cordon|systemctl enable": "test_the_systemd_unit_is_valid_and_its_command_serves",
     r"own=/sys|mkdir \"\$own|exec my-service": "tests/cgroup2/checks.sh",
 }
 SOURCE = "int main(void) { return 0; }\n"
@@ -87,7 +89,8 @@ def examples():
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]:
         blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         for number, (language, text) in enumerate(blocks, 1):
-            if language:
+            # The server's clients are run beside a server, in test_serve_operations.py. Its TypeScript is not run.
+            if language and not (page.stem in {"server", "e2b"} and language in {"python", "typescript"}):
                 yield pytest.param(page.stem, language, text, id=f"{page.stem}-{number}")
 
 
