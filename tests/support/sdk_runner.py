@@ -19,7 +19,8 @@ import traceback
 import e2b
 import e2b_code_interpreter
 
-CLONE_NEWNET = 0x40000000
+CLONE_NEWNET, CLONE_NEWNS = 0x40000000, 0x20000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 
 
 @contextlib.contextmanager
@@ -40,7 +41,17 @@ def eventually(condition, seconds=30):
     return value
 
 
+def use_resolver(path):
+    """For this process alone."""
+    libc = ctypes.CDLL(None)
+    assert libc.unshare(CLONE_NEWNS) == 0
+    assert libc.mount(None, b"/", None, MS_REC | MS_PRIVATE, None) == 0
+    assert libc.mount(path.encode(), b"/etc/resolv.conf", None, MS_BIND, None) == 0
+
+
 def call(job):
+    if job["resolver"]:
+        use_resolver(job["resolver"])
     with open(job["network"]) as namespace:
         assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
     os.environ.update(job["env"])

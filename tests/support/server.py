@@ -47,7 +47,7 @@ class Server:
         self.cordon = cordon
         self.network = network
         self.log = cordon.root / "server.log"
-        self.process = None
+        self.process = self.resolver = None
         self.env = {}
 
     def start(self, *options):
@@ -80,6 +80,7 @@ class Server:
             "arguments": arguments,
             "env": {name: str(value) for name, value in (self.env | (env or {})).items() if value is not None},
             "network": self.network.path,
+            "resolver": self.resolver,
             "directory": str(self.cordon.workspace),
             "timeout": timeout,
         }
@@ -104,14 +105,18 @@ class Server:
 
 
 @contextlib.contextmanager
+def running(server, *options):
+    """Starts the Server, which must stop cleanly unless the test has ended it."""
+    try:
+        server.start(*options)
+        yield server
+    finally:
+        was_running = server.process.returncode is None
+        status = server.stop() if was_running else 0
+    assert status == 0, server.log.read_text()
+
+
+@contextlib.contextmanager
 def served(cordon, *options):
-    """A running Server, which must stop cleanly unless the test has ended it."""
-    with no_way_out(cordon) as network:
-        server = Server(cordon, network)
-        try:
-            server.start(*options)
-            yield server
-        finally:
-            was_running = server.process.returncode is None
-            status = server.stop() if was_running else 0
-        assert status == 0, server.log.read_text()
+    with no_way_out(cordon) as network, running(Server(cordon, network), *options) as server:
+        yield server
