@@ -21,6 +21,21 @@ void link_check_disk(struct link *link, const struct plan *plan, struct usage *u
     if (!is_watched(plan) || link->fd < 0)
         return;
     auto_frame struct frame frame = frame_new(MESSAGE_CHECK_DISK, ++link->last_id);
+    frame_add_number(&frame, false);
     if (link_ask(link, &frame, MESSAGE_DONE, NULL))
         usage->disk_stops = frame_number(&frame);
+}
+
+bool link_measure_disk(struct link *link, const struct plan *plan, uint64_t *bytes, cordon_error **error)
+{
+    *bytes = 0;
+    if (!is_watched(plan))
+        return true;
+    auto_frame struct frame frame = frame_new(MESSAGE_CHECK_DISK, ++link->last_id);
+    frame_add_number(&frame, true);
+    if (!link_ask(link, &frame, MESSAGE_DONE, error))
+        return false;
+    frame_number(&frame);
+    *bytes = frame_number(&frame);
+    return true;
 }

@@ -173,5 +173,6 @@ void disk_watch_report(struct init *init, struct frame *request)
         check(init, true);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, init->disk.stops);
+    frame_add_number(&done, frame_number(request) && init->disk.limit ? measure(init, init->disk.limit) : 0);
     reply(init, &done);
 }

@@ -71,7 +71,7 @@ enum message {
     MESSAGE_RESIZE = 48, /* rows << 16 | columns, for the command's terminal; no reply */
 
     MESSAGE_LIMIT_DISK = 56, /* bytes, paths of overlays, paths of plain folders -> DONE */
-    MESSAGE_CHECK_DISK,      /* -> DONE: how often that cap has been passed */
+    MESSAGE_CHECK_DISK,      /* whether to measure -> DONE: how often that cap has been passed, bytes or 0 */
 
     MESSAGE_ASSUME_ROOT = 60, /* in a container, before CONFINE: uid, gid, count, groups of commands -> DONE */
 
