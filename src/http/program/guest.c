@@ -2,12 +2,21 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "http/program/ceiling.h"
 #include "http/program/settings.h"
+#include "sandbox/long_lived.h"
+
+#include <inttypes.h>
+#include <sys/eventfd.h>
 
 struct guest_list guests = TAILQ_HEAD_INITIALIZER(guests);
 static size_t unclosed_count;
+static struct {
+    uint64_t sandboxes, memory;
+} counted;
 
-static int64_t wall_clock(void)
+int64_t wall_clock_now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -25,7 +34,7 @@ void guest_release(struct guest *guest)
     if (!guest || --guest->holds > 0)
         return;
     json_object_put(guest->spec.metadata);
-    cordon_config_free(guest->config);
+    arena_free(&guest->rules_arena);
     arena_free(&guest->arena);
     free(guest);
 }
@@ -51,10 +60,36 @@ const char *guest_user(const struct guest *guest, const char *named)
     return named ? named : guest->spec.template.user;
 }
 
+/* Ties the key and the id that clients know to the id in the sandbox's own events. It runs in a job. */
+static bool record(const struct guest *guest, const char *action, cordon_error **error)
+{
+    struct audit *audit = NULL;
+    if (!settings.policy.audit || !guest->sandbox)
+        return true;
+    if (!audit_open(&audit, settings.policy.audit, settings.log, error))
+        return false;
+    const struct sandbox *sandbox = sandbox_of(guest->sandbox);
+    audit_set_run(audit, sandbox->audit_id);
+    struct audit_event event = audit_begin(audit, "served");
+    json_put_text(&event.failed, event.fields, "action", action);
+    json_put_text(&event.failed, event.fields, "sandbox", sandbox->instance.id);
+    json_put_text(&event.failed, event.fields, "id", guest->id);
+    json_put_text(&event.failed, event.fields, "key", guest->owner->id);
+    json_put_text(&event.failed, event.fields, "template", guest->spec.template.id);
+    json_put_text(&event.failed, event.fields, "reason", guest->why_ended);
+    bool is_recorded = audit_record(audit, &event, error);
+    audit_close(audit);
+    return is_recorded;
+}
+
 static bool close_sandbox(void *context, cordon_error **error)
 {
     struct guest *guest = context;
+    auto_error cordon_error *unrecorded = NULL;
+    record(guest, "close", &unrecorded);
+    log_error(settings.log, unrecorded);
     cordon_sandbox_close(guest->sandbox);
+    close_fd(&guest->failure.fd);
     return !guest->folder || tree_remove(AT_FDCWD, guest->folder) ||
            fail_errno(error, "cannot remove %s", guest->folder);
 }
@@ -64,6 +99,10 @@ static void finish_closing(void *context, const cordon_error *error)
     struct guest *guest = context;
     guest->sandbox = NULL;
     unclosed_count--;
+    if (guest->is_counted) {
+        counted.sandboxes--;
+        counted.memory -= guest->spec.memory;
+    }
     log_error(settings.log, error);
     if (guest->on_change)
         guest->on_change(guest->change_context, guest, NULL);
@@ -94,6 +133,8 @@ void guest_end(struct guest *guest, const char *why, guest_callback *on_closed, 
 {
     log_debug(settings.log, "sandbox %s: %s", guest->id, why);
     guest->state = GUEST_ENDED;
+    guest->why_ended = arena_copy(&guest->arena, why);
+    watch_set(&guest->failure, 0);
     guest->on_change = on_closed;
     guest->change_context = context;
     TAILQ_REMOVE(&guests, guest, others);
@@ -108,8 +149,9 @@ static void expire(void *context)
 
 void guest_set_life(struct guest *guest, int64_t life)
 {
-    guest->ends_at = wall_clock() + life;
-    timer_set(&guest->expiry, deadline_in(life));
+    int64_t now = wall_clock_now();
+    guest->ends_at = earlier(now + life, guest->started_at + settings.max_life);
+    timer_set(&guest->expiry, deadline_in(guest->ends_at - now));
 }
 
 bool guest_join(struct guest *guest, struct tenant *tenant)
@@ -181,70 +223,99 @@ static void copy_spec(struct arena *arena, struct guest_spec *to, const struct g
     to->deny = copy_strings(arena, &from->deny);
 }
 
-static bool configure(struct guest *guest, cordon_error **error)
+static void end_failed(void *context, uint32_t events)
 {
-    cordon_config *config = guest->config;
-    const char *image = guest->spec.template.image;
-    if (!cordon_config_set(config, "timeout", "0", error) || !cordon_config_set(config, "no-cache", NULL, error))
-        return false;
-    if (image)
-        return cordon_config_set(config, "policy", "container", error) &&
-               cordon_config_set(config, "image", image, error);
-    return (folder_make(AT_FDCWD, guest->folder, 0700) || fail_errno(error, "cannot make %s", guest->folder)) &&
-           cordon_config_set(config, "policy", "workspace-write", error) &&
-           cordon_config_set(config, "workspace", guest->folder, error) &&
-           cordon_config_set(config, "directory", guest->folder, error) &&
-           cordon_config_set(config, "mount-at", "/home/user", error) &&
-           cordon_config_set(config, "env", "HOME=/home/user", error);
+    (void)events;
+    guest_end(context, "failed", NULL, NULL);
 }
 
 static bool open_sandbox(void *context, cordon_error **error)
 {
     struct guest *guest = context;
-    return configure(guest, error) && (guest->sandbox = cordon_sandbox_open(guest->config, error));
+    guest->failure.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (guest->failure.fd < 0)
+        return fail_errno(error, "cannot watch the sandbox");
+    guest->sandbox = ceiling_open(&guest->arena, &guest->spec, guest->folder, error);
+    if (!guest->sandbox || !record(guest, "open", error))
+        return false;
+    sandbox_signal_failure(sandbox_of(guest->sandbox), guest->failure.fd);
+    ceiling_move_in(&guest->arena, guest->sandbox, &guest->spec.template);
+    return arena_check(&guest->arena, error);
 }
 
 static void finish_opening(void *context, const cordon_error *error)
 {
+    auto_error cordon_error *unwatched = NULL;
     struct guest *guest = context;
     guest_callback *on_open = guest->on_change;
     void *open_context = guest->change_context;
     guest->state = GUEST_RUNNING;
-    guest->started_at = wall_clock();
+    guest->started_at = wall_clock_now();
     guest_set_life(guest, guest->spec.life);
+    if (!error && !watch_set(&guest->failure, EPOLLIN)) {
+        error_set_errno(&unwatched, "cannot watch the sandbox");
+        error = unwatched;
+    }
     if (error)
         guest_end(guest, "refused", NULL, NULL);
     on_open(open_context, error ? NULL : guest, error);
 }
 
-void guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open, void *context)
+static bool count_in(struct guest *guest, cordon_error **error)
+{
+    char text[UNITS_TEXT_SIZE];
+    if (counted.sandboxes >= settings.max_sandboxes)
+        return fail_with_hint(error, ERROR_EXCEEDED, "kill one, or have the operator raise --max-sandboxes",
+                              "the server has its most sandboxes, %" PRIu64, settings.max_sandboxes);
+    if (counted.memory + guest->spec.memory > settings.max_memory)
+        return fail_with_hint(error, ERROR_EXCEEDED, "kill one, ask for less, or have the operator raise --max-memory",
+                              "the sandboxes' memory limits would pass %s in all",
+                              units_format_size(text, settings.max_memory));
+    counted.sandboxes++;
+    counted.memory += guest->spec.memory;
+    guest->is_counted = true;
+    return true;
+}
+
+static struct guest *make_guest(const struct key *owner, const struct guest_spec *spec, cordon_error **error)
+{
+    struct guest *guest = malloc(sizeof *guest);
+    if (!guest) {
+        error_set_no_memory(error);
+        return NULL;
+    }
+    *guest = (struct guest){.owner = owner,
+                            .holds = 1,
+                            .expiry = {expire, .context = guest},
+                            .closing = {evict, .context = guest},
+                            .failure = {-1, end_failed, .context = guest}};
+    copy_spec(&guest->arena, &guest->spec, spec);
+    if (!text_random(guest->id, sizeof guest->id) || !text_random(guest->token, sizeof guest->token) ||
+        !text_random(guest->traffic_token, sizeof guest->traffic_token)) {
+        error_set_errno(error, "cannot make an id");
+        guest_release(guest);
+        return NULL;
+    }
+    if (!spec->template.image)
+        guest->folder = arena_format(&guest->arena, "%s/homes/%s", settings.state, guest->id);
+    return guest;
+}
+
+struct guest *guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open, void *context)
 {
     auto_error cordon_error *error = NULL;
-    struct guest *guest = malloc(sizeof *guest);
-    if (guest) {
-        *guest = (struct guest){.owner = owner,
-                                .holds = 1,
-                                .expiry = {expire, .context = guest},
-                                .closing = {evict, .context = guest},
-                                .job = {open_sandbox, finish_opening, .context = guest},
-                                .config = cordon_config_copy(settings.config),
-                                .on_change = on_open,
-                                .change_context = context};
-        copy_spec(&guest->arena, &guest->spec, spec);
-    }
-    if (!guest || !guest->config || !text_random(guest->id, sizeof guest->id) ||
-        !text_random(guest->token, sizeof guest->token) ||
-        !text_random(guest->traffic_token, sizeof guest->traffic_token)) {
-        error_set_errno(&error, "cannot make a sandbox");
-    } else if (!spec->template.image) {
-        guest->folder = arena_format(&guest->arena, "/tmp/cordon-%s", guest->id);
-    }
-    if (error || !guest || !arena_check(&guest->arena, &error)) {
+    struct guest *guest = make_guest(owner, spec, &error);
+    if (!guest || !arena_check(&guest->arena, &error) || !ceiling_fit(&guest->spec, &error) ||
+        !count_in(guest, &error)) {
         guest_release(guest);
         on_open(context, NULL, error);
-        return;
+        return NULL;
     }
+    guest->on_change = on_open;
+    guest->change_context = context;
+    guest->job = (struct job){open_sandbox, finish_opening, .context = guest};
     unclosed_count++;
     TAILQ_INSERT_TAIL(&guests, guest, others);
     job_submit(&guest->job, JOB_LIFE_CYCLE);
+    return guest;
 }

@@ -34,7 +34,7 @@ struct guest_spec {
     json_object *metadata; /* an object of strings, or NULL */
     struct strings env;
     uint64_t memory, millicpus;
-    bool has_rules; /* allow and deny are as cordon_sandbox_set_rules takes them */
+    bool has_rules; /* allow and deny are as egress_apply takes them */
     struct strings allow, deny;
     bool pauses_at_expiry;
     int64_t life;
@@ -46,6 +46,11 @@ struct tenant {
     void (*on_end)(struct tenant *tenant); /* the guest is ending: stop, and then leave, now or later */
     LIST_ENTRY(tenant) others;
     bool is_told;
+};
+
+/* Digests by which a create that is sent again finds its sandbox. */
+struct creation {
+    unsigned char key[32], body[32];
 };
 
 struct guest;
@@ -65,12 +70,18 @@ struct guest {
     cordon_sandbox *sandbox;     /* for tenants and guest_submit. NULL while only its files are kept */
     LIST_HEAD(, tenant) tenants;
     TAILQ_ENTRY(guest) others;
+    struct creation creation;
+    struct arena rules_arena; /* holds spec.allow and spec.deny after an update */
+    bool is_changing_rules;
+    double read_cpu_ms, read_elapsed_ms; /* at the last reading of its metrics */
 
     /* guest.c's own. */
     unsigned holds;
     struct timer expiry, closing;
     struct job job;
-    cordon_config *config;
+    struct fd_watch failure; /* an eventfd, which the sandbox writes when it ends by itself */
+    bool is_counted;         /* against --max-sandboxes and --max-memory */
+    const char *why_ended;
     const char *folder; /* holds /home/user where there is no image */
     guest_callback *on_change;
     void *change_context;
@@ -79,10 +90,15 @@ struct guest {
 /* Oldest first. Ended ones have left it. */
 extern TAILQ_HEAD(guest_list, guest) guests;
 
-/* Copies the spec. */
-void guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open, void *context);
+int64_t wall_clock_now(void);
+
+/* Copies the spec, and fits it to the operator's limits. Returns the opening guest, or NULL if on_open has been called.
+ */
+struct guest *guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open,
+                         void *context);
 /* One that is running or paused, or NULL. */
 struct guest *guest_find(const char *id);
+/* From now, but no longer than --max-life from started_at. */
 void guest_set_life(struct guest *guest, int64_t life);
 /* Tells its tenants, and closes the sandbox once they and its jobs are done. on_closed may be NULL. */
 void guest_end(struct guest *guest, const char *why, guest_callback *on_closed, void *context);

@@ -6,7 +6,8 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "sandbox/sandbox.h"
+#include "http/program/ceiling.h"
+#include "policy/config.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -179,6 +180,5 @@ bool settings_settle(cordon_error **error)
     if (!settings.max_memory)
         settings.max_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     settings.log = config_log(settings.config);
-    return config_resolve(settings.config, &no_workspace, &settings.arena, &settings.policy, error) &&
-           lock_state(error) && arena_check(&settings.arena, error);
+    return ceiling_settle(error) && lock_state(error) && arena_check(&settings.arena, error);
 }
