@@ -4,3 +4,6 @@
 #include "http/program/route.h"
 
 extern const struct http_route sandbox_routes[];
+extern const struct http_route file_routes[];
+extern const struct http_route filesystem_routes[];
+extern const struct http_route watcher_routes[];

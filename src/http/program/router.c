@@ -9,6 +9,9 @@
 
 static const struct http_route *const tables[] = {
     sandbox_routes,
+    file_routes,
+    filesystem_routes,
+    watcher_routes,
 };
 
 /* The target is split before it is decoded, so that an argument may hold a slash. */
