@@ -111,8 +111,9 @@ json_object *connect_take(struct http_request *request, bool *is_bad)
         *is_bad = request->has_body_ended || size > STREAM_WINDOW;
         return NULL;
     }
-    auto_json json_object *message =
-        body->bytes[0] == 0 ? json_parse(body->bytes + FRAME_HEAD_SIZE, size - FRAME_HEAD_SIZE) : NULL;
+    const char *text = body->bytes + FRAME_HEAD_SIZE;
+    bool is_plain = body->bytes[0] == 0 && !holds_nul(text, size - FRAME_HEAD_SIZE);
+    auto_json json_object *message = is_plain ? json_parse(text, size - FRAME_HEAD_SIZE) : NULL;
     request_consume(request, size);
     *is_bad = !json_object_is_type(message, json_type_object);
     return *is_bad ? NULL : take(message);

@@ -9,6 +9,8 @@
 #include <openssl/sha.h>
 
 #define KEY_LEAST 16
+/* Text that is pasted off a web page has these. */
+#define NO_BREAK_SPACE "\xc2\xa0"
 /* Some releases of the SDK take only this prefix, and then hex digits. */
 #define OWN_KEY_PREFIX "e2b_"
 #define OWN_KEY_DIGITS 40
@@ -47,9 +49,9 @@ const struct key *key_with_id(const char *id)
 static bool is_key(const char *text)
 {
     for (const char *at = text; *at; at++)
-        if (*at <= ' ' || *at > '~')
+        if (*at <= ' ' || *at > '~' || strchr("\"',", *at))
             return false;
-    return strlen(text) >= KEY_LEAST;
+    return strlen(text) >= KEY_LEAST && !text_after(text, "E2B_API_KEY=");
 }
 
 static void add_key(const char *text)
@@ -73,6 +75,8 @@ static bool read_keys(const char *path, const char **last, cordon_error **error)
         return false;
     for (unsigned number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
+        for (char *blank; (blank = strstr(line, NO_BREAK_SPACE));)
+            memset(blank, ' ', strlen(NO_BREAK_SPACE));
         line += strspn(line, " \t");
         for (size_t length = strlen(line); length > 0 && strchr(" \t", line[length - 1]);)
             line[--length] = '\0';
@@ -80,8 +84,9 @@ static bool read_keys(const char *path, const char **last, cordon_error **error)
             continue;
         if (!is_key(line))
             return fail_with_hint(error, ERROR_INVALID, "make one with: echo e2b_$(openssl rand -hex 20)",
-                                  "%s:%u: a key has at least %d ASCII characters, and no blank", path, number,
-                                  KEY_LEAST);
+                                  "%s:%u: a key has at least %d ASCII characters, and stands alone on its line, "
+                                  "with no blank, quote, comma or variable's name",
+                                  path, number, KEY_LEAST);
         add_key(*last = line);
     }
     return keys.count > 0 || fail(error, ERROR_INVALID, "the key file %s holds no key", path);

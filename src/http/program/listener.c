@@ -7,11 +7,14 @@
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <string.h>
+#include <sys/queue.h>
 
 /* It holds a request's headers, and then pieces of its body. */
 #define CONNECTION_MEMORY ((size_t)96 << 10)
-/* Connections past --max-connections that are accepted, so that they can be told why they are refused. */
+/* Room beyond --max-connections for strangers, which have shown no key or token yet. */
 #define SPARE_CONNECTIONS 256
+/* libmicrohttpd accepts about ten connections at a time, and closes none meanwhile. */
+#define CLOSING_CONNECTIONS 32
 /* Seconds of silence that end a connection, before and after it has shown a key or a token. */
 #define STRANGER_TIMEOUT 15U
 #define CLIENT_TIMEOUT 620U
@@ -19,12 +22,15 @@
 
 struct client {
     char *target; /* of the request that is being read */
-    bool is_counted;
+    bool is_counted, is_stranger;
+    int socket;
+    TAILQ_ENTRY(client) others;
 };
 
 static struct MHD_Daemon *http;
 static struct fd_watch http_watch;
-static uint64_t client_count;
+static TAILQ_HEAD(, client) strangers = TAILQ_HEAD_INITIALIZER(strangers); /* oldest first */
+static uint64_t client_count, stranger_count;
 static bool is_closed;
 
 static struct client *client_of(struct MHD_Connection *connection)
@@ -32,14 +38,47 @@ static struct client *client_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
+uint64_t listener_client_count(void)
+{
+    return client_count;
+}
+
+static void forget_stranger(struct client *client)
+{
+    if (!client->is_stranger)
+        return;
+    client->is_stranger = false;
+    TAILQ_REMOVE(&strangers, client, others);
+    stranger_count--;
+}
+
+/* The oldest stranger makes way, or anyone could keep the clients out by holding connections open. */
+static struct client *greet(struct MHD_Connection *connection)
+{
+    struct client *oldest = TAILQ_FIRST(&strangers);
+    if (oldest && client_count + stranger_count >= settings.max_connections + SPARE_CONNECTIONS) {
+        shutdown(oldest->socket, SHUT_RDWR);
+        forget_stranger(oldest);
+    }
+    struct client *client = calloc(1, sizeof *client);
+    if (!client)
+        return NULL;
+    client->socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    client->is_stranger = true;
+    TAILQ_INSERT_TAIL(&strangers, client, others);
+    stranger_count++;
+    return client;
+}
+
 static void connection_changed(void *unused, struct MHD_Connection *connection, void **context,
                                enum MHD_ConnectionNotificationCode change)
 {
-    (void)unused, (void)connection;
+    (void)unused;
     struct client *client = *context;
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
-        *context = calloc(1, sizeof *client);
+        *context = greet(connection);
     } else if (client) {
+        forget_stranger(client);
         client_count -= client->is_counted;
         free(client->target);
         free(client);
@@ -70,11 +109,13 @@ static void admit(struct http_request *request)
                         "%" PRIu64 " connections are open, which is the server's --max-connections", client_count);
         return;
     }
+    router_route(request);
+    if (!request->key)
+        return;
+    forget_stranger(client);
     client_count += !client->is_counted;
     client->is_counted = true;
-    router_route(request);
-    if (request->key)
-        MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, CLIENT_TIMEOUT);
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, CLIENT_TIMEOUT);
 }
 
 static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, const char *path, const char *method,
@@ -149,13 +190,14 @@ bool listener_open(cordon_error **error)
     int fd = !has_tls || key ? listen_on_address(error) : -1;
     if (fd < 0)
         return false;
+    uint64_t most_connections = settings.max_connections + SPARE_CONNECTIONS + CLOSING_CONNECTIONS;
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, fd, NULL},
         {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)keep_target, NULL},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)request_ended, NULL},
         {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)connection_changed, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)(settings.max_connections + SPARE_CONNECTIONS), NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)most_connections, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, STRANGER_TIMEOUT, NULL},
         {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, key},

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "http/program/guest.h"
+#include "http/program/operations.h"
 #include "http/program/settings.h"
 
 #include <microhttpd.h>
@@ -98,6 +99,15 @@ const struct http_pairs *request_queries(struct http_request *request)
     return &exchange_of(request)->queries;
 }
 
+bool holds_nul(const char *json, size_t length)
+{
+    static const char escape[] = "\\u0000";
+    for (size_t i = 0; i < length; i += json[i] == '\\' ? 2 : 1)
+        if (!json[i] || (length - i >= strlen(escape) && memcmp(json + i, escape, strlen(escape)) == 0))
+            return true;
+    return false;
+}
+
 void request_consume(struct http_request *request, size_t count)
 {
     buffer_consume(&request->body, count);
@@ -125,6 +135,7 @@ void reply_response(struct http_request *request, unsigned status, struct MHD_Re
             MHD_destroy_response(response);
         return;
     }
+    operations_count_reply(status);
     exchange->status = status;
     exchange->response = response;
     exchange->is_aborted |= !response || request->arena.failed;
@@ -271,21 +282,36 @@ static void check_size(struct http_request *request, uint64_t size)
                     limit == settings.max_body ? ", the server's --max-body" : "");
 }
 
-struct http_request *request_begin(struct MHD_Connection *connection, const char *method, const char *target,
-                                   const char *path, void (*on_head)(struct http_request *request))
+struct http_request *request_new(const char *method, const char *target, const char *path)
 {
     struct exchange *exchange = malloc(sizeof *exchange);
     if (!exchange)
         return NULL;
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    *exchange = (struct exchange){.request = {.connection = connection, .body = BUFFER_UP_TO(2 * WHOLE_BODY_LIMIT)},
+    *exchange = (struct exchange){.request = {.body = BUFFER_UP_TO(2 * WHOLE_BODY_LIMIT)},
                                   .holds = 1,
-                                  .hangup = {socket, hang_up, .context = exchange},
+                                  .hangup = {-1, hang_up, .context = exchange},
                                   .output = BUFFER_UP_TO(2 * settings.max_buffered)};
     struct http_request *request = &exchange->request;
     request->method = arena_copy(&request->arena, method);
     request->target = arena_copy(&request->arena, target);
     request->path = arena_copy(&request->arena, path);
+    return request;
+}
+
+void request_add_header(struct http_request *request, const char *name, const char *value)
+{
+    copy_pair(exchange_of(request), MHD_HEADER_KIND, name, value);
+}
+
+struct http_request *request_begin(struct MHD_Connection *connection, const char *method, const char *target,
+                                   const char *path, void (*on_head)(struct http_request *request))
+{
+    struct http_request *request = request_new(method, target, path);
+    if (!request)
+        return NULL;
+    struct exchange *exchange = exchange_of(request);
+    request->connection = connection;
+    exchange->hangup.fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     MHD_get_connection_values(connection, MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_pair, exchange);
     exchange->is_aborted = request->arena.failed;
     if (!exchange->is_aborted)

@@ -59,6 +59,8 @@ struct http_pairs LIST_OF(struct http_pair);
 
 const struct http_pairs *request_headers(struct http_request *request);
 const struct http_pairs *request_queries(struct http_request *request);
+/* Whether this JSON has a NUL, plain or escaped, at which a C string would be cut. */
+bool holds_nul(const char *json, size_t length);
 /* Drops bytes from the front of a streamed body, which makes room for more. */
 void request_consume(struct http_request *request, size_t count);
 
@@ -89,6 +91,10 @@ void reply_abort(struct http_request *request);
 /* Takes over a response of libmicrohttpd's own making, such as an upgrade. */
 struct MHD_Response;
 void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response);
+
+/* One with no connection, as the fuzzer makes. request_close ends it. */
+struct http_request *request_new(const char *method, const char *target, const char *path);
+void request_add_header(struct http_request *request, const char *name, const char *value);
 
 /* For listener.c. These three are libmicrohttpd's callbacks, less what they do not use. */
 

@@ -1,0 +1,8 @@
+/* The routes for whoever runs the server: its health and its metrics. */
+#pragma once
+
+#include "http/program/route.h"
+
+extern const struct http_route operation_routes[];
+
+void operations_count_reply(unsigned status);
