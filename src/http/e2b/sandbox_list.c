@@ -1,7 +1,6 @@
 /* Lists a key's sandboxes, with filters and pages. */
 #include "base/text.h"
 #include "base/units.h"
-#include "http/e2b/routes.h"
 #include "http/e2b/sandboxes.h"
 
 #include <inttypes.h>
@@ -197,18 +196,12 @@ static void list(struct http_request *request, struct query *query)
     reply_json(request, 200, body, failed);
 }
 
-static void list_pages(struct http_request *request)
+void sandboxes_list_page(struct http_request *request)
 {
     list(request, &(struct query){.limit = PAGE_LIMIT});
 }
 
-static void list_running(struct http_request *request)
+void sandboxes_list_running(struct http_request *request)
 {
     list(request, &(struct query){.wants_running = true, .limit = UINT64_MAX});
 }
-
-const struct http_route sandbox_list_routes[] = {
-    {0, "GET", "/v2/sandboxes", ACCESS_KEY, BODY_WHOLE, list_pages},
-    {0, "GET", "/sandboxes", ACCESS_KEY, BODY_WHOLE, list_running},
-    {0},
-};

@@ -1,7 +1,6 @@
 /* A sandbox's metrics: one reading, taken when it is asked for. */
 #include "backend/link_disk.h"
 #include "base/units.h"
-#include "http/e2b/routes.h"
 #include "http/e2b/sandboxes.h"
 #include "http/program/settings.h"
 #include "sandbox/long_lived.h"
@@ -83,7 +82,7 @@ static bool read_seconds(struct http_request *request, const char *name, uint64_
     return !text || units_parse_number(text, 1, seconds);
 }
 
-static void measure(struct http_request *request)
+void sandbox_reply_metrics(struct http_request *request)
 {
     uint64_t now = (uint64_t)(wall_clock_now() / SECOND), start = 0, end = now;
     struct reading *reading = arena_alloc(&request->arena, sizeof *reading);
@@ -100,8 +99,3 @@ static void measure(struct http_request *request)
         guest_submit(request->guest, &reading->job, JOB_QUICK);
     }
 }
-
-const struct http_route sandbox_usage_routes[] = {
-    {0, "GET", "/sandboxes/*/metrics", ACCESS_OWNER, BODY_WHOLE, measure},
-    {0},
-};

@@ -16,3 +16,8 @@ void sandbox_reply(struct http_request *request, unsigned status, const struct g
 void sandbox_put_time(bool *failed, json_object *object, const char *key, int64_t time);
 /* Rounded up; without a limit, the machine's. */
 int64_t sandbox_cpu_count(const struct guest *guest);
+
+/* Handlers of sandbox_routes. */
+void sandboxes_list_page(struct http_request *request);
+void sandboxes_list_running(struct http_request *request);
+void sandbox_reply_metrics(struct http_request *request);
