@@ -9,6 +9,7 @@
 
 static const struct http_route *const tables[] = {
     sandbox_routes,
+    interpreter_routes,
     file_routes,
     filesystem_routes,
     watcher_routes,
