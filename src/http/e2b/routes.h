@@ -4,6 +4,7 @@
 #include "http/program/route.h"
 
 extern const struct http_route sandbox_routes[];
+extern const struct http_route process_routes[];
 extern const struct http_route interpreter_routes[];
 extern const struct http_route file_routes[];
 extern const struct http_route filesystem_routes[];

@@ -9,6 +9,7 @@
 
 static const struct http_route *const tables[] = {
     sandbox_routes,
+    process_routes,
     interpreter_routes,
     file_routes,
     filesystem_routes,
