@@ -244,17 +244,12 @@ static bool start(struct context *context, cordon_error **error)
 {
     static const struct command_callbacks callbacks = {ignore, on_output, ignore, on_end};
     const struct language *language = context->language;
-    const struct guest_spec *spec = &context->guest->spec;
     const char *argv[] = {"python3",          "-I", "-S", "-c", relay_source, language->name, language->kernel,
                           context->directory, NULL};
     cordon_request *request = cordon_request_new(argv, error);
     if (!request)
         return false;
     cordon_request_set_user(request, guest_user(context->guest, NULL));
-    list_each (assignment, &spec->template.env)
-        cordon_request_add_env(request, *assignment);
-    list_each (assignment, &spec->env)
-        cordon_request_add_env(request, *assignment);
     context->line = BUFFER_UP_TO(LINE_LIMIT);
     context->complaint = BUFFER_UP_TO(COMPLAINT_LIMIT);
     context->command = command_start(context->guest, request, true, &callbacks, context, error);

@@ -111,6 +111,14 @@ static bool are_variables(json_object *variables)
     return true;
 }
 
+/* The traffic token is for a port's visitors. It opens the calls on contexts only because the SDK sends no other there.
+ */
+static bool may_execute(struct http_request *request)
+{
+    return token_matches(request_header(request, "X-Access-Token"), request->guest->token) ||
+           key_find(request_header(request, "X-API-Key")) == request->guest->owner;
+}
+
 static void execute(struct http_request *request)
 {
     const char *id = json_get_text(request->json, "context_id");
@@ -118,7 +126,9 @@ static void execute(struct http_request *request)
     struct context *context = NULL;
     if (!check_text(request, "context_id") || !check_text(request, "language"))
         return;
-    if (!json_get_text(request->json, "code"))
+    if (!may_execute(request))
+        reply_error(request, 401, "the sandbox's access token is missing or wrong");
+    else if (!json_get_text(request->json, "code"))
         reply_error(request, 400, "code must be a string");
     else if (!are_variables(json_get(request->json, "env_vars")))
         reply_error(request, 400, "env_vars must map names with no = to strings with no NUL");
