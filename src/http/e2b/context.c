@@ -7,6 +7,7 @@
 #include "base/embed.h"
 #include "base/text.h"
 #include "http/program/command.h"
+#include "http/program/settings.h"
 
 #include <strings.h>
 
@@ -324,10 +325,12 @@ static void begin_cell(struct context *context, struct http_request *request)
 {
     const char *cell = json_text(request->json);
     const char *line = cell ? arena_format(&request->arena, "%s\n", cell) : NULL;
-    if (!line || !command_write(context->command, line, strlen(line))) {
-        reply_error(request, 413, "the context cannot take the cell: it has ended, or the cell is over --max-buffered");
+    if (!line || strlen(line) > settings.max_buffered) {
+        reply_error(request, 413, "the cell is larger than the server's --max-buffered");
         return;
     }
+    /* This fails if the process is ending, which on_end then reports. */
+    command_write(context->command, line, strlen(line));
     context->is_busy = true;
     context->client = request;
     request->state = context;
