@@ -87,6 +87,7 @@ $(BUILD)/generated/%.inc: $(BUILD)/generated/make_%
 
 $(BUILD)/static/src/init/filter.o: $(BUILD)/generated/filter.inc
 $(BUILD)/generated/make_filter: src/wire/filter.h src/wire/refusals.h
+$(BUILD)/objects/src/http/program/task.o: src/http/program/template_steps.sh
 $(BUILD)/objects/src/code/worker.o: src/code/worker.js src/code/worker.py
 $(BUILD)/objects/src/http/e2b/context.o: $(wildcard src/http/e2b/kernels/*.*)
 $(BUILD)/objects/proxy/confine.o: $(BUILD)/generated/proxy_filter.inc

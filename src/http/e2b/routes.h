@@ -4,6 +4,8 @@
 #include "http/program/route.h"
 
 extern const struct http_route sandbox_routes[];
+extern const struct http_route template_routes[];
+extern const struct http_route build_routes[];
 extern const struct http_route process_routes[];
 extern const struct http_route interpreter_routes[];
 extern const struct http_route file_routes[];

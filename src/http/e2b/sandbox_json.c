@@ -5,9 +5,6 @@
 
 #include <inttypes.h>
 
-/* The SDK tries only what this version of envd could do. */
-#define ENVD_VERSION "0.6.4"
-
 void sandbox_put_time(bool *failed, json_object *object, const char *key, int64_t time)
 {
     char text[SANDBOX_TIME_SIZE];

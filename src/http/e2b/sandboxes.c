@@ -4,20 +4,19 @@
 #include "base/text.h"
 #include "http/e2b/routes.h"
 #include "http/e2b/sandbox_body.h"
+#include "http/program/catalog.h"
 #include "http/program/egress.h"
 #include "http/program/settings.h"
+#include "http/program/startup.h"
 
 #include <openssl/sha.h>
 
 static bool find_template(const struct key *key, const char *name, struct guest_spec *spec, cordon_error **error)
 {
-    (void)key;
-    spec->template.id = name;
-    list_each (template, &settings.templates)
-        if (text_equal(template->name, name))
-            spec->template.image = template->image;
-    return spec->template.image || (!settings.templates.count && text_equal(name, "base")) ||
-           fail(error, ERROR_NOT_FOUND, "template '%s' not found", name);
+    const struct catalog_entry *entry = catalog_find(key, name);
+    if (entry)
+        spec->template = entry->template;
+    return entry || fail(error, ERROR_NOT_FOUND, "template '%s' not found", name);
 }
 
 static void reply_created(void *context, struct guest *guest, const cordon_error *error)
@@ -68,7 +67,7 @@ static void create(struct http_request *request)
         reply_failure(request, error);
         return;
     }
-    struct guest *guest = guest_open(request->key, &spec, reply_created, request_hold(request));
+    struct guest *guest = guest_start(request->key, &spec, reply_created, request_hold(request));
     if (guest)
         guest->creation = creation;
 }

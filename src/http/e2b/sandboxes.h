@@ -4,6 +4,9 @@
 #include "http/program/guest.h"
 #include "http/program/request.h"
 
+/* The SDK tries only what this version of envd could do. */
+#define ENVD_VERSION "0.6.4"
+
 #define SANDBOX_TIME_SIZE 40
 
 /* What create, connect and fork answer with, which holds the tokens. */

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "http/program/egress.h"
 #include "http/program/settings.h"
+#include "http/program/stored.h"
 #include "plan/account.h"
 #include "sandbox/long_lived.h"
 
@@ -133,7 +134,8 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
                              cordon_error **error)
 {
     struct served_choices choices = served;
-    choices.image = spec->template.image;
+    const struct stored *files = spec->template.files;
+    choices.image = files && files->kind != STORED_HOME ? files->image : spec->template.image;
     choices.home = choices.image ? NULL : folder;
     if (choices.home && !folder_make(AT_FDCWD, folder, 0700)) {
         error_set_errno(error, "cannot make %s", folder);
@@ -143,7 +145,7 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
     cordon_config *config = cordon_config_copy(settings.config);
     if (!config) {
         error_set_no_memory(error);
-    } else if (configure(arena, config, spec, error)) {
+    } else if (configure(arena, config, spec, error) && (!files || stored_prepare(files, config, folder, error))) {
         config_mark_served(config, choices);
         sandbox = cordon_sandbox_open(config, error);
     }

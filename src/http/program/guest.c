@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "http/program/ceiling.h"
 #include "http/program/settings.h"
+#include "http/program/stored.h"
 #include "sandbox/long_lived.h"
 
 #include <inttypes.h>
@@ -34,6 +35,7 @@ void guest_release(struct guest *guest)
     if (!guest || --guest->holds > 0)
         return;
     json_object_put(guest->spec.metadata);
+    stored_release(guest->spec.template.files);
     arena_free(&guest->rules_arena);
     arena_free(&guest->arena);
     free(guest);
@@ -216,6 +218,9 @@ static void copy_spec(struct arena *arena, struct guest_spec *to, const struct g
     to->template.image = copy_optional(arena, from->template.image);
     to->template.user = copy_optional(arena, from->template.user);
     to->template.directory = copy_optional(arena, from->template.directory);
+    to->template.files = stored_hold(from->template.files);
+    to->template.start_command = copy_optional(arena, from->template.start_command);
+    to->template.ready_command = copy_optional(arena, from->template.ready_command);
     to->template.env = copy_strings(arena, &from->template.env);
     to->metadata = json_object_get(from->metadata);
     to->env = copy_strings(arena, &from->env);

@@ -24,6 +24,8 @@ struct guest_template {
     const char *image;      /* NULL: this machine's programs, with a writable /home/user */
     const char *user;       /* the default account, or NULL for the image's */
     const char *directory;  /* the default working directory, or NULL */
+    struct stored *files;   /* what it starts from in place of the image's own files, or NULL. A guest holds them */
+    const char *start_command, *ready_command; /* or NULL; guest_start runs them */
     struct strings env;
     uint64_t memory, millicpus; /* 0: the operator's */
 };

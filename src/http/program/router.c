@@ -8,12 +8,8 @@
 #include <microhttpd.h>
 
 static const struct http_route *const tables[] = {
-    sandbox_routes,
-    process_routes,
-    interpreter_routes,
-    file_routes,
-    filesystem_routes,
-    watcher_routes,
+    sandbox_routes,     template_routes, build_routes,      process_routes,
+    interpreter_routes, file_routes,     filesystem_routes, watcher_routes,
 };
 
 /* The target is split before it is decoded, so that an argument may hold a slash. */
