@@ -159,6 +159,10 @@ $(BUILD)/fuzz/fuzz_layer: $(call objects,tests/fuzz/fuzz_layer.c $(addprefix src
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(IMAGE_LIBS) -o $@
 
+$(BUILD)/fuzz/fuzz_serve: $(call objects,tests/fuzz/fuzz_serve.c) $(filter-out %/main.o,$(SERVER_OBJECTS)) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(SERVER_LIBS) -o $@
+
 JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # A make of its own, because it may start only once the packages are there.
 BUILD_ALL = $(MAKE) --silent --no-print-directory $(JOBS) all
@@ -261,6 +265,9 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/pkgconfig" $(BUILD)/cordon.pc
 	sed -e 's|@PREFIX@|$(PREFIX)|' share/apparmor.in > $(BUILD)/apparmor
 	install -D -m 644 $(BUILD)/apparmor "$(DESTDIR)$(PREFIX)/share/cordon/apparmor/cordon-init"
+	sed -e 's|@PREFIX@|$(PREFIX)|' share/cordon.service.in > $(BUILD)/cordon.service
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" $(BUILD)/cordon.service
+	install -D -m 644 share/sysusers.conf "$(DESTDIR)$(PREFIX)/lib/sysusers.d/cordon.conf"
 	find $(BUILD)/share -type f -printf '%P\0' | \
 		xargs -0 -I{} install -D -m 644 $(BUILD)/share/{} "$(DESTDIR)$(PREFIX)/share/{}"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon" LICENSE *.md

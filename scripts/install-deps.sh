@@ -13,7 +13,8 @@ declare -A PACKAGES=(
             musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
-            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap iproute2:ip"
+            golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap iproute2:ip
+            systemd:systemd-analyze"
     [images]="mmdebstrap"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
@@ -174,6 +175,7 @@ else
     check_without_manager "${wanted[@]}"
 fi
 [[ " $* " != *" test "* && " $* " != *" bench "* ]] || install_python_tools
+[[ " $* " != *" bench "* ]] || install_environment .venv/bench-sdk bench/sdk.txt
 if [[ " $* " == *" bench "* ]] && ! .venv/bin/python -c 'import sandlock' 2>/dev/null; then
     say "installing bench/requirements.txt into .venv"
     .venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt

@@ -165,6 +165,16 @@ SEEDS = {
         ]
         for padding, compression in [(b"", None), (b"\0", None), (b"", "gzip")]
     ],
+    "serve": [
+        parts("DELETE", "/sandboxes/a%2Fb?x=1", "api.sandboxes.test:7878"),
+        parts("GET", "/metrics", "localhost.", "", "", "Bearer e2b_0"),
+        parts("GET", "/files?path=a&signature=v1_a&signature_expiration=1", f"49983-{'a' * 20}.localhost"),
+        parts(
+            *["POST", "/process.Process/Start", "127.0.0.1:1", "a" * 20, "49983", "Basic dXNlcjo="],
+            b'\0\0\0\0\2{}\0\0\0\0\x0e{"a":',
+            b'"\\u0000"}',
+        ),
+    ],
     "git": [
         b'[core]\n\thooksPath = "a b"\\\n c ; d\n[remote "o\\"x"] url=x\n[a.b]\nbare\n',
         *(b"DIRC" + struct.pack(">II", version, 1) + bytes(60) + b"\0\1\0a\0" + bytes(28) for version in [2, 4]),

@@ -76,6 +76,8 @@ def test_an_installed_copy_builds_with_a_secret_and_serves_a_c_program(plain, ht
     plain.host("gcc", plain.write("client.c", CLIENT), *flags, "-o", "client", check=True)
     assert "[libcordon.so.0]" in output("readelf", "-d", plain.workspace / "client")
     assert plain.host("./client", env={"LD_LIBRARY_PATH": prefix / "lib"}).returncode == 7
+    assert "/bin/cordon serve " in (prefix / "lib/systemd/system/cordon.service").read_text()
+    assert (prefix / "lib/sysusers.d/cordon.conf").exists() and (prefix / "libexec/cordon/cordon-serve").exists()
     require_engine()  # Without one, only the native half was tested.
     for pattern in ["man/man1/cordon-run.1*", "zsh/*/_cordon", "cordon/policy.schema.json", "doc/cordon/docs/mcp.md"]:
         assert any(prefix.glob(f"share/{pattern}")), pattern
