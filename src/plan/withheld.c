@@ -5,6 +5,10 @@
 
 bool plan_shows_workspace(const struct planner *planner)
 {
+    /* What stands in for a served sandbox's workspace lies in cordon's state, which no grant shows. */
+    list_each (own, &planner->facts->own)
+        if (planner->policy->view == WORKSPACE_ABSENT && path_within(planner->policy->workspace, own->path))
+            return false;
     const struct locations *grants[] = {&planner->facts->read, &planner->facts->write};
     for (size_t i = 0; i < COUNT_OF(grants); i++)
         list_each (grant, grants[i])
