@@ -11,3 +11,5 @@ extern const struct http_route interpreter_routes[];
 extern const struct http_route file_routes[];
 extern const struct http_route filesystem_routes[];
 extern const struct http_route watcher_routes[];
+extern const struct http_route pausing_routes[];
+extern const struct http_route snapshot_routes[];

@@ -166,16 +166,30 @@ static bool read_variables(struct arena *arena, json_object *body, struct string
     return true;
 }
 
+static bool read_life_cycle(json_object *body, struct guest_spec *spec, cordon_error **error)
+{
+    json_object *pauses, *keeps_memory, *resuming, *resumes;
+    if (!read_member(body, "autoPause", json_type_boolean, &pauses, error) ||
+        !read_member(body, "autoPauseMemory", json_type_boolean, &keeps_memory, error) ||
+        !read_member(body, "autoResume", json_type_object, &resuming, error) ||
+        !read_member(resuming, "enabled", json_type_boolean, &resumes, error))
+        return false;
+    spec->pauses_at_expiry = json_object_get_boolean(pauses);
+    spec->drops_memory_at_expiry = keeps_memory && !json_object_get_boolean(keeps_memory);
+    spec->resumes_on_traffic = json_object_get_boolean(resumes);
+    return !(spec->resumes_on_traffic && spec->drops_memory_at_expiry) ||
+           fail(error, ERROR_INVALID, "autoResume cannot go with a pause that keeps only files");
+}
+
 bool sandbox_body_read(struct arena *arena, json_object *body, struct guest_spec *spec, cordon_error **error)
 {
     static const struct unserved unserved[] = {
         {"volumeMounts", "upload the files, or start from a snapshot that has them"},
         {"iam", "the operator's --secret adds a credential to the requests for a host"},
-        {"autoResume", "resume a paused sandbox with connect"},
         {"pausedRetentionSeconds", "a paused sandbox is kept until it is killed"},
         {0},
     };
-    json_object *network, *pauses;
+    json_object *network;
     uint64_t megabytes = 0, cpus = 0;
     if (json_get(body, "mcp"))
         return fail_with_hint(error, ERROR_UNSUPPORTED, "start the MCP server as a command",
@@ -183,12 +197,10 @@ bool sandbox_body_read(struct arena *arena, json_object *body, struct guest_spec
     if (!refuse_unserved(body, unserved, error) || !sandbox_body_life(body, &spec->life, error) ||
         !read_count(body, "memoryMB", LEAST_MEMORY_MB, &megabytes, error) ||
         !read_count(body, "cpuCount", 1, &cpus, error) || !read_metadata(body, &spec->metadata, error) ||
-        !read_variables(arena, body, &spec->env, error) ||
-        !read_member(body, "autoPause", json_type_boolean, &pauses, error) ||
+        !read_variables(arena, body, &spec->env, error) || !read_life_cycle(body, spec, error) ||
         !read_member(body, "network", json_type_object, &network, error))
         return false;
     spec->memory = megabytes * MEBIBYTE;
     spec->millicpus = cpus * 1000;
-    spec->pauses_at_expiry = json_object_get_boolean(pauses);
     return sandbox_body_network(arena, body, network, spec, error);
 }

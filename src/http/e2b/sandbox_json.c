@@ -52,7 +52,7 @@ void sandbox_put_detail(bool *failed, json_object *object, const struct guest *g
     json_put_text(failed, object, "expiresAt", NULL);
     json_put(failed, object, "metadata", spec->metadata ? json_object_get(spec->metadata) : json_object_new_object());
     json_object *lifecycle = json_put_object(failed, object, "lifecycle");
-    json_put_bool(failed, lifecycle, "autoResume", false);
+    json_put_bool(failed, lifecycle, "autoResume", spec->resumes_on_traffic);
     json_put_text(failed, lifecycle, "onTimeout", spec->pauses_at_expiry ? "pause" : "kill");
     json_put_bool(failed, object, "allowInternetAccess", !strings_contain(&spec->deny, "*"));
     if (!spec->has_rules)

@@ -72,21 +72,6 @@ static void create(struct http_request *request)
         guest->creation = creation;
 }
 
-/* It may lengthen a running sandbox's life, and never shortens it. */
-static void connect_to_sandbox(struct http_request *request)
-{
-    auto_error cordon_error *error = NULL;
-    struct guest *guest = request->guest;
-    int64_t life = 0;
-    if (!sandbox_body_life(request->json, &life, &error)) {
-        reply_failure(request, error);
-        return;
-    }
-    if (wall_clock_now() + life > guest->ends_at)
-        guest_set_life(guest, life);
-    sandbox_reply(request, 200, guest);
-}
-
 static void describe(struct http_request *request)
 {
     json_object *body = json_object_new_object();
@@ -190,8 +175,6 @@ static void check_health(struct http_request *request)
 const struct http_route sandbox_routes[] = {
     {0, "POST", "/sandboxes", ACCESS_KEY, BODY_JSON, create},
     {0, "POST", "/v2/sandboxes", ACCESS_KEY, BODY_JSON, create},
-    {0, "POST", "/sandboxes/*/connect", ACCESS_OWNER, BODY_JSON, connect_to_sandbox},
-    {0, "POST", "/v2/sandboxes/*/connect", ACCESS_OWNER, BODY_JSON, connect_to_sandbox},
     {0, "GET", "/sandboxes", ACCESS_KEY, BODY_WHOLE, sandboxes_list_running},
     {0, "GET", "/v2/sandboxes", ACCESS_KEY, BODY_WHOLE, sandboxes_list_page},
     {0, "GET", "/sandboxes/*/metrics", ACCESS_OWNER, BODY_WHOLE, sandbox_reply_metrics},

@@ -12,6 +12,7 @@
 #include <sys/eventfd.h>
 
 struct guest_list guests = TAILQ_HEAD_INITIALIZER(guests);
+struct guest_hooks guest_hooks;
 static size_t unclosed_count;
 static struct {
     uint64_t sandboxes, memory;
@@ -142,11 +143,16 @@ void guest_end(struct guest *guest, const char *why, guest_callback *on_closed, 
     TAILQ_REMOVE(&guests, guest, others);
     timer_set(&guest->expiry, NO_DEADLINE);
     timer_set(&guest->closing, 0);
+    guest_hooks.on_end(guest);
 }
 
 static void expire(void *context)
 {
-    guest_end(context, "timeout", NULL, NULL);
+    struct guest *guest = context;
+    if (guest->state == GUEST_PAUSED || guest->spec.pauses_at_expiry)
+        guest_hooks.on_pause_due(guest);
+    else
+        guest_end(guest, "timeout", NULL, NULL);
 }
 
 void guest_set_life(struct guest *guest, int64_t life)
@@ -213,6 +219,7 @@ static struct strings copy_strings(struct arena *arena, const struct strings *li
 static void copy_spec(struct arena *arena, struct guest_spec *to, const struct guest_spec *from)
 {
     *to = *from;
+    to->predecessor = NULL;
     to->template.id = copy_optional(arena, from->template.id);
     to->template.alias = copy_optional(arena, from->template.alias);
     to->template.image = copy_optional(arena, from->template.image);
@@ -230,8 +237,13 @@ static void copy_spec(struct arena *arena, struct guest_spec *to, const struct g
 
 static void end_failed(void *context, uint32_t events)
 {
+    struct guest *guest = context;
     (void)events;
-    guest_end(context, "failed", NULL, NULL);
+    watch_set(&guest->failure, 0);
+    if (guest->state == GUEST_PAUSED)
+        timer_set(&guest->expiry, 0);
+    else
+        guest_end(guest, "failed", NULL, NULL);
 }
 
 static bool open_sandbox(void *context, cordon_error **error)
@@ -303,6 +315,28 @@ static struct guest *make_guest(const struct key *owner, const struct guest_spec
     }
     if (!spec->template.image)
         guest->folder = arena_format(&guest->arena, "%s/homes/%s", settings.state, guest->id);
+    /* The folder keeps the new id, since an earlier one may still be on its way out. */
+    if (spec->predecessor) {
+        memcpy(guest->id, spec->predecessor->id, sizeof guest->id);
+        memcpy(guest->token, spec->predecessor->token, sizeof guest->token);
+        memcpy(guest->traffic_token, spec->predecessor->traffic_token, sizeof guest->traffic_token);
+    }
+    return guest;
+}
+
+struct guest *guest_add_at_rest(const struct key *owner, const struct guest_spec *spec, cordon_error **error)
+{
+    struct guest *guest = make_guest(owner, spec, error);
+    if (!guest || !arena_check(&guest->arena, error) || !ceiling_fit(&guest->spec, error)) {
+        guest_release(guest);
+        return NULL;
+    }
+    guest->state = GUEST_PAUSED;
+    guest->folder = NULL;
+    guest->started_at = spec->predecessor->started_at;
+    guest->ends_at = spec->predecessor->ends_at;
+    unclosed_count++;
+    TAILQ_INSERT_TAIL(&guests, guest, others);
     return guest;
 }
 

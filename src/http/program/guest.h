@@ -38,8 +38,9 @@ struct guest_spec {
     uint64_t memory, millicpus;
     bool has_rules; /* allow and deny are as egress_apply takes them */
     struct strings allow, deny;
-    bool pauses_at_expiry;
+    bool pauses_at_expiry, drops_memory_at_expiry, resumes_on_traffic;
     int64_t life;
+    const struct guest *predecessor; /* whose id and tokens it takes, or NULL. The copy does not keep it */
 };
 
 /* Something that lasts across requests and uses the sandbox, such as a process or a watcher. It holds the guest. */
@@ -70,6 +71,7 @@ struct guest {
     enum guest_state state;
     int64_t started_at, ends_at; /* on the wall clock, in nanoseconds */
     cordon_sandbox *sandbox;     /* for tenants and guest_submit. NULL while only its files are kept */
+    struct stored *kept;         /* its files, while it is paused; pause.c holds them */
     LIST_HEAD(, tenant) tenants;
     TAILQ_ENTRY(guest) others;
     struct creation creation;
@@ -92,12 +94,21 @@ struct guest {
 /* Oldest first. Ended ones have left it. */
 extern TAILQ_HEAD(guest_list, guest) guests;
 
+/* pause.c sets these before the first guest opens. */
+extern struct guest_hooks {
+    void (*on_pause_due)(
+        struct guest *guest); /* one that pauses at expiry has expired, or a frozen one cannot stay so */
+    void (*on_end)(struct guest *guest);
+} guest_hooks;
+
 int64_t wall_clock_now(void);
 
 /* Copies the spec, and fits it to the operator's limits. Returns the opening guest, or NULL if on_open has been called.
  */
 struct guest *guest_open(const struct key *owner, const struct guest_spec *spec, guest_callback *on_open,
                          void *context);
+/* A paused guest with no sandbox, which counts against no cap. The spec has a predecessor, whose times it takes. */
+struct guest *guest_add_at_rest(const struct key *owner, const struct guest_spec *spec, cordon_error **error);
 /* One that is running or paused, or NULL. */
 struct guest *guest_find(const char *id);
 /* From now, but no longer than --max-life from started_at. */

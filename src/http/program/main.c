@@ -1,12 +1,11 @@
 /* cordon-serve. Its options arrive on a socket, as http/helper.h describes. */
 #include "base/file_limit.h"
 #include "http/helper.h"
-#include "http/program/catalog.h"
 #include "http/program/ceiling.h"
 #include "http/program/guest.h"
 #include "http/program/listener.h"
+#include "http/program/pause.h"
 #include "http/program/settings.h"
-#include "http/program/stored.h"
 #include "policy/transfer.h"
 #include "report/report.h"
 
@@ -102,20 +101,12 @@ static void end_guests(void)
     }
 }
 
-static bool load_state(cordon_error **error)
-{
-    if (!stored_load(error) || !catalog_load(error))
-        return false;
-    stored_sweep();
-    return true;
-}
-
 static bool serve(cordon_error **error)
 {
     const char *own_key = NULL;
     if (!events_open(error) || !watch_for_stop(error) || !jobs_open(error) || !receive_settings(error) ||
-        !keys_load(&own_key, error) || !load_state(error) || !listener_open(error) || !ceiling_prove(error) ||
-        !announce(own_key, error))
+        !keys_load(&own_key, error) || !pause_restore(error) || !listener_open(error) ||
+        !ceiling_prove(error) || !announce(own_key, error))
         return false;
     while (!is_stopping)
         events_step();

@@ -3,13 +3,13 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "http/e2b/routes.h"
-#include "http/program/guest.h"
+#include "http/program/pause.h"
 
 #include <microhttpd.h>
 
 static const struct http_route *const tables[] = {
-    sandbox_routes,     template_routes, build_routes,      process_routes,
-    interpreter_routes, file_routes,     filesystem_routes, watcher_routes,
+    sandbox_routes, pausing_routes,     snapshot_routes, template_routes,   build_routes,
+    process_routes, interpreter_routes, file_routes,     filesystem_routes, watcher_routes,
 };
 
 /* The target is split before it is decoded, so that an argument may hold a slash. */
@@ -76,6 +76,31 @@ static void refuse_absent(struct http_request *request, const char *id)
                 id);
 }
 
+static void route_again(void *context, const struct change_outcome *outcome, const cordon_error *error)
+{
+    struct http_request *request = context;
+    if (!outcome && error->code == ERROR_NOT_FOUND) {
+        refuse_absent(request, find_addressee(request));
+    } else if (!outcome) {
+        reply_failure(request, error);
+    } else if (request->connection) {
+        request->is_streamed = false;
+        router_route(request);
+        request_consume(request, 0);
+        if (request->on_body && (request->has_body_ended || (request->is_streamed && request->body.length > 0)))
+            request->on_body(request);
+    }
+    request_release(request);
+}
+
+/* Its body waits meanwhile, as a streamed one does. */
+static void wake(struct http_request *request, struct guest *guest)
+{
+    request->is_streamed = true;
+    request->key = guest->owner;
+    guest_resume(guest, true, guest->spec.life, route_again, request_hold(request));
+}
+
 static bool authorize(struct http_request *request, enum route_access access, const char *id)
 {
     if (!request->key && (access == ACCESS_KEY || access == ACCESS_OWNER)) {
@@ -87,6 +112,11 @@ static bool authorize(struct http_request *request, enum route_access access, co
     if (!id)
         return true;
     struct guest *guest = guest_find(id);
+    if (guest && access != ACCESS_OWNER && guest->state == GUEST_PAUSED && guest->spec.resumes_on_traffic &&
+        may_enter(request, guest)) {
+        wake(request, guest);
+        return false;
+    }
     if (!guest || (access == ACCESS_OWNER ? guest->owner != request->key : guest->state != GUEST_RUNNING)) {
         refuse_absent(request, id);
         return false;
