@@ -181,7 +181,7 @@ static json_object *take_message(struct http_request *request)
 {
     json_object *message = connect_take(request, &(bool){false});
     if (!message)
-        connect_error(request, "invalid_argument", "the body is not a frame that holds a JSON object");
+        connect_error(request, "invalid_argument", "the body is not a frame that holds a JSON object with no NUL");
     return message;
 }
 

@@ -5,6 +5,7 @@
 #include "http/program/command.h"
 
 #include "base/buffer.h"
+#include "base/text.h"
 #include "http/program/launch.h"
 #include "http/program/settings.h"
 #include "sandbox/request.h"
@@ -226,7 +227,10 @@ static void fill_in(cordon_request *request, const struct guest *guest)
             strings_add(arena, &env, *assignment);
     choices->env = env;
     choices->user = guest_user(guest, choices->user);
-    if (!choices->directory && template->directory)
+    /* The default user's home is no place for another user to start in. */
+    bool starts_at_home = choices->user && template->user && !text_equal(choices->user, template->user) &&
+                          template->directory && text_equal(template->directory, GUEST_HOME);
+    if (!choices->directory && template->directory && !starts_at_home)
         choices->directory = arena_copy(arena, template->directory);
 }
 

@@ -26,7 +26,7 @@ cordon_exec *launch_command(cordon_sandbox *sandbox, cordon_request *request, st
     struct call_choices *choices = &request->choices;
     struct arena *arena = &request->arena;
     const char *asked = choices->directory;
-    if (asked ? asked[0] != '/' : text_equal(cordon_sandbox_directory(sandbox), "/")) {
+    if (!asked || asked[0] != '/') {
         const char *rest = !asked || text_equal(asked, "~") ? "" : text_after(asked, "~/");
         choices->directory =
             path_join(arena, find_home(sandbox, arena, choices->user), arena_format(arena, "./%s", rest ? rest : asked));

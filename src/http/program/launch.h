@@ -11,7 +11,7 @@ struct launched {
 
 /*
  * cordon_sandbox_exec, except that "~" and a relative directory start at the user's home, as they do for files. So does
- * a command with no directory, unless the image names one.
+ * a command with no directory, if that home exists.
  */
 cordon_exec *launch_command(cordon_sandbox *sandbox, cordon_request *request, struct launched *launched,
                             cordon_error **error);
