@@ -19,6 +19,7 @@ static const cordon_option options[] = {
     {"tls-key", "FILE", "Server", "and this private key", 0},
     {"allow-plain-http", NULL, "Server", "listen beyond loopback without TLS, as behind a proxy that has it", 0},
     {"domain", "NAME[:PORT]", "Server", "the name beneath which clients find api. and PORT-ID. (localhost:PORT)", 0},
+    {"public-ports", NULL, "Server", "let anyone visit a sandbox's ports, unless it was made without public traffic", 0},
     {"state", "NAME", "Server", "keep the key, templates and paused sandboxes under this name (default)", 0},
     {"max-sandboxes", "N", "Server", "sandboxes at once (1000)", 0},
     {"max-memory", "SIZE", "Server", "the sum of their memory limits (the machine's memory)", 0},

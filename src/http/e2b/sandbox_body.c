@@ -7,6 +7,8 @@
 
 #include <inttypes.h>
 
+#define HOST_MASK_LIMIT 300
+#define HOST_MASK_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:[]${}"
 #define DEFAULT_LIFE (300 * SECOND)
 #define METADATA_LIMIT ((size_t)64 << 10)
 #define VARIABLE_LIMIT 1000
@@ -111,11 +113,12 @@ bool sandbox_body_network(struct arena *arena, json_object *body, json_object *n
         {"rules", "the operator's --secret adds a credential to the requests for a host"},
         {"egressProxy", "the operator's --upstream-proxy chains through a proxy"},
         {"dnsServers", "the sandbox's proxy resolves the names that are allowed"},
-        {"allowPublicTraffic", "every request to a port needs the key or the sandbox's traffic token"},
-        {"maskRequestHost", "a port gets the Host header that the client sent"},
         {"httpsPorts", "serve plain HTTP inside; the server has the TLS"},
         {0},
     };
+    if (body == network && (json_get(network, "allowPublicTraffic") || json_get(network, "maskRequestHost")))
+        return fail(error, ERROR_UNSUPPORTED,
+                    "allowPublicTraffic and maskRequestHost are fixed when a sandbox is made");
     json_object *has_internet;
     if (!refuse_unserved(network, unserved, error) ||
         !read_member(body, "allow_internet_access", json_type_boolean, &has_internet, error) ||
@@ -181,6 +184,19 @@ static bool read_life_cycle(json_object *body, struct guest_spec *spec, cordon_e
            fail(error, ERROR_INVALID, "autoResume cannot go with a pause that keeps only files");
 }
 
+static bool read_port_settings(json_object *network, struct guest_spec *spec, cordon_error **error)
+{
+    json_object *is_public, *mask;
+    if (!read_member(network, "allowPublicTraffic", json_type_boolean, &is_public, error) ||
+        !read_member(network, "maskRequestHost", json_type_string, &mask, error))
+        return false;
+    spec->allows_public_traffic = !is_public || json_object_get_boolean(is_public);
+    size_t length = mask ? (size_t)json_object_get_string_len(mask) : 0;
+    spec->host_mask = length ? json_object_get_string(mask) : NULL;
+    return !length || (length <= HOST_MASK_LIMIT && strspn(spec->host_mask, HOST_MASK_CHARACTERS) == length) ||
+           fail_with_hint(error, ERROR_INVALID, "write it like localhost:${PORT}", "maskRequestHost is not a host");
+}
+
 bool sandbox_body_read(struct arena *arena, json_object *body, struct guest_spec *spec, cordon_error **error)
 {
     static const struct unserved unserved[] = {
@@ -202,5 +218,5 @@ bool sandbox_body_read(struct arena *arena, json_object *body, struct guest_spec
         return false;
     spec->memory = megabytes * MEBIBYTE;
     spec->millicpus = cpus * 1000;
-    return sandbox_body_network(arena, body, network, spec, error);
+    return read_port_settings(network, spec, error) && sandbox_body_network(arena, body, network, spec, error);
 }

@@ -55,9 +55,12 @@ void sandbox_put_detail(bool *failed, json_object *object, const struct guest *g
     json_put_bool(failed, lifecycle, "autoResume", spec->resumes_on_traffic);
     json_put_text(failed, lifecycle, "onTimeout", spec->pauses_at_expiry ? "pause" : "kill");
     json_put_bool(failed, object, "allowInternetAccess", !strings_contain(&spec->deny, "*"));
-    if (!spec->has_rules)
+    if (!spec->has_rules && spec->allows_public_traffic && !spec->host_mask)
         return;
     json_object *network = json_put_object(failed, object, "network");
+    json_put_bool(failed, network, "allowPublicTraffic", spec->allows_public_traffic);
+    if (spec->host_mask)
+        json_put_text(failed, network, "maskRequestHost", spec->host_mask);
     json_put_strings(failed, network, "allowOut", &spec->allow);
     json_object *denied = json_put_array(failed, network, "denyOut");
     list_each (rule, &spec->deny)

@@ -229,6 +229,7 @@ static void copy_spec(struct arena *arena, struct guest_spec *to, const struct g
     to->template.start_command = copy_optional(arena, from->template.start_command);
     to->template.ready_command = copy_optional(arena, from->template.ready_command);
     to->template.env = copy_strings(arena, &from->template.env);
+    to->host_mask = copy_optional(arena, from->host_mask);
     to->metadata = json_object_get(from->metadata);
     to->env = copy_strings(arena, &from->env);
     to->allow = copy_strings(arena, &from->allow);

@@ -38,6 +38,8 @@ struct guest_spec {
     uint64_t memory, millicpus;
     bool has_rules; /* allow and deny are as egress_apply takes them */
     struct strings allow, deny;
+    bool allows_public_traffic; /* with --public-ports, its ports need no token */
+    const char *host_mask;      /* the Host header that its ports get, or NULL */
     bool pauses_at_expiry, drops_memory_at_expiry, resumes_on_traffic;
     int64_t life;
     const struct guest *predecessor; /* whose id and tokens it takes, or NULL. The copy does not keep it */

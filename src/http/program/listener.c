@@ -1,8 +1,8 @@
 #include "http/program/listener.h"
 
-#include "base/file.h"
 #include "http/program/router.h"
 #include "http/program/settings.h"
+#include "http/program/tls.h"
 
 #include <inttypes.h>
 #include <microhttpd.h>
@@ -18,7 +18,6 @@
 /* Seconds of silence that end a connection, before and after it has shown a key or a token. */
 #define STRANGER_TIMEOUT 15U
 #define CLIENT_TIMEOUT 620U
-#define PEM_LIMIT ((size_t)1 << 20)
 
 struct client {
     char *target; /* of the request that is being read */
@@ -173,21 +172,11 @@ static int listen_on_address(cordon_error **error)
     return take_fd(&fd);
 }
 
-static char *read_pem(const char *path, cordon_error **error)
-{
-    auto_buffer struct buffer content = BUFFER_UP_TO(PEM_LIMIT);
-    if (file_read(AT_FDCWD, path, &content))
-        return (char *)arena_copy(&settings.arena, buffer_text(&content));
-    error_set_errno(error, "cannot read %s", path);
-    return NULL;
-}
-
 bool listener_open(cordon_error **error)
 {
     bool has_tls = settings.tls_certificate;
-    char *certificate = has_tls ? read_pem(settings.tls_certificate, error) : NULL;
-    char *key = certificate ? read_pem(settings.tls_key, error) : NULL;
-    int fd = !has_tls || key ? listen_on_address(error) : -1;
+    char *certificate = NULL, *key = NULL;
+    int fd = !has_tls || tls_load(&certificate, &key, error) ? listen_on_address(error) : -1;
     if (fd < 0)
         return false;
     uint64_t most_connections = settings.max_connections + SPARE_CONNECTIONS + CLOSING_CONNECTIONS;
@@ -201,6 +190,7 @@ bool listener_open(cordon_error **error)
         {MHD_OPTION_CONNECTION_TIMEOUT, STRANGER_TIMEOUT, NULL},
         {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, key},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE | (has_tls ? MHD_USE_TLS : 0);

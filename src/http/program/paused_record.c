@@ -40,6 +40,9 @@ json_object *paused_record_make(const struct guest *guest, const struct stored *
     json_put_bool(&failed, record, "pauses_at_expiry", spec->pauses_at_expiry);
     json_put_bool(&failed, record, "drops_memory_at_expiry", spec->drops_memory_at_expiry);
     json_put_bool(&failed, record, "resumes_on_traffic", spec->resumes_on_traffic);
+    json_put_bool(&failed, record, "allows_public_traffic", spec->allows_public_traffic);
+    if (spec->host_mask)
+        json_put_text(&failed, record, "host_mask", spec->host_mask);
     return failed ? NULL : take(record);
 }
 
@@ -86,6 +89,8 @@ static struct guest_spec read_spec(struct arena *arena, json_object *record, con
         .pauses_at_expiry = json_get_bool(record, "pauses_at_expiry"),
         .drops_memory_at_expiry = json_get_bool(record, "drops_memory_at_expiry"),
         .resumes_on_traffic = json_get_bool(record, "resumes_on_traffic"),
+        .allows_public_traffic = json_get_bool(record, "allows_public_traffic"),
+        .host_mask = json_get_text(record, "host_mask"),
     };
     record_strings(arena, template, "env", &spec.template.env);
     record_strings(arena, record, "env", &spec.env);

@@ -127,6 +127,18 @@ void reply_abort(struct http_request *request)
     resume(exchange_of(request));
 }
 
+int request_take_over(struct http_request *request, void **tls)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (!exchange->is_suspended || !request->has_body_ended || exchange->status)
+        return -1;
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+    *tls = info ? info->tls_session : NULL;
+    watch_set(&exchange->hangup, 0);
+    return exchange->hangup.fd;
+}
+
 void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response)
 {
     struct exchange *exchange = exchange_of(request);

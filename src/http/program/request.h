@@ -88,7 +88,12 @@ bool reply_is_full(const struct http_request *request);
 void reply_end(struct http_request *request);
 /* Cuts the connection, so that a broken reply cannot look whole. */
 void reply_abort(struct http_request *request);
-/* Takes over a response of libmicrohttpd's own making, such as an upgrade. */
+/*
+ * In place of a reply, lends the socket and its GnuTLS session (or NULL), until reply_abort. -1 unless the whole
+ * request has come and waits for a reply.
+ */
+int request_take_over(struct http_request *request, void **tls);
+/* Takes over a response of libmicrohttpd's own making. */
 struct MHD_Response;
 void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response);
 

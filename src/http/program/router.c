@@ -4,6 +4,8 @@
 #include "base/units.h"
 #include "http/e2b/routes.h"
 #include "http/program/pause.h"
+#include "http/program/ports.h"
+#include "http/program/settings.h"
 
 #include <microhttpd.h>
 
@@ -43,15 +45,14 @@ static const struct http_route *find_route(struct http_request *request)
     return NULL;
 }
 
-/* The id of the guest that the SDK's headers name, or a host name of the form PORT-ID.DOMAIN; or NULL. Sets the port.
- */
+/* The id of the guest that a host name PORT-ID.DOMAIN names, or else the SDK's headers; or NULL. Sets the port. */
 static const char *find_addressee(struct http_request *request)
 {
     const char *id = request_header(request, "E2b-Sandbox-Id");
     const char *port = request_header(request, "E2b-Sandbox-Port");
     const char *host = request_header(request, "Host");
     size_t digits = host ? strspn(host, "0123456789") : 0;
-    if (!id && digits > 0 && host[digits] == '-' && strcspn(host + digits + 1, ".") == GUEST_ID_SIZE - 1) {
+    if (digits > 0 && host[digits] == '-' && strcspn(host + digits + 1, ".") == GUEST_ID_SIZE - 1) {
         id = arena_copy_bytes(&request->arena, host + digits + 1, GUEST_ID_SIZE - 1);
         port = arena_copy_bytes(&request->arena, host, digits);
     }
@@ -131,6 +132,30 @@ static bool authorize(struct http_request *request, enum route_access access, co
     return true;
 }
 
+/* A page that is served from inside sends its Origin, and that is for the program inside to judge. */
+static void route_to_port(struct http_request *request, const char *id)
+{
+    struct guest *guest = guest_find(id);
+    bool may_visit =
+        guest && (may_enter(request, guest) || (settings.has_public_ports && guest->spec.allows_public_traffic));
+    if (may_visit && guest->state == GUEST_PAUSED && guest->spec.resumes_on_traffic) {
+        wake(request, guest);
+    } else if (!guest || guest->state != GUEST_RUNNING) {
+        refuse_absent(request, id);
+    } else if (may_visit) {
+        request->guest = guest_hold(guest);
+        request->key = guest->owner;
+        ports_forward(request);
+    } else {
+        reply_error(request, MHD_HTTP_FORBIDDEN,
+                    "the sandbox's ports are not public; send its traffic access token in the header "
+                    "E2B-Traffic-Access-Token, or %s",
+                    guest->spec.allows_public_traffic
+                        ? "start the server with --public-ports"
+                        : "make it with allow_public_traffic, on a server with --public-ports");
+    }
+}
+
 static void handle_whole(struct http_request *request)
 {
     const struct buffer *body = &request->body;
@@ -151,6 +176,8 @@ void router_route(struct http_request *request)
     const struct http_route *route = request->route = find_route(request);
     if (id && !request->port) {
         reply_error(request, MHD_HTTP_BAD_REQUEST, "the sandbox's port is not a number from 1 to 65535");
+    } else if (id && request->port != ENVD_PORT && request->port != INTERPRETER_PORT) {
+        route_to_port(request, id);
     } else if (request_header(request, "Origin")) {
         reply_error(request, MHD_HTTP_FORBIDDEN, "the server takes no requests from web pages");
     } else if (strstr(request->target, "%00")) {

@@ -104,6 +104,8 @@ static bool apply(const char *name, const char *value, cordon_error **error)
 {
     if (text_equal(name, "allow-plain-http"))
         return (settings.allow_plain_http = !value) || fail(error, ERROR_INVALID, "it takes no value");
+    if (text_equal(name, "public-ports"))
+        return (settings.has_public_ports = !value) || fail(error, ERROR_INVALID, "it takes no value");
     if (!value)
         return fail(error, ERROR_INVALID, "it needs a value");
     if (text_equal(name, "listen"))

@@ -25,7 +25,7 @@ struct server_settings {
     const char *name;   /* of its state */
     const char *key_file;
     const char *tls_certificate, *tls_key; /* paths, or NULL */
-    bool allow_plain_http;
+    bool allow_plain_http, has_public_ports;
     struct LIST_OF(struct operator_template) templates;
     struct strings images; /* --allow-image: globs for the images that a template may be built from */
 
