@@ -219,8 +219,8 @@ def test_an_image_gets_the_account_user_and_base_is_then_not_offered(make_cordon
 def test_a_request_narrows_the_operators_hosts_and_never_widens_them(native):
     def check(port):
         def reached(sandbox):
-            line = f"for host in a b c; do curl -fsm 20 http://$host.example.test:{port}/ >/dev/null && printf $host; done"
-            return sandbox.commands.run(line + "; true").stdout
+            fetch = f"curl -fsm 20 http://$host.example.test:{port}/ >/dev/null"
+            return sandbox.commands.run(f"for host in a b c; do {fetch} && printf $host; done; true").stdout
 
         assert reached(e2b.Sandbox.create()) == "ab"
         assert reached(e2b.Sandbox.create(allow_internet_access=False)) == ""

@@ -9,6 +9,9 @@ NAMED_TESTS = re.findall(r"`(test_\w+)`", "".join(ROWS))
 # The model names this file as a whole. Its tests need an image, so they run only natively.
 ROOT_INSIDE = (REPOSITORY / "tests/behaviour/test_root_inside.py").read_text()
 WALL_TESTS = NAMED_TESTS + re.findall(r"^def (test_\w+)", ROOT_INSIDE, re.MULTILINE)
+# The server's own walls depend on no mode of running commands.
+SERVER = (REPOSITORY / "docs/threat-model.md").read_text().split("\n## The server\n")[1].split("\n## ")[0]
+WALL_TESTS += re.findall(r"`(test_\w+)`", SERVER)
 
 
 def address_of(name):

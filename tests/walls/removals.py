@@ -194,4 +194,22 @@ REMOVALS = {
         '    exchange->patterns.count = 0;\n    headers_set(arena, &exchange->request.headers, "Accept-Encoding"',
         "echoes_the_secret",
     ),
+    "server-owner": Removal(
+        "src/http/e2b/sandbox_list.c", "guest->owner == request->key && ", "", "only_its_own_sandboxes"
+    ),
+    "server-memory": Removal(
+        "src/http/program/ceiling.c", "if (spec->memory > most)", "if (false)", "cannot_be_honoured"
+    ),
+    "server-addresses": Removal(
+        "src/http/program/egress.c", "return !is_public(narrow);", "return false;", "open_a_private_address"
+    ),
+    "server-unreachable": skipping(
+        "src/http/program/egress.c",
+        "bool egress_name_server(struct arena *arena, struct strings *deny, cordon_error **error)",
+        "true",
+        "neither_the_server",
+    ),
+    "server-key-file": Removal(
+        "src/policy/resolve.c", "if (served->hidden[i])", "if (false)", "private_home_on_read_only"
+    ),
 }
