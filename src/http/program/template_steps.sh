@@ -25,6 +25,12 @@ append() {
 add_account() {
     case $1 in *[!0-9]*) ;; *) return 0 ;; esac
     if look_up /etc/passwd "$1"; then return 0; fi
+    if [ "$1" = root ]; then
+        look_up /etc/group root || append /etc/group root:x:0:
+        append /etc/passwd "root:x:0:0::/root:$_shell"
+        mkdir -p /root
+        return 0
+    fi
     _free=1000
     while look_up /etc/passwd "$_free" || look_up /etc/group "$_free"; do _free=$((_free + 1)); done
     if ! look_up /etc/group "$1"; then
@@ -121,6 +127,7 @@ enter_directory
 
 case $_verb in
 FROM)
+    add_account root
     add_account user
     if [ ! -e /etc/sudoers.d/user ]; then
         mkdir -p /etc/sudoers.d
