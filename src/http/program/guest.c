@@ -167,7 +167,8 @@ bool guest_join(struct guest *guest, struct tenant *tenant)
     if ((guest->state != GUEST_RUNNING && guest->state != GUEST_PAUSED) || !guest->sandbox)
         return false;
     tenant->is_told = false;
-    LIST_INSERT_HEAD(&guest_hold(guest)->tenants, tenant, others);
+    guest_hold(guest);
+    LIST_INSERT_HEAD(&guest->tenants, tenant, others);
     return true;
 }
 
