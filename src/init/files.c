@@ -69,12 +69,20 @@ bool files_make_parents(const char *path)
             folder_make(AT_FDCWD, parent, 0777));
 }
 
+/* Asked only for the size, an overlay also counts the attributes that it hides. */
+static bool has_attributes(int fd)
+{
+    char names[1024];
+    ssize_t size = flistxattr(fd, names, sizeof names);
+    return size > 0 || (size < 0 && errno == ERANGE);
+}
+
 /* A rename would lose the file's other names, its owner or its attributes, and cannot replace a mount. */
 static bool can_be_replaced(int fd, const struct stat *status)
 {
     struct statx extended;
     return status->st_nlink == 1 && status->st_uid == (uid_t)setfsuid((uid_t)-1) &&
-           status->st_gid == (gid_t)setfsgid((gid_t)-1) && flistxattr(fd, NULL, 0) <= 0 &&
+           status->st_gid == (gid_t)setfsgid((gid_t)-1) && !has_attributes(fd) &&
            statx(fd, "", AT_EMPTY_PATH, 0, &extended) == 0 && !(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
