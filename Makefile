@@ -153,7 +153,9 @@ $(BUILD)/tests/%: $(BUILD)/objects/tests/unit/%.o $(PROXY_INTERNAL) $(INTERNAL)
 
 $(BUILD)/fuzz/%: $(BUILD)/objects/tests/fuzz/%.o $(PROXY_INTERNAL) $(INTERNAL)
 	@mkdir -p $(@D)
-	$(LINK) $(SANITIZER) -fsanitize=fuzzer $^ $(PROXY_LIBS) -o $@
+	$(LINK) $(SANITIZER) -fsanitize=fuzzer $(filter %.o,$^) $(filter-out %.o,$^) $(PROXY_LIBS) -o $@
+
+$(BUILD)/fuzz/fuzz_port_reply: $(call objects,src/http/program/port_reply.c)
 
 $(BUILD)/fuzz/fuzz_layer: $(call objects,tests/fuzz/fuzz_layer.c $(addprefix src/image/program/,digest.c pack.c unpack.c unpack_stream.c)) $(INTERNAL)
 	@mkdir -p $(@D)

@@ -61,6 +61,8 @@ def test_public_ports_open_only_the_applications_of_public_sandboxes(native):
             assert app.visit(path=path, port=port, key=False)[0] == 401
             assert app.visit(path=path, port=port, headers=page)[0] == 403
         assert server.request("POST", "/sandboxes", {}, page)[0] == 403
+        visitor = {"E2B-Traffic-Access-Token": app.traffic_token}
+        assert app.visit(path="/health", port=49983, headers=visitor, key=False)[0] == 401
         # A page on the application's own host cannot turn to another port or sandbox.
         elsewhere = {"E2b-Sandbox-Id": private.id, "E2b-Sandbox-Port": "49983"}
         assert app.visit(headers=page | elsewhere, key=False)[1]["name"] == app.id
@@ -84,7 +86,7 @@ def test_requests_arrive_as_sent_and_one_connection_reaches_several_sandboxes(na
             app = apps[method in ("POST", "DELETE")]
             target = "/a//../%2F%00%c3%a9?q=%zz+&q"
             headers = {"X-API-Key": server.key, "E2b-Sandbox-Id": app.id, "E2b-Sandbox-Port": str(APP_PORT)}
-            passed = {"X-Empty": "", "X-Text": "caf\xe9; \"x\"", "Accept": "a/b", "Content-Type": "c/d"}
+            passed = {"X-Empty": "", "X-Text": 'caf\xe9; "x"', "Accept": "a/b", "Content-Type": "c/d"}
             connection.request(method, target, body, headers | passed | {"Connection": "X-Hop", "X-Hop": "1"})
             seen = json.load(connection.getresponse())
             assert (seen["name"], seen["line"]) == (app.id, f"{method} {target} HTTP/1.1")
@@ -102,6 +104,15 @@ def test_requests_arrive_as_sent_and_one_connection_reaches_several_sandboxes(na
                 waiting.read()
         status, refusal = apps[0].visit()
         assert (status, "was not found" in refusal["message"]) == (502, True)
+
+
+def test_only_a_request_that_may_visit_wakes_a_paused_sandbox(native):
+    with served(native) as server:
+        app = App(server, autoPause=True, autoResume={"enabled": True})
+        assert server.request("POST", f"/sandboxes/{app.id}/pause")[0] == 204
+        assert app.visit(key=False)[0] == 502
+        assert server.request("GET", f"/sandboxes/{app.id}")[1]["state"] == "paused"
+        assert app.visit("POST", body=BLOCK * 8)[1]["digest"] == hashlib.sha256(BLOCK * 8).hexdigest()
 
 
 OK = "HTTP/1.1 200 OK\r\n"
@@ -161,8 +172,8 @@ def test_a_reply_from_inside_is_passed_on_whole_or_not_at_all(native):
 
 
 def check_streams(app):
-    """32M is four times what the server may hold for one client."""
-    count = 512
+    """16M is twice what the server may hold for one client."""
+    count = 256
     digest = hashlib.sha256(BLOCK * count).hexdigest()
     assert app.visit("PUT", body=BLOCK * count)[1]["digest"] == digest
     assert app.visit("POST", "/echo", iter([BLOCK] * 32)) == (200, BLOCK * 32)

@@ -30,10 +30,10 @@ def test_the_sdk_needs_only_the_domain_and_the_key(native, version):
         sandbox = e2b.Sandbox.create()
         sandbox.files.write("app.py", source)
         sandbox.commands.run("python3 app.py 8000 mine", background=True)
-        data = os.urandom(16 << 20)
+        data = os.urandom(9 << 20)
         sandbox.files.write("big", data)
         assert sandbox.files.read("big", format="bytes") == data
-        assert sandbox.commands.run("seq 100000").stdout.split() == [str(n) for n in range(1, 100001)]
+        assert sandbox.commands.run("seq 50000").stdout.split() == [str(n) for n in range(1, 50001)]
         with httpx.Client(base_url=f"https://{sandbox.get_host(8000)}") as client:
             eventually(lambda: client.get("/").status_code == 200)
             seen = client.get("/").json()

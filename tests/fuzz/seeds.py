@@ -98,6 +98,7 @@ SEEDS = {
         parts("PUT http://[::1]/ HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\na"),
     ],
     "http": [parts("HTTP/1.1 200 OK\r\nA: b\r", "\n\r", "\nrest"), b"Name:\t value \r\n"],
+    "port_reply": [b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\n\n"],
     "websocket": [parts(b"\x01\x07s3cr/et", b"\x89\x00\x80\x7e\x00\x07+va lue"), parts("s3cr%2F", "et\\u002bva+lue")],
     "sigv4": [
         parts(

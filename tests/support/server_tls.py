@@ -1,4 +1,4 @@
-"""`cordon serve` in the SDK's domain form: https://api.DOMAIN and https://PORT-ID.DOMAIN, with neither URL variable set.
+"""`cordon serve` in the SDK's domain form: https://api.DOMAIN and https://PORT-ID.DOMAIN, with no URL variable.
 
     with served_over_tls(cordon) as server:
         server.sdk(function, version=OLD)
