@@ -100,23 +100,30 @@ void connect_failure(struct http_request *request, const cordon_error *error)
     connect_error(request, code_of(error), "%s%s%s", error->message, error->hint[0] ? "; " : "", error->hint);
 }
 
-json_object *connect_take(struct http_request *request, bool *is_bad)
+json_object *connect_take_from(struct buffer *body, bool has_ended, bool *is_bad)
 {
-    const struct buffer *body = &request->body;
     uint32_t length = 0;
     if (body->length >= FRAME_HEAD_SIZE)
         memcpy(&length, body->bytes + 1, sizeof length);
     size_t size = FRAME_HEAD_SIZE + (size_t)ntohl(length);
     if (body->length < size) {
-        *is_bad = request->has_body_ended || size > STREAM_WINDOW;
+        *is_bad = has_ended || size > WHOLE_BODY_LIMIT;
         return NULL;
     }
     const char *text = body->bytes + FRAME_HEAD_SIZE;
     bool is_plain = body->bytes[0] == 0 && !holds_nul(text, size - FRAME_HEAD_SIZE);
     auto_json json_object *message = is_plain ? json_parse(text, size - FRAME_HEAD_SIZE) : NULL;
-    request_consume(request, size);
+    buffer_consume(body, size);
     *is_bad = !json_object_is_type(message, json_type_object);
     return *is_bad ? NULL : take(message);
+}
+
+json_object *connect_take(struct http_request *request, bool *is_bad)
+{
+    json_object *message = connect_take_from(&request->body, request->has_body_ended, is_bad);
+    *is_bad |= !message && request->body.length >= STREAM_WINDOW;
+    request_consume(request, 0);
+    return message;
 }
 
 const char *connect_user(struct http_request *request)

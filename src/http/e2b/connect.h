@@ -8,6 +8,8 @@ void connect_error(struct http_request *request, const char *code, const char *f
 void connect_failure(struct http_request *request, const cordon_error *error);
 /* Takes the next frame from request->body. NULL if none is whole; *is_bad says that none will be. */
 json_object *connect_take(struct http_request *request, bool *is_bad);
+/* The same from a copy of the body, where a frame may be as large as WHOLE_BODY_LIMIT. */
+json_object *connect_take_from(struct buffer *body, bool has_ended, bool *is_bad);
 void connect_stream(struct http_request *request);
 /* Takes over the message. */
 void connect_send(struct http_request *request, json_object *message);

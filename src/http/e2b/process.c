@@ -45,7 +45,8 @@ struct process *process_select(struct http_request *request, json_object *messag
         return NULL;
     }
     struct tenant *tenant;
-    LIST_FOREACH (tenant, &request->guest->tenants, others) {
+    LIST_FOREACH(tenant, &request->guest->tenants, others)
+    {
         struct process *process = running_process(tenant);
         const char *own = process ? json_get_text(process->start, "tag") : NULL;
         if (process && (tag ? own && text_equal(own, tag) : command_pid(process->command) == pid))
@@ -116,8 +117,7 @@ static bool read_variables(struct arena *arena, json_object *variables, cordon_r
         return true;
     if (!json_object_is_type(variables, json_type_object))
         return fail(error, ERROR_INVALID, "envs is not an object");
-    json_object_object_foreach(variables, name, value)
-    {
+    json_object_object_foreach (variables, name, value) {
         if (!name[0] || strchr(name, '='))
             return fail(error, ERROR_INVALID, "'%s' cannot be the name of a variable", name);
         if (!word_of(value))
@@ -240,9 +240,9 @@ static void list(struct http_request *request)
     json_object *body = json_object_new_object();
     json_object *entries = json_put_array(&failed, body, "processes");
     struct tenant *tenant;
-    LIST_FOREACH (tenant, &request->guest->tenants, others)
-        if (running_process(tenant))
-            describe(&failed, json_put_object(&failed, entries, NULL), running_process(tenant));
+    LIST_FOREACH(tenant, &request->guest->tenants, others)
+    if (running_process(tenant))
+        describe(&failed, json_put_object(&failed, entries, NULL), running_process(tenant));
     reply_json(request, 200, body, failed);
 }
 

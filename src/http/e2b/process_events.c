@@ -158,7 +158,8 @@ static json_object *describe_end(bool *failed, const cordon_result *result)
 static void send_failure(struct http_request *request, const struct process *process, const cordon_error *error)
 {
     /* The SDK takes "not_found" to mean the process, so a directory or a user that is not there is a bad argument. */
-    if (!process->has_started && (error->code == ERROR_NOT_FOUND || error->number == ENOENT || error->number == ENOTDIR))
+    if (!process->has_started &&
+        (error->code == ERROR_NOT_FOUND || error->number == ENOENT || error->number == ENOTDIR))
         connect_error(request, "invalid_argument", "%s", error->message);
     else
         connect_failure(request, error);
@@ -167,8 +168,8 @@ static void send_failure(struct http_request *request, const struct process *pro
 void listeners_send_end(struct process *process, const cordon_result *result, const cordon_error *error)
 {
     bool failed = false, is_late = result && text_equal(cordon_result_outcome(result), "timeout");
-    bool is_evicted = command_is_evicted(process->command) &&
-                      !(result && text_equal(cordon_result_outcome(result), "exited"));
+    bool is_evicted =
+        command_is_evicted(process->command) && !(result && text_equal(cordon_result_outcome(result), "exited"));
     if (result)
         error = cordon_result_error(result);
     if (result && !is_late && !is_evicted)

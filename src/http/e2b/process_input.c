@@ -4,6 +4,11 @@
 
 #include <string.h>
 
+struct feeder {
+    struct process_call call;
+    struct buffer frames; /* taken from the body, since one frame may be larger than its window */
+};
+
 static bool is_backed_up(const struct process *process)
 {
     return command_backlog(process->command) >= STREAM_WINDOW;
@@ -32,19 +37,21 @@ static bool write_input(struct http_request *request, struct process *process, j
 
 static void on_close(struct http_request *request)
 {
-    process_call_leave(request->state);
+    struct feeder *feeder = request->state;
+    process_call_leave(&feeder->call);
+    buffer_free(&feeder->frames);
 }
 
-static struct process_call *new_feeder(struct http_request *request)
+static struct feeder *new_feeder(struct http_request *request)
 {
-    struct process_call *call = request->state = arena_alloc(&request->arena, sizeof *call);
-    if (!call) {
+    struct feeder *feeder = request->state = arena_alloc(&request->arena, sizeof *feeder);
+    if (!feeder) {
         reply_abort(request);
         return NULL;
     }
-    call->request = request;
+    *feeder = (struct feeder){.call.request = request, .frames = BUFFER_UP_TO(2 * WHOLE_BODY_LIMIT)};
     request->on_close = on_close;
-    return call;
+    return feeder;
 }
 
 void process_input_send(struct http_request *request)
@@ -77,18 +84,26 @@ static bool obey(struct process_call *call, json_object *message)
 }
 
 /* False once it has replied. */
-static bool take_frames(struct process_call *call)
+static bool take_frames(struct feeder *feeder)
 {
+    struct process_call *call = &feeder->call;
     struct http_request *request = call->request;
     while (!call->process || !is_backed_up(call->process)) {
-        if (request->has_body_ended && request->body.length == 0) {
+        bool has_ended = request->has_body_ended && request->body.length == 0;
+        if (has_ended && feeder->frames.length == 0) {
             connect_stream(request);
             connect_send(request, json_object_new_object());
             connect_end(request);
             return false;
         }
         bool is_bad = false;
-        auto_json json_object *message = connect_take(request, &is_bad);
+        auto_json json_object *message = connect_take_from(&feeder->frames, has_ended, &is_bad);
+        if (!message && !is_bad && request->body.length > 0) {
+            is_bad = !buffer_append(&feeder->frames, request->body.bytes, request->body.length);
+            request_consume(request, request->body.length);
+            if (!is_bad)
+                continue;
+        }
         if (is_bad)
             connect_error(request, "invalid_argument", "a frame is cut short, larger than 4 MiB, or not a JSON object");
         if (!message)

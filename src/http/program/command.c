@@ -253,8 +253,8 @@ static bool has_room(const struct guest *guest, cordon_error **error)
 {
     size_t count = 0;
     const struct tenant *tenant;
-    LIST_FOREACH (tenant, &guest->tenants, others)
-        count += tenant->kind == &command_kind;
+    LIST_FOREACH(tenant, &guest->tenants, others)
+    count += tenant->kind == &command_kind;
     return count < GUEST_COMMAND_LIMIT ||
            fail_with_hint(error, ERROR_EXCEEDED, "wait for one of them, or kill it",
                           "the sandbox already runs %d commands, which is the most", GUEST_COMMAND_LIMIT);

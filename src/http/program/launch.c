@@ -28,8 +28,8 @@ cordon_exec *launch_command(cordon_sandbox *sandbox, cordon_request *request, st
     const char *asked = choices->directory;
     if (!asked || asked[0] != '/') {
         const char *rest = !asked || text_equal(asked, "~") ? "" : text_after(asked, "~/");
-        choices->directory =
-            path_join(arena, find_home(sandbox, arena, choices->user), arena_format(arena, "./%s", rest ? rest : asked));
+        choices->directory = path_join(arena, find_home(sandbox, arena, choices->user),
+                                       arena_format(arena, "./%s", rest ? rest : asked));
     }
     cordon_exec *exec = cordon_sandbox_exec(sandbox, request, error);
     bool is_homeless = !exec && !asked && choices->directory && (*error)->number == ENOENT;
