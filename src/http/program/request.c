@@ -22,7 +22,7 @@ struct exchange {
     struct http_pairs headers, queries, reply_headers;
     uint64_t received, discarded;
     bool is_suspended, is_aborted;
-    struct fd_watch hangup; /* libmicrohttpd does not look at a suspended connection */
+    struct fd_watch hangup;
 
     unsigned status;               /* 0 until there is a reply */
     struct MHD_Response *response; /* until it is queued */
@@ -56,11 +56,17 @@ void request_release(struct http_request *request)
     free(request);
 }
 
+/* libmicrohttpd does not look at a suspended connection, and misses a close that comes with a part of the body. */
+static void watch_for_hangup(struct exchange *exchange)
+{
+    watch_set(&exchange->hangup, exchange->is_suspended || !exchange->request.has_body_ended ? EPOLLRDHUP : 0);
+}
+
 static void suspend(struct exchange *exchange)
 {
     MHD_suspend_connection(exchange->request.connection);
     exchange->is_suspended = true;
-    watch_set(&exchange->hangup, EPOLLRDHUP);
+    watch_for_hangup(exchange);
 }
 
 static void resume(struct exchange *exchange)
@@ -68,7 +74,7 @@ static void resume(struct exchange *exchange)
     if (!exchange->is_suspended)
         return;
     exchange->is_suspended = false;
-    watch_set(&exchange->hangup, 0);
+    watch_for_hangup(exchange);
     MHD_resume_connection(exchange->request.connection);
     timer_set(&http_timer, 0);
 }
@@ -265,7 +271,10 @@ void reply_end(struct http_request *request)
 static void hang_up(void *context, uint32_t events)
 {
     (void)events;
-    reply_abort(context);
+    struct exchange *exchange = context;
+    reply_abort(&exchange->request);
+    watch_set(&exchange->hangup, 0);
+    shutdown(exchange->hangup.fd, SHUT_RDWR);
 }
 
 static enum MHD_Result copy_pair(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
@@ -324,6 +333,7 @@ struct http_request *request_begin(struct MHD_Connection *connection, const char
     struct exchange *exchange = exchange_of(request);
     request->connection = connection;
     exchange->hangup.fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    watch_for_hangup(exchange);
     MHD_get_connection_values(connection, MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_pair, exchange);
     exchange->is_aborted = request->arena.failed;
     if (!exchange->is_aborted)
@@ -368,6 +378,7 @@ bool request_continue(struct http_request *request, const char *upload, size_t *
         return take_upload(exchange, upload, length);
     bool is_news = !request->has_body_ended;
     request->has_body_ended = true;
+    watch_for_hangup(exchange);
     if (is_news && !exchange->status && request->on_body)
         request->on_body(request);
     if (exchange->is_aborted)
