@@ -3,15 +3,18 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "http/e2b/routes.h"
+#include "http/program/operations.h"
 #include "http/program/pause.h"
 #include "http/program/ports.h"
 #include "http/program/settings.h"
 
+#include <arpa/inet.h>
 #include <microhttpd.h>
+#include <strings.h>
 
 static const struct http_route *const tables[] = {
-    sandbox_routes, pausing_routes,     snapshot_routes, template_routes,   build_routes,
-    process_routes, interpreter_routes, file_routes,     filesystem_routes, watcher_routes,
+    operation_routes, sandbox_routes,     pausing_routes, snapshot_routes,   template_routes, build_routes,
+    process_routes,   interpreter_routes, file_routes,    filesystem_routes, watcher_routes,
 };
 
 /* The target is split before it is decoded, so that an argument may hold a slash. */
@@ -104,7 +107,7 @@ static void wake(struct http_request *request, struct guest *guest)
 
 static bool authorize(struct http_request *request, enum route_access access, const char *id)
 {
-    if (!request->key && (access == ACCESS_KEY || access == ACCESS_OWNER)) {
+    if (!request->key && (access == ACCESS_KEY || access == ACCESS_OWNER || (access == ACCESS_TOKEN && !id))) {
         reply_error(request, MHD_HTTP_UNAUTHORIZED, "the API key is missing or wrong; set E2B_API_KEY");
         return false;
     }
@@ -163,10 +166,32 @@ static void handle_whole(struct http_request *request)
         request->json = body->length ? json_parse(body->bytes, body->length) : json_object_new_object();
     if (request->guest && request->guest->state == GUEST_ENDED)
         refuse_absent(request, request->guest->id);
+    else if (request->route->body == BODY_JSON && holds_nul(body->bytes, body->length))
+        reply_error(request, MHD_HTTP_BAD_REQUEST, "the body holds a NUL character");
     else if (request->route->body == BODY_JSON && !json_object_is_type(request->json, json_type_object))
         reply_error(request, MHD_HTTP_BAD_REQUEST, "the body is not a JSON object");
     else
         request->route->handle(request);
+}
+
+/* domain may end in a port. */
+static bool is_within(const char *name, size_t length, const char *domain)
+{
+    size_t size = strcspn(domain, ":");
+    return length >= size && strncasecmp(name + length - size, domain, size) == 0 &&
+           (length == size || name[length - size - 1] == '.');
+}
+
+/* A page's own name may be made to resolve to loopback. With TLS, the certificate stops that. */
+static bool is_rebound(struct http_request *request)
+{
+    const char *host = request_header(request, "Host");
+    if (!host || host[0] == '[' || !settings.is_loopback || settings.tls_key || settings.allow_plain_http)
+        return false;
+    size_t length = strcspn(host, ":");
+    length -= length > 0 && host[length - 1] == '.';
+    return inet_pton(AF_INET, arena_copy_bytes(&request->arena, host, length), &(struct in_addr){0}) != 1 &&
+           !is_within(host, length, "localhost") && !is_within(host, length, settings.domain);
 }
 
 void router_route(struct http_request *request)
@@ -174,7 +199,9 @@ void router_route(struct http_request *request)
     const char *id = find_addressee(request);
     request->key = key_find(request_header(request, "X-API-Key"));
     const struct http_route *route = request->route = find_route(request);
-    if (id && !request->port) {
+    if (is_rebound(request)) {
+        reply_error(request, MHD_HTTP_FORBIDDEN, "the server is not known by this Host; its operator sets --domain");
+    } else if (id && !request->port) {
         reply_error(request, MHD_HTTP_BAD_REQUEST, "the sandbox's port is not a number from 1 to 65535");
     } else if (id && request->port != ENVD_PORT && request->port != INTERPRETER_PORT) {
         route_to_port(request, id);
