@@ -4,6 +4,7 @@
 #include "http/e2b/sandbox_body.h"
 #include "http/e2b/sandboxes.h"
 #include "http/program/pause.h"
+#include "http/program/startup.h"
 
 #define FORK_LIMIT 100
 
@@ -109,7 +110,7 @@ static void open_forks(void *context, const struct change_outcome *outcome, cons
     spec.life = forking->life;
     forking->results = json_object_new_array();
     for (int64_t left = forking->unanswered = forking->count; left > 0; left--)
-        guest_open(outcome->guest->owner, &spec, add_fork, forking);
+        guest_start(outcome->guest->owner, &spec, add_fork, forking);
 }
 
 static void fork_sandbox(struct http_request *request)

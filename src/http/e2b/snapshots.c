@@ -57,6 +57,8 @@ static void add_snapshot(void *context, const struct change_outcome *outcome, co
     draft->template.image = outcome->files->kind == STORED_HOME ? NULL : outcome->files->image;
     draft->template.user = spec->template.user;
     draft->template.directory = spec->template.directory;
+    draft->template.start_command = spec->template.start_command;
+    draft->template.ready_command = spec->template.ready_command;
     draft->template.memory = spec->memory;
     draft->template.millicpus = spec->millicpus;
     list_each (variable, &spec->template.env)

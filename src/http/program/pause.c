@@ -5,6 +5,7 @@
 #include "http/program/catalog.h"
 #include "http/program/paused_record.h"
 #include "http/program/settings.h"
+#include "http/program/startup.h"
 
 #include <sys/param.h>
 
@@ -167,7 +168,7 @@ static void reopen(struct change *change)
     spec.template.files = change->guest->kept;
     spec.predecessor = change->guest;
     spec.life = change->life;
-    guest_open(change->guest->owner, &spec, finish_reopening, change);
+    guest_start(change->guest->owner, &spec, finish_reopening, change);
 }
 
 /* A resume goes on from here, and a pause is done. */

@@ -24,6 +24,8 @@ json_object *paused_record_make(const struct guest *guest, const struct stored *
     json_put_text(&failed, template, "alias", spec->template.alias);
     json_put_text(&failed, template, "user", spec->template.user);
     json_put_text(&failed, template, "directory", spec->template.directory);
+    json_put_text(&failed, template, "start", spec->template.start_command);
+    json_put_text(&failed, template, "ready", spec->template.ready_command);
     json_put_strings(&failed, template, "env", &spec->template.env);
     /* A copy, since another thread writes the record out. */
     json_object *metadata = NULL;
@@ -82,6 +84,8 @@ static struct guest_spec read_spec(struct arena *arena, json_object *record, con
                      .image = files->kind == STORED_HOME ? NULL : files->image,
                      .user = json_get_text(template, "user"),
                      .directory = json_get_text(template, "directory"),
+                     .start_command = json_get_text(template, "start"),
+                     .ready_command = json_get_text(template, "ready"),
                      .memory = (uint64_t)json_get_number(record, "memory"),
                      .millicpus = (uint64_t)json_get_number(record, "millicpus")},
         .metadata = json_object_is_type(metadata, json_type_object) ? metadata : NULL,

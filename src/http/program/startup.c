@@ -1,10 +1,13 @@
 #include "http/program/startup.h"
 
+#include "http/program/settings.h"
+
 struct startup {
     struct task task;
     struct guest *guest;
     guest_callback *on_open;
     void *context;
+    bool is_resuming;
 };
 
 cordon_request *startup_request(const struct guest_template *template, bool shows_output)
@@ -23,7 +26,9 @@ static void finish(void *context, const cordon_result *result, const cordon_erro
     auto_free struct startup *startup = context;
     auto_error cordon_error *error = NULL;
     struct guest *guest = startup->guest;
-    bool is_ready = result && guest->state != GUEST_ENDED;
+    bool is_ready = (result || startup->is_resuming) && guest->state != GUEST_ENDED;
+    if (startup->is_resuming)
+        log_error(settings.log, cause);
     if (!is_ready)
         error_set(&error, ERROR_INVALID, "the template's start or ready command failed: %s",
                   cause ? cause->message : "the sandbox has ended");
@@ -58,5 +63,6 @@ struct guest *guest_start(const struct key *owner, const struct guest_spec *spec
         return NULL;
     }
     *startup = (struct startup){.task = {finish, .context = startup}, .on_open = on_open, .context = context};
+    startup->is_resuming = spec->predecessor;
     return guest_open(owner, spec, run_commands, startup);
 }
