@@ -197,6 +197,18 @@ REMOVALS = {
     "server-owner": Removal(
         "src/http/e2b/sandbox_list.c", "guest->owner == request->key && ", "", "only_its_own_sandboxes"
     ),
+    "server-templates": Removal(
+        "src/http/program/catalog.c",
+        "!entry->owner || text_equal(entry->owner, key->id)",
+        "key && entry",
+        "own_templates",
+    ),
+    "server-images": Removal(
+        "src/http/program/allowed_images.c",
+        "bool is_listed = false;",
+        "bool is_listed = true;",
+        "on_the_operators_list",
+    ),
     "server-memory": Removal(
         "src/http/program/ceiling.c", "if (spec->memory > most)", "if (false)", "cannot_be_honoured"
     ),
