@@ -221,6 +221,16 @@ REMOVALS = {
         "true",
         "neither_the_server",
     ),
+    "server-port-token": Removal("src/http/program/router.c", "settings.has_public_ports && ", "", "stays_outside"),
+    "server-port-stripping": Removal(
+        "src/http/program/port_heads.c", "return is_known;", "return is_known && false;", "stays_outside"
+    ),
+    "server-own-ports": skipping(
+        "src/sandbox/long_lived_network.c",
+        "may_connect(const struct sandbox *sandbox, uint16_t port, cordon_error **error)",
+        "true",
+        "ports_that_lead_out",
+    ),
     "server-key-file": Removal(
         "src/policy/resolve.c", "if (served->hidden[i])", "if (false)", "private_home_on_read_only"
     ),
