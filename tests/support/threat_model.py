@@ -4,11 +4,15 @@ import re
 
 from support.runner import REPOSITORY
 
-ROWS = re.findall(r"^\| (?!the command cannot|---).*", (REPOSITORY / "docs/threat-model.md").read_text(), re.MULTILINE)
+MODEL = (REPOSITORY / "docs/threat-model.md").read_text()
+# The server's checks come before any backend, so its tests need not run on each.
+SERVER = MODEL.split("## The server\n")[1].split("\n## ")[0]
+ROWS = re.findall(r"^\| (?!the command cannot|---).*", MODEL.replace(SERVER, ""), re.MULTILINE)
 NAMED_TESTS = re.findall(r"`(test_\w+)`", "".join(ROWS))
 # The model names this file as a whole. Its tests need an image, so they run only natively.
 ROOT_INSIDE = (REPOSITORY / "tests/behaviour/test_root_inside.py").read_text()
-WALL_TESTS = NAMED_TESTS + re.findall(r"^def (test_\w+)", ROOT_INSIDE, re.MULTILINE)
+SERVER_TESTS = re.findall(r"`(test_\w+)`", SERVER)
+WALL_TESTS = NAMED_TESTS + SERVER_TESTS + re.findall(r"^def (test_\w+)", ROOT_INSIDE, re.MULTILINE)
 # The server's own walls depend on no mode of running commands.
 SERVER = (REPOSITORY / "docs/threat-model.md").read_text().split("\n## The server\n")[1].split("\n## ")[0]
 WALL_TESTS += re.findall(r"`(test_\w+)`", SERVER)

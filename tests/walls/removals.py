@@ -23,6 +23,7 @@ CONFINE, ROOT, NATIVE, MATCH = "src/init/confine.c", "src/init/root.c", "src/ini
 FILTER_CALL = "!filter_install(&init->filter, filter_kind_of(flags), init->users.has_root, &error)"
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
 JOIN = "setns(monitor, MONITOR_NAMESPACES)"
+KEYS, ROUTER = "src/http/program/keys.c", "src/http/program/router.c"
 
 REMOVALS = {
     "read-only-mounts": Removal(ROOT, "attributes |= MOUNT_ATTR_RDONLY;", ";", "hidden_and_protected_paths"),
@@ -188,6 +189,14 @@ REMOVALS = {
     "verification": Removal(
         "proxy/upstream.c", "SET(SSL_VERIFYPEER, 1L)", "SET(SSL_VERIFYPEER, 0L)", "cannot_be_verified"
     ),
+    "server-key": Removal(KEYS, "CRYPTO_memcmp(key->digest, digest, sizeof digest) == 0", "true", "needs_a_key"),
+    "server-token": skipping(
+        KEYS, "token_matches(const char *text, const char *token)", "text", "only_its_own_sandbox"
+    ),
+    "server-ownership": Removal(ROUTER, "guest->owner != request->key", "false", "sandbox_of_another"),
+    "server-entry": Removal(ROUTER, "request->key == guest->owner", "request->key", "sandbox_of_another"),
+    "server-origin": Removal(ROUTER, 'request_header(request, "Origin")', "false", "web_page_cannot_drive"),
+    "server-host": skipping(ROUTER, "is_rebound(struct http_request *request)", "false", "web_page_cannot_drive"),
     "scrubbing": Removal(
         "proxy/server.c",
         '    headers_set(arena, &exchange->request.headers, "Accept-Encoding"',
