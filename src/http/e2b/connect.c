@@ -21,10 +21,8 @@ static const struct {
     {"unavailable", 503},      {"deadline_exceeded", 504},
 };
 
-static void send_frame(struct http_request *request, uint8_t flags, json_object *message)
+static void send_text(struct http_request *request, uint8_t flags, const char *text)
 {
-    auto_json json_object *owned = message;
-    const char *text = owned ? json_text(owned) : NULL;
     if (!text) {
         reply_abort(request);
         return;
@@ -33,6 +31,17 @@ static void send_frame(struct http_request *request, uint8_t flags, json_object 
     memcpy(head + 1, &(uint32_t){htonl((uint32_t)strlen(text))}, sizeof(uint32_t));
     reply_write(request, head, sizeof head);
     reply_write(request, text, strlen(text));
+}
+
+static void send_frame(struct http_request *request, uint8_t flags, json_object *message)
+{
+    auto_json json_object *owned = message;
+    send_text(request, flags, owned ? json_text(owned) : NULL);
+}
+
+void connect_send_text(struct http_request *request, const char *json)
+{
+    send_text(request, 0, json);
 }
 
 void connect_stream(struct http_request *request)

@@ -13,6 +13,8 @@ json_object *connect_take_from(struct buffer *body, bool has_ended, bool *is_bad
 void connect_stream(struct http_request *request);
 /* Takes over the message. */
 void connect_send(struct http_request *request, json_object *message);
+/* NULL, as when memory has run out, cuts the connection. */
+void connect_send_text(struct http_request *request, const char *json);
 void connect_end(struct http_request *request);
 /* From Authorization, or NULL for the default user. */
 const char *connect_user(struct http_request *request);

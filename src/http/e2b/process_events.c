@@ -98,16 +98,15 @@ void listeners_send_output(struct process *process, cordon_stream stream, const 
     auto_arena struct arena arena = {0};
     const char *name = stream == CORDON_STDOUT ? "stdout" : "stderr";
     const char *encoded = base64_encode_bytes(&arena, bytes, length);
-    bool failed = arena.failed;
-    json_object *event;
-    auto_json json_object *message = new_event(&failed, "data", &event);
-    json_put(&failed, event, process->has_terminal ? "pty" : name, json_object_new_string(encoded));
+    /* Base64 needs no escapes, and json-c would look at every byte of it. */
+    const char *message =
+        arena_format(&arena, "{\"event\":{\"data\":{\"%s\":\"%s\"}}}", process->has_terminal ? "pty" : name, encoded);
     for (struct listener *each = first_listener(process), *next; each; each = next) {
         next = next_listener(each);
         each->excess = reply_is_full(each->call.request) ? each->excess + strlen(encoded) : 0;
         /* Half, so that the news still fits. */
         if (each->excess <= settings.max_buffered / 2)
-            send_event(each, message, failed);
+            connect_send_text(each->call.request, arena.failed ? NULL : message);
         else
             connect_error(dismiss(each), "resource_exhausted",
                           "this stream fell too far behind the process's output for the server's --max-buffered");
