@@ -7,7 +7,7 @@ static bool check_whole(const struct frame *frame, cordon_error **error)
     return frame_is_whole(frame) || fail(error, ERROR_PROTOCOL, "the sandbox sent a malformed message");
 }
 
-static struct frame frame_about(struct link *helper, enum message type, const char *text)
+static struct frame frame_about(struct link *helper, uint16_t type, const char *text)
 {
     struct frame frame = frame_new(type, ++helper->last_id);
     frame_add_text(&frame, text);
