@@ -158,7 +158,9 @@ static bool copy_tree(const char *from, const char *to, unsigned depth)
         if (length < 0 || setxattr(to, *name, value, (size_t)length, 0) != 0)
             return false;
     }
-    return chmod(to, status.st_mode & ACCESSPERMS) == 0 &&
+    /* Only root can keep another's ownership. */
+    return (lchown(to, status.st_uid, status.st_gid) == 0 || errno == EPERM || errno == EINVAL) &&
+           chmod(to, status.st_mode & ACCESSPERMS) == 0 &&
            utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
 }
 
