@@ -1,5 +1,6 @@
 /* A request to the server from someone with no key: its method, target and headers, and then Connect frames. */
 #include "http/e2b/connect.h"
+#include "http/program/route.h"
 #include "http/program/router.h"
 #include "http/program/settings.h"
 #include "tests/fuzz/fuzz.h"
