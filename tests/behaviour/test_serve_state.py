@@ -43,7 +43,7 @@ def stored(cordon):
 def leftovers(cordon):
     listed = json.loads(cordon("image", "ls", "--json", check=True).stdout)
     names = [each["name"] for each in listed if "cordon-stored-" in each["name"]]
-    return names + [*cordon.state.glob("servers/*/*/*"), *cordon.state.glob("images/**/upper")]
+    return [*names, *cordon.state.glob("servers/*/*/*"), *cordon.state.glob("images/**/upper")]
 
 
 def crash(server):
