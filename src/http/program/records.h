@@ -9,7 +9,8 @@
 #define RECORD_VERSION 1
 #define RECORD_LIMIT ((size_t)16 << 20)
 
-/* Adds "version" to the object. After a crash the old record is there, or the new. id is of letters, digits, - and _. */
+/* Adds "version" to the object. After a crash the old record is there, or the new. id is of letters, digits, - and _.
+ */
 bool record_save(const char *kind, const char *id, json_object *record, cordon_error **error);
 /* Succeeds if there is none. */
 bool record_remove(const char *kind, const char *id, cordon_error **error);

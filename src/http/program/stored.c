@@ -16,7 +16,8 @@
 #define RECORD_KIND "stored"
 #define ROOM_HINT "delete snapshots or kill paused sandboxes; the operator sets --max-stored"
 
-static const char *const kind_names[] = {[STORED_HOME] = "home", [STORED_NATIVE] = "native", [STORED_DOCKER] = "docker"};
+static const char *const kind_names[] = {
+    [STORED_HOME] = "home", [STORED_NATIVE] = "native", [STORED_DOCKER] = "docker"};
 static LIST_HEAD(, stored) all;
 
 static const char *folder_of(struct arena *arena, const struct stored *stored)
@@ -99,7 +100,8 @@ static uint64_t find_room(const char *owner)
 {
     uint64_t size = 0, count = 0;
     struct stored *stored;
-    LIST_FOREACH (stored, &all, others) {
+    LIST_FOREACH(stored, &all, others)
+    {
         if (text_equal(stored->owner, owner)) {
             size += stored->size;
             count++;
@@ -235,9 +237,9 @@ bool stored_load(cordon_error **error)
 struct stored *stored_find(const char *id)
 {
     struct stored *stored;
-    LIST_FOREACH (stored, &all, others)
-        if (id && text_equal(stored->id, id))
-            return stored;
+    LIST_FOREACH(stored, &all, others)
+    if (id && text_equal(stored->id, id))
+        return stored;
     return NULL;
 }
 
