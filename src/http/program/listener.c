@@ -1,5 +1,6 @@
 #include "http/program/listener.h"
 
+#include "http/program/counters.h"
 #include "http/program/router.h"
 #include "http/program/settings.h"
 #include "http/program/tls.h"
@@ -29,17 +30,12 @@ struct client {
 static struct MHD_Daemon *http;
 static struct fd_watch http_watch;
 static TAILQ_HEAD(, client) strangers = TAILQ_HEAD_INITIALIZER(strangers); /* oldest first */
-static uint64_t client_count, stranger_count;
+static uint64_t stranger_count;
 static bool is_closed;
 
 static struct client *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-}
-
-uint64_t listener_client_count(void)
-{
-    return client_count;
 }
 
 static void forget_stranger(struct client *client)
@@ -55,7 +51,7 @@ static void forget_stranger(struct client *client)
 static struct client *greet(struct MHD_Connection *connection)
 {
     struct client *oldest = TAILQ_FIRST(&strangers);
-    if (oldest && client_count + stranger_count >= settings.max_connections + SPARE_CONNECTIONS) {
+    if (oldest && counters.clients + stranger_count >= settings.max_connections + SPARE_CONNECTIONS) {
         shutdown(oldest->socket, SHUT_RDWR);
         forget_stranger(oldest);
     }
@@ -78,7 +74,7 @@ static void connection_changed(void *unused, struct MHD_Connection *connection, 
         *context = greet(connection);
     } else if (client) {
         forget_stranger(client);
-        client_count -= client->is_counted;
+        counters.clients -= client->is_counted;
         free(client->target);
         free(client);
     }
@@ -99,20 +95,20 @@ static void *keep_target(void *unused, const char *target, struct MHD_Connection
 static void admit(struct http_request *request)
 {
     struct client *client = client_of(request->connection);
-    if (is_closed || (!client->is_counted && client_count >= settings.max_connections)) {
+    if (is_closed || (!client->is_counted && counters.clients >= settings.max_connections)) {
         reply_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
         if (is_closed)
             reply_error(request, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
         else
             reply_error(request, MHD_HTTP_TOO_MANY_REQUESTS,
-                        "%" PRIu64 " connections are open, which is the server's --max-connections", client_count);
+                        "%" PRIu64 " connections are open, which is the server's --max-connections", counters.clients);
         return;
     }
     router_route(request);
     if (!request->key)
         return;
     forget_stranger(client);
-    client_count += !client->is_counted;
+    counters.clients += !client->is_counted;
     client->is_counted = true;
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, CLIENT_TIMEOUT);
 }

@@ -3,11 +3,7 @@
 
 #include "base/error.h"
 
-#include <stdint.h>
-
 /* Sets settings.port, and settings.domain if the operator did not. */
 bool listener_open(cordon_error **error);
 /* Accepts no more connections. Requests on the open ones are refused from now on. */
 void listener_close(void);
-/* The connections that count against --max-connections. */
-uint64_t listener_client_count(void);

@@ -1,22 +1,13 @@
 #include "http/program/operations.h"
 
 #include "base/text.h"
+#include "http/program/counters.h"
 #include "http/program/guest.h"
-#include "http/program/listener.h"
 #include "http/program/settings.h"
 
 #include <inttypes.h>
 
-#define STATUS_LIMIT 600
 #define METRICS_LIMIT ((size_t)64 << 10)
-
-static uint64_t reply_counts[STATUS_LIMIT];
-
-void operations_count_reply(unsigned status)
-{
-    if (status < STATUS_LIMIT)
-        reply_counts[status]++;
-}
 
 static void check_health(struct http_request *request)
 {
@@ -56,13 +47,13 @@ static void give_metrics(struct http_request *request)
     add_sandboxes(&text, "running", GUEST_RUNNING);
     add_sandboxes(&text, "paused", GUEST_PAUSED);
     add_gauge(&text, "cordon_max_sandboxes", "The cap on sandboxes.", settings.max_sandboxes);
-    add_gauge(&text, "cordon_connections", "Connections that have shown a key or a token.", listener_client_count());
+    add_gauge(&text, "cordon_connections", "Connections that have shown a key or a token.", counters.clients);
     add_gauge(&text, "cordon_max_connections", "The cap on those connections.", settings.max_connections);
     describe(&text, "cordon_http_responses_total", "counter", "Replies, by status.");
     for (unsigned status = 0; status < STATUS_LIMIT; status++)
-        if (reply_counts[status])
+        if (counters.replies[status])
             buffer_format(&text, "cordon_http_responses_total{code=\"%u\"} %" PRIu64 "\n", status,
-                          reply_counts[status]);
+                          counters.replies[status]);
     reply_bytes(request, 200, "text/plain; version=0.0.4", text.bytes, text.length);
 }
 

@@ -4,5 +4,3 @@
 #include "http/program/route.h"
 
 extern const struct http_route operation_routes[];
-
-void operations_count_reply(unsigned status);

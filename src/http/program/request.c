@@ -1,8 +1,8 @@
 #include "http/program/request.h"
 
 #include "base/units.h"
+#include "http/program/counters.h"
 #include "http/program/guest.h"
-#include "http/program/operations.h"
 #include "http/program/settings.h"
 
 #include <microhttpd.h>
@@ -153,7 +153,8 @@ void reply_response(struct http_request *request, unsigned status, struct MHD_Re
             MHD_destroy_response(response);
         return;
     }
-    operations_count_reply(status);
+    if (status < STATUS_LIMIT)
+        counters.replies[status]++;
     exchange->status = status;
     exchange->response = response;
     exchange->is_aborted |= !response || request->arena.failed;

@@ -1,0 +1,3 @@
+#include "http/program/counters.h"
+
+struct counters counters;
