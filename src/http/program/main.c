@@ -52,7 +52,8 @@ static bool receive_settings(cordon_error **error)
     list_each (option, &options)
         if (!settings_apply(*option, error))
             return false;
-    return settings_settle(error);
+    return settings_settle(error) && ceiling_settle(error) && settings_lock_state(error) &&
+           arena_check(&settings.arena, error);
 }
 
 static void stop(void *unused, uint32_t events)

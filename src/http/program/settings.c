@@ -6,7 +6,6 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "http/program/ceiling.h"
 #include "policy/config.h"
 
 #include <arpa/inet.h>
@@ -154,7 +153,7 @@ bool settings_apply(const char *option, cordon_error **error)
 }
 
 /* The descriptor stays open, and so locked, for as long as the server runs. */
-static bool lock_state(cordon_error **error)
+bool settings_lock_state(cordon_error **error)
 {
     const char *name = arena_format(&settings.arena, "servers/%s", settings.name);
     settings.state = place_make_state(&settings.arena, &settings.policy.caller, name, error);
@@ -182,5 +181,5 @@ bool settings_settle(cordon_error **error)
     if (!settings.max_memory)
         settings.max_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     settings.log = config_log(settings.config);
-    return ceiling_settle(error) && lock_state(error) && arena_check(&settings.arena, error);
+    return arena_check(&settings.arena, error);
 }

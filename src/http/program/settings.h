@@ -40,3 +40,5 @@ extern struct server_settings settings;
 bool settings_apply(const char *option, cordon_error **error);
 /* After the last option: fills in the defaults, and refuses what does not fit together. */
 bool settings_settle(cordon_error **error);
+/* Once the policy is resolved: makes the server's folder, and keeps other servers out of it. */
+bool settings_lock_state(cordon_error **error);
