@@ -1,9 +1,9 @@
 /* Makes sandboxes within the operator's flags. */
 #pragma once
 
-#include "http/program/guest.h"
+#include "http/program/guest_spec.h"
 
-/* For settings_settle: resolves settings.policy, and refuses what a server cannot keep to. */
+/* After settings_settle: resolves settings.policy, and refuses what a server cannot keep to. */
 bool ceiling_settle(cordon_error **error);
 /* Once the server's port is known: opens and closes one sandbox of each of the operator's templates. */
 bool ceiling_prove(cordon_error **error);
