@@ -106,8 +106,8 @@ static bool serve(cordon_error **error)
 {
     const char *own_key = NULL;
     if (!events_open(error) || !watch_for_stop(error) || !jobs_open(error) || !receive_settings(error) ||
-        !keys_load(&own_key, error) || !pause_restore(error) || !listener_open(error) ||
-        !ceiling_prove(error) || !announce(own_key, error))
+        !keys_load(&own_key, error) || !pause_restore(error) || !listener_open(error) || !ceiling_prove(error) ||
+        !announce(own_key, error))
         return false;
     while (!is_stopping)
         events_step();
