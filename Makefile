@@ -270,6 +270,7 @@ install: all
 	sed -e 's|@PREFIX@|$(PREFIX)|' share/cordon.service.in > $(BUILD)/cordon.service
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" $(BUILD)/cordon.service
 	install -D -m 644 share/sysusers.conf "$(DESTDIR)$(PREFIX)/lib/sysusers.d/cordon.conf"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/cordon/kubernetes" share/kubernetes/*
 	find $(BUILD)/share -type f -printf '%P\0' | \
 		xargs -0 -I{} install -D -m 644 $(BUILD)/share/{} "$(DESTDIR)$(PREFIX)/share/{}"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon" LICENSE *.md
