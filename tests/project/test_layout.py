@@ -9,8 +9,8 @@ import pytest
 from support.runner import BUILD, REPOSITORY
 
 LAYERS = [
-    *["base", "wire", "policy", "budget", "facts", "plan", "engine", "image", "storage", "image/program", "backend"],
-    *["guard", "report", "network", "wasm", "sandbox", "tools", "keeper", "mcp", "code", "mcp/service"],
+    *["base", "wire", "policy", "budget", "facts", "plan", "engine", "kube", "image", "storage", "image/program"],
+    *["backend", "guard", "report", "network", "wasm", "sandbox", "tools", "keeper", "mcp", "code", "mcp/service"],
     *["agent", "http"],
 ]
 STANDS_ON = {layer: LAYERS[:index] for index, layer in enumerate(LAYERS)} | {
