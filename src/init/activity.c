@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "init/relay.h"
 #include "init/reply.h"
 
 #include <poll.h>
@@ -21,12 +22,12 @@ static DIR *open_threads(pid_t pid)
     return opendir(path);
 }
 
-/* The next process or thread, apart from PID 1; 0 at the end. */
+/* The next process or thread, apart from PID 1 and the relay; 0 at the end. */
 static pid_t next_id(DIR *folder)
 {
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         long id = strtol(entry->d_name, NULL, 10);
-        if (id > 1)
+        if (id > 1 && id != relay_pid())
             return (pid_t)id;
     }
     return 0;

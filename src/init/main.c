@@ -5,10 +5,13 @@
 #include "base/text.h"
 #include "init/confine.h"
 #include "init/native.h"
+#include "init/pod.h"
+#include "init/relay.h"
 #include "init/reply.h"
 #include "init/serve.h"
 #include "init/stream.h"
 #include "init/trial.h"
+#include "wire/bridge.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -53,7 +56,13 @@ static bool enter(struct init *init, int argc, char **argv, cordon_error **error
     if (argc == 3 && text_equal(argv[1], INIT_MODE_CONNECT))
         return enter_container(init, argv[2], error);
     if (argc == 2 && text_equal(argv[1], INIT_MODE_STREAM))
-        return confine_become_pid_1(init, error) && stream_enter(init, error);
+        return confine_become_pid_1(init, error) && stream_enter(init, 0, error);
+    if ((argc == 2 || argc == 3) && text_equal(argv[1], INIT_MODE_POD))
+        return pod_enter(init, argv[2], error);
+    if (argc == 2 && text_equal(argv[1], INIT_MODE_RELAY)) {
+        relay_run(error);
+        return false;
+    }
     if (argc == 2 && text_equal(argv[1], INIT_MODE_HOST))
         return take_link(init, error) && enter_host(error);
     if (argc == 2 && text_equal(argv[1], INIT_MODE_NATIVE))
@@ -83,5 +92,7 @@ int main(int argc, char **argv)
         reply_refusal(&init, 0, error);
     else
         (void)fprintf(stderr, "cordon-init: %s\n", cordon_error_message(error));
+    if (init.has_stream)
+        stream_finish(&init);
     return EXIT_REFUSED;
 }

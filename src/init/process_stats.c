@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "init/proc_text.h"
+#include "init/relay.h"
 
 #include <signal.h>
 
@@ -92,6 +93,8 @@ struct process_stats process_stats_take(struct arena *arena, const pid_t *helper
     auto_dir DIR *proc = opendir("/proc");
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
         struct process process = {.pid = (pid_t)strtol(entry->d_name, NULL, 10)};
+        if (process.pid == relay_pid())
+            continue;
         stats.processes += process.pid > 0;
         /* The name, in brackets, may itself hold any character. */
         const char *name_end =

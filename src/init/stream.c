@@ -53,7 +53,7 @@ static int move_aside(int fd)
     return moved >= 0 && null >= 0 && dup2(null, fd) == fd && fd_set_nonblocking(moved) ? take_fd(&moved) : -1;
 }
 
-bool stream_enter(struct init *init, cordon_error **error)
+bool stream_enter(struct init *init, int64_t patience, cordon_error **error)
 {
     int ends[2];
     stream.carrier =
@@ -62,11 +62,19 @@ bool stream_enter(struct init *init, cordon_error **error)
         return fail_errno(error, "cannot take over the container's streams");
     stream.link = ends[0];
     stream.bridge = bridge_new(stream.link, &stream.carrier, -1);
+    if (stream.bridge && patience)
+        bridge_keep_watch(stream.bridge, patience);
     if (!stream.bridge || !thread_start(&stream.thread, run_bridge, NULL))
         return fail_errno(error, "cannot start the stream link's thread");
     init->link = ends[1];
     init->has_stream = true;
     return true;
+}
+
+void stream_finish(struct init *init)
+{
+    shutdown(init->link, SHUT_WR);
+    pthread_join(stream.thread, NULL);
 }
 
 void stream_restart_thread(struct init *init, const struct frame *frame)

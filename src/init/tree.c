@@ -1,6 +1,7 @@
 #include "init/tree.h"
 
 #include "base/file.h"
+#include "init/relay.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -23,10 +24,25 @@ static size_t kill_children(void)
     }
 }
 
+/* Stopping all at once leaves none that forks while /proc is read. It does the relay no harm. */
+static void kill_all_but_relay(void)
+{
+    kill(-1, SIGSTOP);
+    auto_dir DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 1 && pid != relay_pid())
+            kill(pid, SIGKILL);
+    }
+}
+
 void tree_kill_all(bool is_pid_1)
 {
     if (is_pid_1 && getpid() == 1) {
-        kill(-1, SIGKILL);
+        if (relay_pid())
+            kill_all_but_relay();
+        else
+            kill(-1, SIGKILL);
         /* What `docker exec` leaves is beyond Landlock's scope, so only those that the list shows killed are awaited.
          */
         pid_t reaped;

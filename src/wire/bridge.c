@@ -16,6 +16,7 @@
 #define HELD_LIMIT 256
 #define LINK_TIMEOUT (30 * SECOND)
 #define HELPER_TIMEOUT (2 * SECOND) /* one that stalls within a frame blocks the bridge, and is cut off */
+#define BEAT_INTERVAL (10 * SECOND)
 #define RESIZE_INTERVAL_MILLISECONDS 100
 
 /*
@@ -37,6 +38,9 @@ struct bridge {
     bool more_is_waiting;
     struct held held[HELD_LIMIT];
     size_t held_count;
+    int64_t patience; /* 0: there are no heartbeats */
+    int64_t last_heard, next_beat;
+    bool fell_silent;
 };
 
 static uint64_t owner_of(uint32_t link, uint32_t id)
@@ -154,7 +158,10 @@ static bool deliver_frame(struct bridge *bridge, uint32_t link, const char *byte
 static bool receive(struct bridge *bridge)
 {
     struct buffer *in = &bridge->in;
+    size_t before = in->length;
     int outcome = bridge->carrier->receive(bridge->carrier->context, in);
+    if (in->length > before)
+        bridge->last_heard = clock_now();
     bridge->more_is_waiting = outcome > 0;
     size_t used = 0;
     while (in->length - used >= RECORD_HEADER) {
@@ -189,6 +196,35 @@ static bool transmit(struct bridge *bridge)
     return count >= 0 && !out->failed;
 }
 
+void bridge_keep_watch(struct bridge *bridge, int64_t patience)
+{
+    bridge->patience = patience;
+    bridge->last_heard = clock_now();
+    bridge->next_beat = deadline_in(BEAT_INTERVAL);
+}
+
+/* The timeout for poll, shortened to the next heartbeat or the end of patience. */
+static int watch_timeout(const struct bridge *bridge, int timeout)
+{
+    if (!bridge->patience)
+        return timeout;
+    int left = deadline_timeout(earlier(bridge->next_beat, bridge->last_heard + bridge->patience));
+    return timeout < 0 || left < timeout ? left : timeout;
+}
+
+/* Silence is judged as of the poll, since this side may have been suspended afterwards. */
+static bool beat(struct bridge *bridge, int64_t polled_at)
+{
+    if (!bridge->patience)
+        return true;
+    if (clock_now() >= bridge->next_beat) {
+        record_append(&bridge->channels.out, RECORD_BEAT, 0, "", 0);
+        bridge->next_beat = deadline_in(BEAT_INTERVAL);
+    }
+    bridge->fell_silent = polled_at - bridge->last_heard >= bridge->patience;
+    return !bridge->fell_silent;
+}
+
 bool bridge_step(struct bridge *bridge)
 {
     enum {
@@ -218,7 +254,8 @@ bool bridge_step(struct bridge *bridge)
         else if (timeout < 0 && each->kind == CHANNEL_TERMINAL && !each->is_original)
             timeout = RESIZE_INTERVAL_MILLISECONDS;
     }
-    if (poll(watched, FIRST_CHANNEL + count, timeout) < 0)
+    int64_t polled_at = clock_now();
+    if (poll(watched, FIRST_CHANNEL + count, watch_timeout(bridge, timeout)) < 0)
         return errno == EINTR;
 
     /* Only a step frees a slot, so each one polled is still the same channel. */
@@ -236,7 +273,7 @@ bool bridge_step(struct bridge *bridge)
     release_frames(bridge);
     if (watched[LINK].revents && (!has_room || !forward_frame(bridge, 0, bridge->link)))
         return false;
-    return transmit(bridge);
+    return beat(bridge, polled_at) && transmit(bridge);
 }
 
 struct bridge *bridge_new(int link, const struct carrier *carrier, int folder)
@@ -253,10 +290,11 @@ struct bridge *bridge_new(int link, const struct carrier *carrier, int folder)
     return bridge;
 }
 
-void bridge_run(int link, const struct carrier *carrier, int folder)
+static bool run(int link, const struct carrier *carrier, int folder, int64_t patience)
 {
     auto_free struct bridge *bridge = bridge_new(link, carrier, folder);
     if (bridge) {
+        bridge_keep_watch(bridge, patience);
         while (bridge_step(bridge))
             continue;
         for (size_t i = 0; i < CHANNEL_LIMIT; i++)
@@ -268,4 +306,15 @@ void bridge_run(int link, const struct carrier *carrier, int folder)
         buffer_free(&bridge->channels.out);
     }
     shutdown(link, SHUT_RDWR);
+    return bridge && bridge->fell_silent;
+}
+
+void bridge_run(int link, const struct carrier *carrier, int folder)
+{
+    run(link, carrier, folder, 0);
+}
+
+bool bridge_run_watched(int link, const struct carrier *carrier, int folder)
+{
+    return run(link, carrier, folder, CALLER_PATIENCE);
 }

@@ -6,8 +6,15 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/clock.h"
 
 #include <sys/types.h>
+
+/* cordon-init pod [SECONDS] is PID 1 of a pod. Its link runs on the streams of an exec of cordon-init relay. */
+#define INIT_MODE_POD "pod"
+#define INIT_MODE_RELAY "relay"
+#define POD_PATIENCE (300 * SECOND)   /* unless SECONDS is given: how long a pod waits for a silent caller */
+#define CALLER_PATIENCE (60 * SECOND) /* how long a caller waits for a silent pod */
 
 /* The byte stream. Neither function blocks. */
 struct carrier {
@@ -24,7 +31,11 @@ struct carrier {
  * On the manager's side, folder is one that only the user can enter, for listening sockets. In the sandbox it is -1.
  */
 void bridge_run(int link, const struct carrier *carrier, int folder);
+/* The same for the link to a pod, which needs heartbeats. True if it ended because the pod fell silent. */
+bool bridge_run_watched(int link, const struct carrier *carrier, int folder);
 /* The parts of bridge_run, for cordon-init, whose bridge changes threads and lasts as long as the process. */
 struct bridge *bridge_new(int link, const struct carrier *carrier, int folder);
+/* From now on it sends heartbeats, and ends when nothing has arrived for this long. */
+void bridge_keep_watch(struct bridge *bridge, int64_t patience);
 /* Waits for something to carry, and carries it. False once the link or the stream has ended. */
 bool bridge_step(struct bridge *bridge);

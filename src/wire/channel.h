@@ -22,6 +22,7 @@ enum record {
     RECORD_DATAGRAM,
     RECORD_RESIZE, /* rows, columns */
     RECORD_RESET,  /* the connection was cut short */
+    RECORD_BEAT,   /* on channel 0: the sender is still there */
 };
 
 /* What the descriptor that was sent is. */
