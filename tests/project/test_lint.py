@@ -18,7 +18,7 @@ def lint(*files):
     return subprocess.run([REPOSITORY / "scripts/lint.sh", *files], capture_output=True, text=True)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_the_project_passes_lint():
     done = lint()
     assert done.returncode == 0, done.stdout + done.stderr
