@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from support import root_inside
+from support.cluster import Namespace, SharedCluster
+from support.cluster_choice import choose_cluster_tests, needs_cluster
 from support.long_lived import SUFFIX, WRAPPER, LongLivedCordon, choose_long_lived_tests, wants_all_modes
 from support.remote import machine_image, tls_engine
 from support.remote_choice import choose_remote_tests
@@ -23,6 +25,7 @@ from support.threat_model import NAMED_TESTS
 
 BACKENDS = ["docker", "native", f"docker{SUFFIX}", f"native{SUFFIX}", *root_inside.MODES]
 USERS = ["root", "ordinary"]
+CLUSTER = SharedCluster()
 
 
 def public_folder():
@@ -125,6 +128,37 @@ def remote(request, make_cordon, image_of_machine):
         yield made
 
 
+@pytest.fixture
+def cluster():
+    return CLUSTER.get()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and needs_cluster(nextitem)):
+            CLUSTER.stop()
+
+
+@pytest.fixture
+def kube_namespace(request, cluster):
+    """A test may also choose the Pod Security level, or None, as an indirect parameter."""
+    level = "restricted" if request.node.get_closest_marker("restricted") else None
+    with Namespace(cluster, getattr(request, "param", level)) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def kubernetes(request, cluster, kube_namespace, make_cordon):
+    """Runs once a user if the test also asks for `user`. Its `namespace` is `kube_namespace`."""
+    user = request.getfixturevalue("user") if "user" in request.fixturenames else User(os.geteuid(), os.getegid())
+    made = kube_namespace.configure(make_cordon(user, "kubernetes"))
+    made.env["SANDBOX_IMAGE"] = cluster.machine_image()
+    return made
+
+
 @pytest.fixture(params=[*BACKENDS, "remote"])
 def cordon(request, make_cordon, user):
     return request.getfixturevalue("remote") if request.param == "remote" else make_cordon(user, request.param)
@@ -135,6 +169,7 @@ def pytest_collection_modifyitems(items):
     choose_remote_tests(items)
     choose_long_lived_tests(items)
     root_inside.choose_root_inside_tests(items)
+    choose_cluster_tests(items)
 
 
 @pytest.fixture

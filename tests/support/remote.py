@@ -26,8 +26,8 @@ PROGRAMS += ["node"] if os.environ.get("CORDON_TEST_REMOTE") == "all" else []
 GIT_HELPERS = ["/usr/lib/git-core/git-remote-http", "/usr/lib/git-core/git-remote-https"]
 
 
-def pump(client, engine):
-    """One thread serves both ways, as a TLS socket requires. Each way holds one chunk."""
+def pump(client, engine, inspect=None):
+    """One thread serves both ways, as a TLS socket requires. Each way holds one chunk. `inspect` sees the client's."""
     other = {client: engine, engine: client}
     waiting = {client: b"", engine: b""}
     for end in other:
@@ -42,6 +42,8 @@ def pump(client, engine):
                 waiting[other[end]] = end.recv(1 << 16)
                 if not waiting[other[end]]:
                     return
+                if inspect and end is client:
+                    inspect(waiting[engine])
         for end in writable:
             with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
                 waiting[end] = waiting[end][end.send(waiting[end]) :]
@@ -81,10 +83,8 @@ def tls_engine(folder, target=ENGINE_SOCKET):
             server.shutdown()
 
 
-@contextlib.contextmanager
-def machine_image():
+def fill_with_programs(root):
     """busybox, and a few of this machine's programs with their libraries."""
-    require_engine()
     busybox = shutil.which("busybox") or unavailable("busybox-static is not installed")
     python = Path("/usr/bin/python3").resolve()
     library = Path("/usr/lib") / python.name
@@ -92,27 +92,33 @@ def machine_image():
     binaries = [*programs, BUILD / "bin/cordon", *library.glob("lib-dynload/*.so")]
     needed = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
     libraries = {path for path in re.findall(r"(/\S+) \(0x", needed) if "libcordon" not in path}
+    for part in ["usr/bin", "etc", "tmp"]:
+        (root / part).mkdir(parents=True)
+    (root / "bin").symlink_to("usr/bin")
+    copies = {}
+    for path in [*programs, *libraries, "/etc/os-release"]:
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        if (first := copies.setdefault(Path(path).resolve(), path)) == path:
+            shutil.copy(path, root / path[1:])
+        else:
+            (root / path[1:]).symlink_to(first)
+    shutil.copytree("/usr/share/git-core/templates", root / "usr/share/git-core/templates")
+    unneeded = shutil.ignore_patterns("test", "config-*", "lib2to3", "pydoc_data", "distutils", "sitecustomize.py")
+    shutil.copytree(library, root / library.relative_to("/"), ignore=unneeded)
+    shutil.copy(busybox, root / "bin/busybox")
+    (root / "bin/sh").symlink_to("dash")
+    for applet in subprocess.check_output([busybox, "--list"], text=True).split():
+        with contextlib.suppress(FileExistsError):
+            (root / "bin" / applet).symlink_to("busybox")
+
+
+@contextlib.contextmanager
+def machine_image():
+    require_engine()
     name = f"cordon-test-{secrets.token_hex(6)}"
     with tempfile.TemporaryDirectory(prefix="cordon-test-") as folder:
         root = Path(folder) / "root"
-        for part in ["usr/bin", "etc", "tmp"]:
-            (root / part).mkdir(parents=True)
-        (root / "bin").symlink_to("usr/bin")
-        copies = {}
-        for path in [*programs, *libraries, "/etc/os-release"]:
-            (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-            if (first := copies.setdefault(Path(path).resolve(), path)) == path:
-                shutil.copy(path, root / path[1:])
-            else:
-                (root / path[1:]).symlink_to(first)
-        shutil.copytree("/usr/share/git-core/templates", root / "usr/share/git-core/templates")
-        unneeded = shutil.ignore_patterns("test", "config-*", "lib2to3", "pydoc_data", "distutils", "sitecustomize.py")
-        shutil.copytree(library, root / library.relative_to("/"), ignore=unneeded)
-        shutil.copy(busybox, root / "bin/busybox")
-        (root / "bin/sh").symlink_to("dash")
-        for applet in subprocess.check_output([busybox, "--list"], text=True).split():
-            with contextlib.suppress(FileExistsError):
-                (root / "bin" / applet).symlink_to("busybox")
+        fill_with_programs(root)
         subprocess.run(["tar", "-C", root, "-cf", f"{folder}/image.tar", "."], check=True)
         docker_cli("import", f"--change=LABEL cordon.id={name}", f"{folder}/image.tar", name)
     try:
