@@ -47,7 +47,7 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-images test-walls test-parity test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-images test-walls test-parity test-kubernetes test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
 
 all: programs $(BUILD)/share
 
@@ -216,6 +216,13 @@ test-parity:
 	@scripts/install-deps.sh test parity
 	@+$(BUILD_ALL)
 	@CORDON_BUILD=$(BUILD) PYTHONPATH=tests .venv/bin/python -m parity.run $(PARITY)
+
+# The workers share one cluster.
+test-kubernetes:
+	@scripts/install-deps.sh test
+	@+$(BUILD_ALL)
+	@PATH="$(CURDIR)/.venv/bin:$$PATH" PYTHONPATH=tests CORDON_BUILD=$(BUILD) CORDON_TEST_KUBERNETES=all \
+		python3 -m cluster.run pytest --quiet --numprocesses=3 -m on_cluster $(PYTEST_FLAGS)
 
 test-cgroup2:
 	@scripts/install-deps.sh cgroup2

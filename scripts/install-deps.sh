@@ -14,7 +14,7 @@ declare -A PACKAGES=(
             nodejs:node npm:npm cargo:cargo gdb wasi-libc lld libclang-rt-dev-wasm32
             openssh-server default-jdk-headless:javac maven:mvn libidn2-0 squid nginx dpkg-dev zsh fish groff-base jq
             golang-go:go ruby:gem rbenv:rbenv gradle:gradle tmux uidmap skopeo bubblewrap iproute2:ip
-            systemd:systemd-analyze"
+            systemd:systemd-analyze containernetworking-plugins"
     [images]="mmdebstrap"
     [parity]="bubblewrap"
     [cgroup2]="qemu-system-x86 busybox-static cpio"
@@ -138,6 +138,28 @@ install_python_tools() {
     done
 }
 
+# The programs of the tests' cluster. Without them its tests are skipped, or fail in CI, and say why.
+install_kubernetes() {
+    local place=$PWD/.venv/kubernetes attempt packages=(kubernetes-{server,node,client}=1.34 etcd)
+    [[ $(cat "$place/packages.txt" 2>/dev/null) != "${packages[*]}" ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        say "there is no micromamba, so Kubernetes is not installed"
+        return
+    fi
+    for attempt in 1 2 3; do
+        say "installing Kubernetes into .venv/kubernetes (attempt $attempt)"
+        rm -rf "$place" "$place-cache"
+        if CONDA_PKGS_DIRS=$place-cache micromamba create --quiet --yes --prefix "$place" -c conda-forge \
+            "${packages[@]}" >/dev/null; then
+            echo "${packages[*]}" >"$place/packages.txt"
+            rm -rf "$place-cache"
+            return
+        fi
+    done
+    rm -rf "$place" "$place-cache"
+    say "Kubernetes could not be installed"
+}
+
 check_without_manager() {
     say "there is no apt, dnf, pacman or apk here, so no system package is installed. These are needed, by their Debian names:"
     say "${*%:*}"
@@ -175,6 +197,7 @@ else
     check_without_manager "${wanted[@]}"
 fi
 [[ " $* " != *" test "* && " $* " != *" bench "* ]] || install_python_tools
+[[ $manager != apt-get || " $* " != *" test "* ]] || install_kubernetes
 [[ " $* " != *" bench "* ]] || install_environment .venv/bench-sdk bench/sdk.txt
 if [[ " $* " == *" bench "* ]] && ! .venv/bin/python -c 'import sandlock' 2>/dev/null; then
     say "installing bench/requirements.txt into .venv"

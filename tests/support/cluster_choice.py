@@ -21,6 +21,7 @@ def choose_cluster_tests(items):
     if not is_given:
         chosen = [item for item in chosen if not item.get_closest_marker("kubernetes_full")]
     for item in chosen:
+        item.add_marker(pytest.mark.on_cluster)
         item.add_marker(pytest.mark.timeout(TEST_SECONDS + (0 if is_given else START_SECONDS)))
         if not is_given:
             item.add_marker(pytest.mark.xdist_group("kubernetes"))
