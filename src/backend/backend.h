@@ -65,6 +65,8 @@ struct backend {
      * the sandbox through cordon-init. The rules of update_stage hold here too. NULL where the root lies in the store.
      */
     bool (*snapshot)(struct instance *instance, const char *name, cordon_error **error);
+    /* After open: whether the image's name still means the same image. NULL where the plan says so, or nothing can. */
+    bool (*is_current)(struct instance *instance);
     /* Closes the link and removes everything, however far probe and open came. No process of the sandbox remains. */
     void (*close)(struct instance *instance);
     /*

@@ -65,6 +65,12 @@ static int invoke(struct invocation *invocation, char **argv)
     cordon_error *error = NULL;
     if (!cordon_config_read_environment(invocation->config, &error))
         return refuse(invocation, error);
+    const char *pool = cordon_config_get(invocation->config, "pool");
+    if (pool && pool[strspn(pool, "0")] && invocation->subcommand != &mcp_subcommand &&
+        invocation->subcommand != &serve_subcommand)
+        return refuse_usage(invocation,
+                            "--pool keeps sandboxes ready in a process that stays, such as cordon serve, cordon mcp or "
+                            "a manager; for quick commands from a shell, use 'cordon start' and 'cordon exec'");
     return invocation->subcommand->main(invocation);
 }
 

@@ -135,6 +135,8 @@ static const struct option options[] = {
      .key = "runtime", .apply = apply_runtime, .deed = "choose the runtime"},
     {FLAG("retries", "N", "Backend", "further tries when the engine fails for a passing reason (2)"),
      .key = "retries", .shape = SHAPE_NUMBER, .apply = apply_retries, .most = 10},
+    {FLAG("pool", "N", "Backend", "for cordon mcp and serve, and managers: keep N fresh sandboxes ready (0)"),
+     .shape = SHAPE_NUMBER, .apply = check_count, .most = 1024},
 
     {.key = "filesystem.workspace", .apply = apply_access},
     {.key = "filesystem.cache", .shape = SHAPE_SWITCH, .apply = apply_opposite_switch, FIELD(no_cache)},

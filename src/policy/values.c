@@ -90,6 +90,11 @@ bool apply_count(struct draft *draft, const struct option *option, const char *v
     return parse_count(option, value, field_of(draft, option), error);
 }
 
+bool check_count(UNUSED struct draft *draft, const struct option *option, const char *value, cordon_error **error)
+{
+    return parse_count(option, value, &(uint64_t){0}, error);
+}
+
 bool apply_retries(struct draft *draft, const struct option *option, const char *value, cordon_error **error)
 {
     uint64_t count = 0;

@@ -9,7 +9,7 @@ bool value_parse_switch(const char *text, bool *value, cordon_error **error);
 option_applier apply_switch, apply_opposite_switch, apply_choice, apply_access;
 option_applier apply_count, apply_retries, apply_proxy_port, apply_cpus, apply_time;
 option_applier apply_memory, apply_memory_floor, apply_tmp_size, apply_max_output;
-option_applier check_time, apply_size, apply_secret_file;
+option_applier check_count, check_time, apply_size, apply_secret_file;
 option_applier apply_image, apply_runtime, apply_stage;
 bool check_stage_name(const char *name, cordon_error **error);
 bool check_home_name(const char *name, cordon_error **error);

@@ -44,17 +44,18 @@ static bool make_plan(struct sandbox *sandbox, cordon_error **error)
            home_link(&sandbox->home, &sandbox->plan, error);
 }
 
-static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error **error)
+/* like, unless it is NULL, lends its placeholders and its upper folder, which would be new each time. */
+static bool plan_for(struct sandbox *sandbox, struct features features, bool will_run, const struct facts *like,
+                     cordon_error **error)
 {
-    struct features features = {0};
-    if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
-        return false;
     if (will_run)
         private_paths_prepare(&sandbox->arena, &sandbox->policy, &features);
     if (!(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error))) {
         error_set_cause(error, CAUSE_HOST_STATE);
         return false;
     }
+    if (like && like->placeholders.count == sandbox->facts->placeholders.count && !sandbox->policy.home)
+        sandbox->facts->placeholders = like->placeholders;
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);
     sandbox->facts->wasm = sandbox->wasm ? &sandbox->wasm->facts : NULL;
     if (!home_hold(&sandbox->home, &sandbox->arena, &sandbox->policy, sandbox->facts, error) ||
@@ -62,8 +63,26 @@ static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error
         return false;
     if (will_run)
         private_paths_exclude(&sandbox->arena, &sandbox->policy, sandbox->facts);
-    return sandbox_take_image(sandbox, error) && stage_gather_facts(sandbox->stage, sandbox->facts, error) &&
-           make_plan(sandbox, error);
+    return sandbox_take_image(sandbox, like ? like->image.upper : NULL, error) &&
+           stage_gather_facts(sandbox->stage, sandbox->facts, error) && make_plan(sandbox, error);
+}
+
+static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error **error)
+{
+    struct features features = {0};
+    return sandbox->instance.backend->probe(&sandbox->instance, &features, error) &&
+           plan_for(sandbox, features, will_run, NULL, error);
+}
+
+bool sandbox_plan_like(struct sandbox *sandbox, const struct sandbox *other)
+{
+    sandbox->instance.cancel_fd = -1;
+    sandbox->policy.pull = PULL_NEVER;
+    if (sandbox->policy.writable_root != other->policy.writable_root ||
+        !plan_for(sandbox, other->stamp.features, true, other->facts, NULL))
+        return false;
+    stamp_take(&sandbox->stamp, &sandbox->plan, sandbox->facts);
+    return true;
 }
 
 static bool try_dry_run(struct sandbox *sandbox, cordon_error **error)
@@ -135,6 +154,10 @@ static bool try_open(struct sandbox *sandbox, cordon_error **error)
 {
     if (!gather_and_plan(sandbox, true, error))
         return false;
+    if (sandbox->stamp.is_wanted) {
+        stamp_take(&sandbox->stamp, &sandbox->plan, sandbox->facts);
+        stamp_settle(&sandbox->stamp);
+    }
     reap_if_due(sandbox);
     if (!sandbox->facts->features.is_remote && !open_guard(sandbox, error))
         return false;

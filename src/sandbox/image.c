@@ -2,7 +2,7 @@
 #include "facts/facts.h"
 #include "sandbox/sandbox.h"
 
-bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error)
+bool sandbox_take_image(struct sandbox *sandbox, const char *made_upper, cordon_error **error)
 {
     const struct policy *policy = &sandbox->policy;
     struct instance *instance = &sandbox->instance;
@@ -12,10 +12,12 @@ bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error)
     struct id_map *map = &sandbox->facts->id_map;
     id_map_find(arena, map);
     if (!image_hold(&sandbox->image, arena, policy, map, &sandbox->log, instance->cancel_fd, error) ||
-        (policy->writable_root && !image_upper_make(&sandbox->upper, arena, &policy->caller, map, instance->id, error)))
+        (policy->writable_root && !made_upper &&
+         !image_upper_make(&sandbox->upper, arena, &policy->caller, map, instance->id, error)))
         return false;
     const struct held_image *held = &sandbox->image;
-    struct image_facts image = {held->id, held->layers, sandbox->upper.folder, .config = held->config};
+    struct image_facts image = {held->id, held->layers, made_upper ? made_upper : sandbox->upper.folder,
+                                .config = held->config};
     facts_add_image(arena, policy, image, sandbox->facts);
     return true;
 }

@@ -294,7 +294,7 @@ static void close_handle(cordon_sandbox *handle)
 static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
 {
     sandbox->uses_loop = sandbox->policy.is_long_lived = true;
-    if (!sandbox_open(sandbox, -1, error))
+    if (sandbox->state == SANDBOX_PLANNED && !sandbox_open(sandbox, -1, error))
         return false;
     audit_get_run(sandbox->audit, sandbox->audit_id);
     sandbox->handle.directory = sandbox->plan.directory;
@@ -320,7 +320,24 @@ static void record_refusal(struct sandbox *sandbox, cordon_error *cause)
         log_warning(&sandbox->log, "%s", unrecorded->message);
 }
 
-cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error)
+/* NULL only if memory ran out. Otherwise cause says whether it may be opened. */
+static struct sandbox *prepare_new(const cordon_config *config, cordon_error **cause)
+{
+    cordon_config *copy = config ? cordon_config_copy(config) : cordon_config_new();
+    struct sandbox *sandbox = copy ? malloc(sizeof *sandbox) : NULL;
+    if (!sandbox) {
+        cordon_config_free(copy);
+        return NULL;
+    }
+    bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, cause);
+    is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, cause);
+    if (!is_prepared)
+        error_set(cause, ERROR_SYSTEM, "the sandbox could not be prepared");
+    sandbox->config = copy;
+    return sandbox;
+}
+
+cordon_sandbox *long_lived_open(struct sandbox_pool *pool, const cordon_config *config, cordon_error **error)
 {
     static const struct handle_calls calls = {.exec = long_lived_exec,
                                               .take_helper = take_helper,
@@ -333,23 +350,23 @@ cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **
                                               .check = check,
                                               .shutdown = shut_down,
                                               .close = close_handle};
-    cordon_config *copy = config ? cordon_config_copy(config) : cordon_config_new();
-    struct sandbox *sandbox = copy ? malloc(sizeof *sandbox) : NULL;
-    if (!sandbox) {
-        cordon_config_free(copy);
+    auto_error cordon_error *cause = NULL;
+    struct sandbox *sandbox = sandbox_pool_take(pool, &(struct order){config, .is_long_lived = true});
+    if (!sandbox && !(sandbox = prepare_new(config, &cause))) {
         error_set_no_memory(error);
         return NULL;
     }
-    auto_error cordon_error *cause = NULL;
-    bool is_prepared = sandbox_prepare(sandbox, copy, &(struct call_choices){0}, &cause);
-    is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, sandbox->caller_log, &cause);
     processes_init(&sandbox->processes, sandbox->policy.sandbox ? sandbox->caller_log : NULL);
-    sandbox->config = copy;
     sandbox->handle.calls = &calls;
-    if (is_prepared && open_sandbox(sandbox, &cause))
+    if (!cause && open_sandbox(sandbox, &cause))
         return &sandbox->handle;
     record_refusal(sandbox, cause);
     error_move(error, &cause);
     close_handle(&sandbox->handle);
     return NULL;
+}
+
+cordon_sandbox *cordon_sandbox_open(const cordon_config *config, cordon_error **error)
+{
+    return long_lived_open(NULL, config, error);
 }

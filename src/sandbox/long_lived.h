@@ -4,13 +4,16 @@
  */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/pool.h"
 
 /* The sandbox behind a handle from cordon_sandbox_open. */
 static inline struct sandbox *sandbox_of(cordon_sandbox *handle)
 {
     return (struct sandbox *)handle;
 }
+
+/* cordon_sandbox_open, which takes a ready sandbox if the pool has one. The pool may be NULL, and must outlive it. */
+cordon_sandbox *long_lived_open(struct sandbox_pool *pool, const cordon_config *config, cordon_error **error);
 
 /* For the sandbox's owner. The eventfd is written when the sandbox fails, or now if it has. */
 void sandbox_signal_failure(struct sandbox *sandbox, int eventfd);

@@ -14,6 +14,7 @@ struct cordon_manager {
     pthread_cond_t run_ended;
     cordon_request *running;
     struct reaper reaper;
+    struct sandbox_pool *pool; /* NULL without --pool */
 };
 
 const char *cordon_version(void)
@@ -29,6 +30,11 @@ cordon_manager *cordon_manager_new(const cordon_config *config, cordon_error **e
     if (!manager || !manager->config) {
         free(manager);
         error_set_no_memory(error);
+        return NULL;
+    }
+    if (!sandbox_pool_new(&manager->pool, manager->config, error)) {
+        cordon_config_free(manager->config);
+        free(manager);
         return NULL;
     }
     manager->reaper = NO_REAPER;
@@ -54,8 +60,10 @@ bool cordon_manager_is_available(cordon_manager *manager)
 
 bool cordon_manager_initialize(cordon_manager *manager, cordon_error **error)
 {
-    if (!manager->is_initialized && check_backend(manager, true, error))
+    if (!manager->is_initialized && check_backend(manager, true, error)) {
         manager->is_initialized = true;
+        sandbox_pool_fill(manager->pool, &(struct order){.config = manager->config});
+    }
     return manager->is_initialized;
 }
 
@@ -84,6 +92,7 @@ void cordon_manager_shutdown(cordon_manager *manager)
     }
     manager->is_initialized = false;
     pthread_mutex_unlock(&manager->lock);
+    sandbox_pool_empty(manager->pool);
     reaper_finish(&manager->reaper);
 }
 
@@ -92,6 +101,7 @@ void cordon_manager_free(cordon_manager *manager)
     if (!manager)
         return;
     cordon_manager_shutdown(manager);
+    sandbox_pool_free(manager->pool);
     pthread_cond_destroy(&manager->run_ended);
     pthread_mutex_destroy(&manager->lock);
     cordon_config_free(manager->config);
@@ -108,7 +118,7 @@ static void release(struct managed_run *managed, bool has_run)
     cordon_manager *manager = managed->manager;
     cordon_request *request = managed->run.exec.request;
     one_shot_free(&managed->run);
-    reaper_add(&manager->reaper, &managed->run.sandbox.instance.exiting);
+    reaper_add(&manager->reaper, &managed->run.own.instance.exiting);
     free(managed);
 
     pthread_mutex_lock(&manager->lock);
@@ -140,13 +150,13 @@ static cordon_exec *start(cordon_manager *manager, const cordon_config *config, 
         return NULL;
     }
     managed->manager = manager;
-    exec_init(&managed->run.exec, &calls, &managed->run.sandbox, request);
+    exec_init(&managed->run.exec, &calls, &managed->run.own, request);
     pthread_mutex_lock(&manager->lock);
     request->next_running = manager->running;
     manager->running = request;
     pthread_mutex_unlock(&manager->lock);
 
-    if (one_shot_start(&managed->run, config, may_use_loop, error))
+    if (one_shot_start(&managed->run, config, config == manager->config ? manager->pool : NULL, may_use_loop, error))
         return &managed->run.exec.handle;
     release(managed, false);
     return NULL;

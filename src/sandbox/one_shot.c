@@ -14,19 +14,32 @@ static bool prepare(struct sandbox *sandbox, const cordon_config *config, const 
                                                               request->argv.items[0], request->fuel, error));
 }
 
-bool one_shot_start(struct one_shot *run, const cordon_config *config, bool may_use_loop, cordon_error **error)
+static struct sandbox *take_ready(struct sandbox_pool *pool, const cordon_config *config, const cordon_request *request)
+{
+    if (!pool || request->is_wasm || request->choices.mirrors || !request_check(request, NULL))
+        return NULL;
+    return sandbox_pool_take(pool, &(struct order){config, request->choices, .request = request});
+}
+
+bool one_shot_start(struct one_shot *run, const cordon_config *config, struct sandbox_pool *pool, bool may_use_loop,
+                    cordon_error **error)
 {
     struct exec *exec = &run->exec;
-    struct sandbox *sandbox = &run->sandbox;
+    struct sandbox *ready = take_ready(pool, config, exec->request);
+    struct sandbox *sandbox = exec->sandbox = ready ? ready : &run->own;
     auto_error cordon_error *cause = NULL;
-    bool is_prepared = prepare(sandbox, config, exec->request, &cause);
-    is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, config_log(config), &cause);
+    bool is_prepared = true;
+    if (!ready) {
+        is_prepared = prepare(sandbox, config, exec->request, &cause);
+        is_prepared &= audit_open(&sandbox->audit, sandbox->policy.audit, config_log(config), &cause);
+        sandbox->is_one_shot = true;
+        sandbox->uses_loop = may_use_loop;
+    }
     audit_get_run(sandbox->audit, exec->audit_id);
-    sandbox->is_one_shot = true;
-    sandbox->uses_loop = may_use_loop;
     exec->link = &sandbox->instance.link;
 
-    bool is_open = is_prepared && !exec_is_given_up(exec) && sandbox_open(sandbox, exec->request->wake_fd, &cause);
+    bool is_open =
+        is_prepared && !exec_is_given_up(exec) && (ready || sandbox_open(sandbox, exec->request->wake_fd, &cause));
     exec_join(exec);
     if (is_prepared && exec_is_given_up(exec))
         return true;
@@ -43,7 +56,7 @@ bool one_shot_start(struct one_shot *run, const cordon_config *config, bool may_
 static void close_sandbox(struct one_shot *run)
 {
     struct exec *exec = &run->exec;
-    struct sandbox *sandbox = &run->sandbox;
+    struct sandbox *sandbox = exec->sandbox;
     if (exec->end.has_exited && sandbox->wasm)
         wasm_fetch_verdict(sandbox->wasm, exec->link);
     if (exec->report.plan)
@@ -62,7 +75,7 @@ static void close_sandbox(struct one_shot *run)
 cordon_result *one_shot_finish(struct one_shot *run, cordon_error **error)
 {
     struct exec *exec = &run->exec;
-    struct sandbox *sandbox = &run->sandbox;
+    struct sandbox *sandbox = exec->sandbox;
     struct report *report = &exec->report;
     while (exec->is_running)
         exec_wait(&exec->handle, NULL);
@@ -91,6 +104,12 @@ cordon_result *one_shot_finish(struct one_shot *run, cordon_error **error)
 
 void one_shot_free(struct one_shot *run)
 {
+    struct sandbox *sandbox = run->exec.sandbox;
     exec_free(&run->exec);
-    sandbox_free(&run->sandbox);
+    sandbox_free(sandbox);
+    if (sandbox == &run->own)
+        return;
+    run->own.instance.exiting = sandbox->instance.exiting;
+    cordon_config_free(sandbox->config);
+    free(sandbox);
 }

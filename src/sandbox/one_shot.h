@@ -2,16 +2,18 @@
 #pragma once
 
 #include "sandbox/exec.h"
+#include "sandbox/pool.h"
 
 struct one_shot {
     struct exec exec;
-    struct sandbox sandbox;
+    struct sandbox own; /* exec.sandbox is this one, or else one from a pool */
 };
 
 /*
  * The exec has been given to exec_init. Returns false if the run was refused; else one_shot_finish follows.
- * one_shot_free follows in any case, and the caller then reaps sandbox.instance.exiting.
+ * one_shot_free follows in any case, and the caller then reaps own.instance.exiting.
  */
-bool one_shot_start(struct one_shot *run, const cordon_config *config, bool may_use_loop, cordon_error **error);
+bool one_shot_start(struct one_shot *run, const cordon_config *config, struct sandbox_pool *pool, bool may_use_loop,
+                    cordon_error **error);
 cordon_result *one_shot_finish(struct one_shot *run, cordon_error **error);
 void one_shot_free(struct one_shot *run);

@@ -181,6 +181,7 @@ void sandbox_free(struct sandbox *sandbox)
     error_clear(&sandbox->failure);
     audit_close(take(sandbox->audit));
     arena_free(&sandbox->exposed.arena);
+    buffer_free(&sandbox->stamp.bytes);
     report_free(&sandbox->report);
     arena_free(&sandbox->arena);
 }

@@ -14,6 +14,7 @@
 #include "report/report.h"
 #include "sandbox/handle.h"
 #include "sandbox/processes.h"
+#include "sandbox/stamp.h"
 #include "storage/cache.h"
 #include "storage/git_notices.h"
 #include "storage/home.h"
@@ -54,7 +55,8 @@ struct sandbox {
     bool is_one_shot;  /* it ends with one command, whose status --atomic can follow */
     bool uses_loop;    /* its guard shares the process's inotify instance */
     unsigned attempts;
-    bool needs_stream; /* the engine looked local, and is not */
+    bool needs_stream;  /* the engine looked local, and is not */
+    struct stamp stamp; /* only while it waits in a pool */
 
     pthread_mutex_t lock; /* over all below; the two inner locks are taken after it, or alone */
     enum sandbox_state state;
@@ -82,8 +84,9 @@ struct sandbox {
     int64_t measured_at, memory_killed_at;
     bool has_background; /* some command has left a process running */
 
+    cordon_config *config; /* its own copy, if it is long-lived or from a pool */
+
     /* Only for a long-lived sandbox. */
-    cordon_config *config;
     struct lender *lender; /* NULL without a stage */
     struct poller poller;
     struct loop_watch watch;
@@ -122,6 +125,8 @@ int64_t sandbox_paused_time(struct sandbox *sandbox);
 bool sandbox_probe(struct sandbox *sandbox, cordon_error **error);
 /* Makes the plan that sandbox_open would follow. It starts no container, proxy or command. */
 bool sandbox_plan(struct sandbox *sandbox, cordon_error **error);
+/* Plans and stamps it as if the other's backend had been probed, and with what is the other's alone. */
+bool sandbox_plan_like(struct sandbox *sandbox, const struct sandbox *other);
 /* Plans and builds, with retries. No command has started, so each attempt is safe. */
 bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error);
 /* Removes what dead runs left, on every backend. */
@@ -129,8 +134,8 @@ bool sandbox_collect(struct sandbox *sandbox, size_t *removed, cordon_error **er
 
 /* image.c */
 
-/* After facts_gather: holds the policy's image, makes its upper folder, and adds both to the facts. */
-bool sandbox_take_image(struct sandbox *sandbox, cordon_error **error);
+/* After facts_gather: holds the policy's image, makes its upper folder if need be, and adds both to the facts. */
+bool sandbox_take_image(struct sandbox *sandbox, const char *made_upper, cordon_error **error);
 /* Reads the accounts as the open sandbox has them now. It needs the lock. */
 bool sandbox_read_accounts(struct sandbox *sandbox, struct arena *arena, struct image_facts *image,
                            cordon_error **error);

@@ -198,6 +198,13 @@ static bool docker_snapshot(struct instance *instance, const char *name, cordon_
     return false;
 }
 
+static bool docker_is_current(struct instance *instance)
+{
+    struct docker *docker = instance->state;
+    docker->engine.cancel_fd = instance->cancel_fd;
+    return !instance->policy->image || image_is_current(&docker->engine, instance->policy->image, &docker->image);
+}
+
 static void docker_close(struct instance *instance)
 {
     struct docker *docker = take(instance->state);
@@ -228,6 +235,7 @@ const struct backend docker_backend = {
     .download = docker_download,
     .update_stage = docker_update_stage,
     .snapshot = docker_snapshot,
+    .is_current = docker_is_current,
     .close = docker_close,
     .collect = docker_collect,
 };

@@ -165,6 +165,12 @@ static bool inspect(struct engine *engine, const char *name, struct image *image
     return arena_check(arena, error);
 }
 
+bool image_is_current(struct engine *engine, const char *name, const struct image *image)
+{
+    struct image now = {0};
+    return inspect(engine, name, &now, NULL) && now.name && text_equal(now.name, image->name);
+}
+
 static bool fail_as_missing(const struct policy *policy, cordon_error **error)
 {
     error_set(error, ERROR_NOT_FOUND, "the image %s is not in the engine", policy->image);

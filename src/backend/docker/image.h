@@ -18,6 +18,8 @@ struct image {
 /* Finds the policy's image, pulling it as the policy says. */
 bool image_obtain(struct engine *engine, const struct policy *policy, const struct log *log, struct image *image,
                   cordon_error **error);
+/* Whether the name still leads to that image. */
+bool image_is_current(struct engine *engine, const char *name, const struct image *image);
 
 /* Names the bare image for a plan. It may not be in the engine yet. */
 void bare_image_describe(struct arena *arena, const struct plan *plan, struct image *image);

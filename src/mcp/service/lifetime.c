@@ -87,7 +87,7 @@ static bool reopen(struct service *service, cordon_error **error)
         return fail_with_hint(error, ERROR_EXCEEDED, "remove the cause, and call again in a minute",
                               "a new sandbox was needed more than %d times within a minute", OPEN_LIMIT);
     service->opens++;
-    service->sandbox = cordon_sandbox_open(service->config, error);
+    service->sandbox = long_lived_open(service->pool, service->config, error);
     if (!service->sandbox)
         error_prefix(error, "cannot open a new sandbox");
     return service->sandbox != NULL;

@@ -2,6 +2,7 @@
 #include "mcp/service/service.h"
 
 #include "mcp/stream.h"
+#include "sandbox/long_lived.h"
 
 static bool has_stage(const struct service *service)
 {
@@ -49,6 +50,7 @@ static void run_in_sandbox(void *service, struct mcp_call *call)
 static void service_free(struct service *service)
 {
     cordon_sandbox_close(service->sandbox);
+    sandbox_pool_free(service->pool);
     buffer_free(&service->end_text);
     error_clear(&service->lost_work);
     cordon_code_free(service->code);
@@ -86,8 +88,9 @@ bool cordon_mcp_serve_with_servers(const cordon_config *config, const char *serv
     if (!load_plan(&service, error))
         return false;
     service.sandbox = cordon_sandbox_open(config, error);
-    if (!service.sandbox)
+    if (!service.sandbox || !sandbox_pool_new(&service.pool, config, error))
         return false;
+    sandbox_pool_fill(service.pool, &(struct order){config, .is_long_lived = true});
 
     const char *instructions = service_describe_policy(&service);
     if (servers_path && !service_add_servers(&service, servers_path, error))

@@ -37,11 +37,12 @@ struct service {
     /* Fixed before the first call, so threads read it without the lock. */
     struct arena arena;
     const cordon_config *config;
-    cordon_code *code;      /* or NULL, without downstream servers */
-    const char *code_facts; /* their names and the time limit, in words for a model */
-    json_object *plan;      /* as cordon_explain gives it */
-    const char *workspace;  /* inside, or NULL */
-    const char *stage;      /* or NULL */
+    struct sandbox_pool *pool; /* or NULL, without --pool */
+    cordon_code *code;         /* or NULL, without downstream servers */
+    const char *code_facts;    /* their names and the time limit, in words for a model */
+    json_object *plan;         /* as cordon_explain gives it */
+    const char *workspace;     /* inside, or NULL */
+    const char *stage;         /* or NULL */
     bool is_workspace_writable;
     bool has_network;
     double timeout; /* the policy's, in seconds; 0 for none */
