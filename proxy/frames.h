@@ -1,18 +1,14 @@
 /* Scrubs the WebSocket frames that a server sends. Lengths change, so each is framed anew. Pure. */
 #pragma once
 
+#include "base/websocket.h"
 #include "proxy/scrub.h"
-
-#include <stdint.h>
 
 struct frames {
     struct scrubber message, control; /* a control frame may come between the fragments of a message */
-    unsigned char head[10];
-    size_t head_length;
-    uint64_t payload_left;
+    struct websocket_reader reader;
     unsigned char opcode; /* for the next fragment that goes out */
-    bool is_in_message;
-    struct buffer clean; /* of the frame that is being read */
+    struct buffer clean;  /* of the frame that is being read */
 };
 
 void frames_start(struct frames *frames, const struct patterns *patterns);

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "engine/route.h"
+#include "engine/url.h"
 
 #define ENGINE_TIMEOUT (60 * SECOND)
 #define ENGINE_REPLY_LIMIT ((size_t)8 << 20)
@@ -78,5 +79,3 @@ void call_free(struct call *call);
 bool failure_may_pass(long status, const char *message);
 /* An engine gives its causes only as text. This is the one place that turns them into typed ones. */
 enum error_cause failure_cause(const char *message);
-/* Percent-encodes all but unreserved characters and those in keep. */
-const char *url_escape(struct arena *arena, const char *text, const char *keep);

@@ -26,21 +26,21 @@ struct kube {
     struct kube_config config;
     struct kube_credentials credentials;
     const struct libcurl *curl;
-    CURLM *transfers;
 };
 
 struct kube_call {
     /* The request. */
     const char *purpose; /* completes "cannot ..." */
     const char *method;  /* a PATCH is a JSON merge patch */
-    const char *path;    /* with its query; text from elsewhere goes through url_escape of engine/engine.h */
+    const char *path;    /* with its query; text from elsewhere goes through url_escape of engine/url.h */
     json_object *json;
     const char *accept; /* NULL: JSON */
     int64_t timeout;    /* for the whole call, with its waits after 429; 0 is KUBE_TIMEOUT */
     int64_t grace;      /* how long the answer is still awaited once the caller has given up */
     /*
      * For a path with watch=1: takes each event, {"type": ..., "object": ...}, which lasts for the call only unless
-     * json_object_get keeps it. False ends the watch. So does the timeout, which is no failure once the server has answered.
+     * json_object_get keeps it. False ends the watch. So does the timeout, which is no failure once the server has
+     * answered.
      */
     bool (*on_event)(void *context, json_object *event);
     void *context;

@@ -8,6 +8,8 @@ struct kube_plugin {
     struct strings command; /* none: there is no plug-in */
     struct strings environment;
     const char *api_version, *install_hint;
+    struct strings exposed; /* folders that sandboxes can write, from which it must not run */
+    bool needs_terminal;
 };
 
 /* Certificates and keys are PEM text. What is absent is NULL. */
@@ -26,6 +28,7 @@ struct kube_choice {
     const struct caller *caller;
     const char *workspace;           /* a kubeconfig in it must have been trusted; may be NULL */
     const char *context, *namespace; /* NULL: as kubectl would choose */
+    const struct strings *writable;  /* other folders that commands can write, as the workspace; may be NULL */
 };
 
 bool kube_config_load(struct arena *arena, const struct kube_choice *choice, struct kube_config *config,
