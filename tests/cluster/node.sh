@@ -2,7 +2,7 @@
 # The node's first process, in namespaces of its own and in the cluster's folder. When it ends, so does the cluster.
 set -euo pipefail
 [[ $$ == 1 ]] || { echo "node.sh: only tests/cluster/run.py starts this" >&2; exit 2; }
-address=$1
+address=$1 programs=$2
 
 # The roots of the new mounts are the cluster's own cgroups, so kubelet sees and prunes no others.
 replace_sys() {
@@ -37,7 +37,19 @@ start() {
     { "${@:2}" >"$1.log" 2>&1 </dev/null || true; echo "$1" >>ended; } &
 }
 
+# The machine's containers must not be kept mounted by this namespace's copies.
+drop_copied_mounts() {
+    local place
+    for place in $(findmnt --raw --noheadings --types overlay,nsfs,tmpfs --output TARGET); do
+        [[ $place != /run/?* && $place != /var/lib/?* ]] || umount --lazy "$place" 2>/dev/null || true
+    done
+}
+
 hostname cordon-node
+# The programs may lie in a folder that is about to be hidden.
+mkdir programs
+mount --bind "$programs/.." programs
+drop_copied_mounts
 replace_sys
 mount -t tmpfs -o mode=755 tmpfs /run
 protect_sysctls
@@ -56,7 +68,7 @@ start etcd etcd --data-dir /run/etcd --unsafe-no-fsync --listen-client-urls http
 start apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$address" --secure-port 6443 \
     --tls-cert-file node.crt --tls-private-key-file node.key --client-ca-file ca.crt --authorization-mode RBAC \
     --service-cluster-ip-range 10.78.0.0/24 --service-account-issuer https://cordon.test \
-    --service-account-key-file node.key --service-account-signing-key-file node.key \
+    --service-account-key-file node.crt --service-account-signing-key-file node.key \
     --kubelet-preferred-address-types InternalIP --kubelet-client-certificate admin.crt --kubelet-client-key admin.key
 
 # Started too early, the rest would back off or give up.

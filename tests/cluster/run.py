@@ -19,7 +19,7 @@ from cluster.files import CNI_PLUGINS, NODE_ADDRESS, make_files
 from cluster.node import Node
 
 PROGRAMS = Path(os.environ.get("CORDON_TEST_KUBERNETES_BIN", Path(__file__).parents[2] / ".venv/kubernetes/bin"))
-SEARCH_PATH = f"{PROGRAMS.resolve()}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 START_SECONDS = 400
 CGROUPS = Path("/sys/fs/cgroup")
 NAMESPACES = ["--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup"]
@@ -78,10 +78,11 @@ def start_node(folder, cgroups, cleanup):
             (cgroup / "cgroup.procs").write_text("0")
 
     argv = ["setpriv", "--pdeathsig=KILL", "unshare", *NAMESPACES, "--kill-child", "--mount-proc"]
-    argv += [Path(__file__).with_name("node.sh"), NODE_ADDRESS]
+    argv += [Path(__file__).with_name("node.sh"), NODE_ADDRESS, PROGRAMS.resolve()]
+    env = {"PATH": f"{folder}/programs/{PROGRAMS.resolve().name}:{SEARCH_PATH}"}
     with (folder / "node.log").open("w") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        process = subprocess.Popen(argv, cwd=folder, env={"PATH": SEARCH_PATH}, preexec_fn=join, **streams)
+        process = subprocess.Popen(argv, cwd=folder, env=env, preexec_fn=join, **streams)
     cleanup.callback(process.wait)
     cleanup.callback(process.kill)
     return process

@@ -1,10 +1,18 @@
 """The test cluster is what the other tests take it for."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from cluster import run
+from support.leftovers import eventually
 from support.relay import reply
+from support.runner import REPOSITORY, unavailable
 
 
 def status_of(cordon, path):
@@ -41,3 +49,20 @@ def test_a_pod_runs_the_machines_programs(cluster, kube_namespace):
 @pytest.mark.restricted
 def test_a_restricted_namespace_refuses_a_plain_pod(cluster, kube_namespace):
     assert "violates PodSecurity" in kube_namespace.kubectl("run", "one", "--image", cluster.busybox, check=False).stderr
+
+
+@pytest.mark.kubernetes_full
+@pytest.mark.usefixtures("cluster")
+def test_a_cluster_is_removed_when_its_user_is_killed():
+    if reason := run.problem():
+        unavailable(reason)
+    argv = [sys.executable, "-m", "cluster.run", "sh", "-c", "echo $CORDON_TEST_CLUSTER; sleep 200"]
+    with subprocess.Popen(argv, cwd=REPOSITORY / "tests", stdout=subprocess.PIPE, text=True, process_group=0) as user:
+        try:
+            folder = Path(user.stdout.readline().strip())
+            first_process = Path("/proc", (folder / "pid").read_text().strip())
+            cgroups = [Path(place) for place, _, _ in os.walk(run.CGROUPS) if place.endswith(folder.name)]
+        finally:
+            os.killpg(user.pid, signal.SIGKILL)
+    assert cgroups
+    eventually(lambda: not any(path.exists() for path in [folder, first_process, *cgroups]), 90)
