@@ -14,7 +14,10 @@ from typing import Any
 # As BUNDLED_PREFIX in the Makefile.
 PREFIX = "cordon-"
 # libsystemd is left out: it is used only where systemd runs, and must match it. Wasmtime comes with the wasm extra.
-LOADED_ON_DEMAND = ["libcurl.so.4", "libarchive.so.13", "libidn2.so.0", "libgit2.so", "libz.so.1", "libcrypto.so.3"]
+LOADED_ON_DEMAND = [
+    *["libcurl.so.4", "libarchive.so.13", "libidn2.so.0", "libgit2.so", "libz.so.1", "libcrypto.so.3"],
+    "libyaml-0.so.2",
+]
 GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|libresolv|libutil)\.so\.\d+|ld-linux.*")
 NOWHERE = b"/nonexistent"
 NOTICE = """\

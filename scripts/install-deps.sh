@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # Debian's and Ubuntu's names. PACKAGE:PROGRAM is also satisfied by that program on PATH, wherever it came from.
 declare -A PACKAGES=(
     [build]="gcc make binutils libc6-dev pkg-config libjson-c-dev libcurl4-openssl-dev libmicrohttpd-dev libssl-dev
-             zlib1g-dev libseccomp-dev libarchive-dev libgit2-dev"
+             zlib1g-dev libseccomp-dev libarchive-dev libgit2-dev libyaml-dev"
     [demo]="ca-certificates curl openssl python3"
     [test]="ca-certificates curl git git-lfs openssl python3 python3-venv libcmocka-dev clang clang-format
             clang-tidy shellcheck strace libc-l10n procps docker-registry busybox-static apache2-utils openssh-client podman crun
@@ -25,16 +25,17 @@ declare -A PACKAGES=(
 # The same for other package managers. Their test group is the core; tests that need more say so and are skipped.
 declare -A OTHER_PACKAGES=(
     [dnf build]="gcc make binutils findutils glibc-devel glibc-static pkgconf-pkg-config json-c-devel libcurl-devel
-                 libmicrohttpd-devel openssl-devel zlib-devel libseccomp-devel libarchive-devel libgit2-devel"
+                 libmicrohttpd-devel openssl-devel zlib-devel libseccomp-devel libarchive-devel libgit2-devel
+                 libyaml-devel"
     [dnf demo]="ca-certificates curl:curl openssl python3"
     [dnf test]="ca-certificates curl:curl git:git openssl python3 libcmocka-devel clang clang-tools-extra compiler-rt
                 ShellCheck:shellcheck strace procps-ng libidn2 jq iproute:ip util-linux"
     [pacman build]="gcc make binutils glibc linux-api-headers pkgconf json-c curl libmicrohttpd openssl zlib libseccomp
-                    libarchive libgit2"
+                    libarchive libgit2 libyaml"
     [pacman demo]="ca-certificates python"
     [pacman test]="ca-certificates git python cmocka clang compiler-rt shellcheck strace procps-ng libidn2 jq iproute2:ip"
     [apk build]="gcc make binutils coreutils findutils musl-dev linux-headers bsd-compat-headers pkgconf json-c-dev
-                 curl-dev libmicrohttpd-dev openssl-dev zlib-dev libseccomp-dev libarchive-dev libgit2-dev"
+                 curl-dev libmicrohttpd-dev openssl-dev zlib-dev libseccomp-dev libarchive-dev libgit2-dev yaml-dev"
     [apk demo]="ca-certificates curl openssl python3"
     [apk test]="ca-certificates curl git openssl python3 cmocka-dev clang clang-extra-tools compiler-rt shellcheck
                 strace procps-ng libidn2 jq iproute2:ip setpriv"
@@ -163,8 +164,8 @@ install_kubernetes() {
 check_without_manager() {
     say "there is no apt, dnf, pacman or apk here, so no system package is installed. These are needed, by their Debian names:"
     say "${*%:*}"
-    pkg-config --exists json-c libcurl libmicrohttpd openssl zlib libseccomp libarchive && return
-    say "install pkg-config and the headers of json-c, libcurl, libmicrohttpd, OpenSSL, zlib, libseccomp and libarchive, then try again"
+    pkg-config --exists json-c libcurl libmicrohttpd openssl zlib libseccomp libarchive yaml-0.1 && return
+    say "install pkg-config and the headers of json-c, libcurl, libmicrohttpd, OpenSSL, zlib, libseccomp, libarchive and libyaml, then try again"
     exit 1
 }
 

@@ -19,7 +19,7 @@ mkdir "$scratch/debian" "$root/DEBIAN"
 touch "$scratch/debian/control"
 depends=$(cd "$scratch" && dpkg-shlibdeps -O --warnings=0 "${programs[@]}")
 
-# libgit2 is loaded only when needed, so no program names it.
+# libgit2 and libyaml are loaded only when needed, so no program names them.
 package_of() {
     dpkg-query --search "*/$(basename "$(realpath "$(cc -print-file-name="$1")")")" | sed 's/:.*//;q'
 }
@@ -32,7 +32,7 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEB_MAINTAINER:-cordon maintainers <cordon@example.com>}
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${depends#shlibs:Depends=}
-Recommends: ca-certificates, $(package_of libgit2.so)
+Recommends: ca-certificates, $(package_of libgit2.so), $(package_of libyaml.so)
 Section: devel
 Priority: optional
 Description: sandbox for commands that nobody has vetted

@@ -33,7 +33,7 @@ manylinux() {
     machine=$(uname -m)
     # libarchive's other variant links a library that is under the GPL.
     packages=("sysroot_linux-${machine/x86_64/64}=2.28" json-c libcurl libmicrohttpd openssl zlib libseccomp
-        'libarchive=*=lgpl*' libgit2 libidn2 patchelf "libgcc-devel_linux-${machine/x86_64/64}")
+        'libarchive=*=lgpl*' libgit2 libidn2 yaml patchelf "libgcc-devel_linux-${machine/x86_64/64}")
     if ! is_prepared "${packages[@]}"; then
         need micromamba "it fetches glibc 2.28 from conda-forge"
         CONDA_OVERRIDE_GLIBC=2.28 micromamba create --quiet --yes --prefix "$sysroot" --override-channels \
@@ -59,7 +59,7 @@ musl() {
     rm -rf "$sysroot"
     mkdir -p "$sysroot"/{include/sys,multiarch/sys,lib}
     # Named one by one, so that no header of glibc's is found. Alpine has sys/queue.h in bsd-compat-headers.
-    for name in linux asm asm-generic sys/queue.h json-c curl openssl microhttpd.h zlib.h zconf.h archive{,_entry}.h; do
+    for name in linux asm asm-generic sys/queue.h json-c curl openssl {microhttpd,zlib,zconf,yaml,archive{,_entry}}.h; do
         for folder in include:/usr/include "multiarch:/usr/include/$triplet"; do
             [[ ! -e ${folder#*:}/$name ]] || ln -s "${folder#*:}/$name" "$sysroot/${folder%:*}/$name"
         done
@@ -73,9 +73,9 @@ arm64() {
     need aarch64-linux-gnu-gcc "scripts/install-deps.sh test installs it"
     need qemu-aarch64 "scripts/install-deps.sh test installs it"
     local packages=(libc6-dev libjson-c-dev libcurl4-openssl-dev libmicrohttpd12 libssl-dev zlib1g-dev libseccomp-dev
-        libarchive13)
+        libarchive13 libyaml-0-2)
     if ! is_prepared "${packages[@]}"; then
-        scripts/unpack-debs.sh arm64 "$sysroot" "${packages[@]}" -- libmicrohttpd-dev libarchive-dev
+        scripts/unpack-debs.sh arm64 "$sysroot" "${packages[@]}" -- libmicrohttpd-dev libarchive-dev libyaml-dev
         echo "${packages[*]}" >"$sysroot/prepared"
     fi
     variables=("CC=aarch64-linux-gnu-gcc --sysroot=$sysroot" "EMULATOR=qemu-aarch64 -L $sysroot")

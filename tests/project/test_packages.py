@@ -41,7 +41,7 @@ def from_deb(folder):
     make(f"BUILD={BUILD_FOLDER}", "deb")
     package = max(BUILD.glob("cordon_*.deb"), key=os.path.getmtime)
     needs = output("dpkg-deb", "--field", package, "Depends", "Recommends")
-    assert all(name in needs for name in ["libcurl", "libjson-c", "libmicrohttpd", "libarchive", "libgit2"])
+    assert all(name in needs for name in ["libcurl", "libjson-c", "libmicrohttpd", "libarchive", "libgit2", "libyaml"])
     assert "Inst cordon " in output("apt-get", "--simulate", "install", "--reinstall", package)
     (folder / "var/lib/dpkg").mkdir(parents=True)
     install = ["dpkg", f"--root={folder}", "--log=/dev/null", "--force-depends,not-root,bad-path", "--install", package]
