@@ -152,7 +152,8 @@ static label if_unusual_socket(label stop)
     label protocol = if_equal(NETLINK_AUDIT, verdict(SECCOMP_RET_ERRNO | EAFNOSUPPORT), stop);
     protocol = if_equal(NETLINK_SOCK_DIAG, allow, if_equal(NETLINK_KOBJECT_UEVENT, allow, protocol));
     label family = if_equal(AF_NETLINK, low(2, if_equal(NETLINK_ROUTE, allow, protocol)), stop);
-    return low(0, if_equal(AF_UNIX, allow, if_equal(AF_INET, allow, if_equal(AF_INET6, allow, family))));
+    label internet = unless_keyed(verdict(PLACEHOLDER_INTERNET));
+    return low(0, if_equal(AF_UNIX, allow, if_equal(AF_INET, internet, if_equal(AF_INET6, internet, family))));
 }
 
 /* The kernel drops MS_MGC_VAL from the flags, though its bits look like those of a change of propagation. */

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "init/attributes.h"
+#include "init/pod_network.h"
 #include "init/reply.h"
 #include "init/stream.h"
 
@@ -123,13 +124,14 @@ void confine_self(struct init *init, struct frame *request)
     if (!give_up_privileges(&init->users, &error) || !supervisor_start(supervisor, &error) ||
         ((flags & CONFINE_LANDLOCK) && !apply_landlock(flags, &writable, &error)) ||
         !filter_install(&init->filter, filter_kind_of(flags), init->users.has_root, &error) ||
-        !confine_root(init, &scratch, &error)) {
+        !confine_root(init, &scratch, &error) || !pod_network_check(init, &error)) {
         reply_refusal(init, request->id, error);
         return;
     }
     init->is_confined = true;
     init->is_supervised = supervisor_is_needed(supervisor);
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
+    frame_add_number(&done, init->filter.pod_wall);
     if (init->has_stream)
         stream_restart_thread(init, &done);
     else

@@ -1,12 +1,15 @@
 #include "init/filter.h"
 
 #include "base/arena.h"
+#include "base/scope.h"
+#include "init/loopback.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,10 +32,13 @@ int filter_rule_of(const struct seccomp_data *call)
     return -1;
 }
 
-static void fill_placeholders(const struct sock_fprog *program, uint64_t key, bool has_root)
+static void fill_placeholders(const struct sock_fprog *program, const struct filter *filter, bool has_root)
 {
+    uint64_t key = filter->key;
+    uint32_t on_internet =
+        filter->pod_wall == POD_WALL_SOCKETS ? SECCOMP_RET_USER_NOTIF | EAFNOSUPPORT : SECCOMP_RET_ALLOW;
     uint32_t on_other_id = has_root ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | EPERM;
-    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32), on_other_id};
+    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32), on_internet, on_other_id};
     for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++)
         if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_OTHER_ID)
             step->k = values[step->k - PLACEHOLDER_UID];
@@ -86,6 +92,16 @@ int filter_rename(const struct filter *filter, const char *from, const char *to)
     return (int)syscall(SYS_renameat2, (long)AT_FDCWD, from, (long)AT_FDCWD, to, 0L, filter->key);
 }
 
+int filter_socket(const struct filter *filter, int family, int type, int protocol)
+{
+    auto_close int fd =
+        (int)syscall(SYS_socket, (long)family, (long)(type | SOCK_CLOEXEC), (long)protocol, 0L, 0L, filter->key);
+    if (fd >= 0 && filter->pod_wall == POD_WALL_SOCKETS &&
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, LOOPBACK_DEVICE, sizeof LOOPBACK_DEVICE) != 0)
+        return -1;
+    return take_fd(&fd);
+}
+
 bool filter_install(struct filter *filter, enum filter_kind kind, bool has_root, cordon_error **error)
 {
     if (!has_root && may_keep_setuid())
@@ -105,7 +121,7 @@ bool filter_install(struct filter *filter, enum filter_kind kind, bool has_root,
     struct sock_fprog program = {compiled[kind].length, steps};
     memcpy(steps, compiled[kind].steps, program.len * sizeof *steps);
     filter->kind = kind;
-    fill_placeholders(&program, filter->key, has_root);
+    fill_placeholders(&program, filter, has_root);
 
     /* Without SPEC_ALLOW, older kernels slow every filtered process with a mitigation that guards only itself. */
     const unsigned long listening = SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_NEW_LISTENER;

@@ -6,55 +6,29 @@
 #include "init/confine.h"
 #include "init/cover.h"
 #include "init/identity.h"
+#include "init/loopback.h"
 #include "init/reclaim.h"
 #include "init/reply.h"
 #include "init/root.h"
 
-#include <net/if.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* After the C library's header, whose types it then leaves alone. */
-#include <linux/ipv6.h>
-
 /* These take as long to make as all the mounts, so the monitor makes them meanwhile, and PID 1 joins them. */
 #define MONITOR_NAMESPACES (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
-
-/*
- * With AI_ADDRCONFIG, glibc looks up no family whose only address is 127.0.0.1 or ::1. So each family gets a second
- * one. A kernel may lack IPv6, and the sandbox works without either.
- */
-static void add_second_addresses(int control)
-{
-    struct ifreq ipv4 = {.ifr_name = "lo:1"};
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK + 1)}};
-    memcpy(&ipv4.ifr_addr, &address, sizeof address);
-    ioctl(control, SIOCSIFADDR, &ipv4);
-
-    struct in6_ifreq ipv6 = {
-        .ifr6_addr.s6_addr = {0xfd, 'c', 'o', 'r', 'd', 'n', [15] = 1}, .ifr6_prefixlen = 128, .ifr6_ifindex = 1};
-    auto_close int control6 = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    ioctl(control6, SIOCSIFADDR, &ipv6);
-}
 
 static bool make_monitor_namespaces(cordon_error **error)
 {
     if (unshare(MONITOR_NAMESPACES) != 0)
         return fail_errno(error, "cannot make namespaces");
-    auto_close int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-    if (control < 0 || ioctl(control, SIOCSIFFLAGS, &loopback) != 0 ||
-        !file_write_text(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"))
+    if (!loopback_set_up() || !file_write_text(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"))
         return fail_errno(error, "cannot set up the loopback interface");
-    add_second_addresses(control);
     return sethostname(INSIDE_HOSTNAME, strlen(INSIDE_HOSTNAME)) == 0 || fail_errno(error, "cannot set the host name");
 }
 

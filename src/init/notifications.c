@@ -7,10 +7,12 @@
 #include <linux/audit.h>
 #include <linux/net.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 /* A refusal further below its exec helper than this is not noted. */
 #define ANCESTOR_LIMIT 128
@@ -63,6 +65,47 @@ static bool is_usual_socket(int family, int protocol)
     return family == AF_UNIX || family == AF_INET || family == AF_INET6;
 }
 
+static bool is_supplied(const struct init *init, int family)
+{
+    return init->filter.pod_wall == POD_WALL_SOCKETS && (family == AF_INET || family == AF_INET6);
+}
+
+/* Only a TCP socket over IPv4 stays on the device that it is bound to, whatever its holder does. */
+static int supply_socket(struct init *init, struct stopped_call *call, int family, int type, int protocol)
+{
+    if (family != AF_INET || (type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) != SOCK_STREAM ||
+        (protocol != 0 && protocol != IPPROTO_TCP)) {
+        note(init, call, WALL_POD_SOCKET, 0);
+        return family == AF_INET ? EPROTONOSUPPORT : EAFNOSUPPORT;
+    }
+    auto_close int fd = filter_socket(&init->filter, AF_INET, type, IPPROTO_TCP);
+    return fd < 0 || (call->result = give_descriptor(call, fd, type)) < 0 ? errno : 0;
+}
+
+/* A thread cannot leave its network namespace while it waits. */
+static bool has_own_network(const struct stopped_call *call)
+{
+    char path[64];
+    struct stat theirs;
+    struct stat own;
+    text_format(path, sizeof path, "/proc/%u/ns/net", call->request.pid);
+    return call->filter->kind != FILTER_USUAL && stat(path, &theirs) == 0 && stat("/proc/self/ns/net", &own) == 0 &&
+           theirs.st_ino != own.st_ino && stopped_call_is_waiting(call);
+}
+
+static int answer_socket(struct init *init, struct stopped_call *call)
+{
+    const __u64 *given = call->request.data.args;
+    if (!is_supplied(init, (int)given[0]))
+        return ANSWER_REFUSED;
+    if (text_equal(call->rule->name, "socketpair"))
+        return EOPNOTSUPP;
+    /* A socket of the pod's would lead out of a sandbox that the command has made. */
+    if (has_own_network(call))
+        return ANSWER_CONTINUE;
+    return supply_socket(init, call, (int)given[0], (int)given[1], (int)given[2]);
+}
+
 /* socketcall, of 32-bit x86, keeps the family in memory. So PID 1 makes the socket, from its own copy of that. */
 static int make_socket(struct init *init, struct stopped_call *call)
 {
@@ -77,6 +120,8 @@ static int make_socket(struct init *init, struct stopped_call *call)
         note(init, call, WALL_SOCKET, (uint32_t)given.family);
         return EAFNOSUPPORT;
     }
+    if (is_supplied(init, given.family))
+        return is_pair ? EOPNOTSUPP : supply_socket(init, call, given.family, given.type, given.protocol);
     if (!is_pair) {
         auto_close int fd = socket(given.family, given.type | SOCK_CLOEXEC, given.protocol);
         return fd < 0 || (call->result = give_descriptor(call, fd, given.type)) < 0 ? errno : 0;
@@ -107,6 +152,8 @@ static int apply_rule(struct init *init, struct stopped_call *call)
         return nested_unlink(call);
     case TEST_RENAME:
         return nested_rename(call);
+    case TEST_SOCKET:
+        return answer_socket(init, call);
     case TEST_SOCKETCALL:
         return make_socket(init, call);
     default:

@@ -7,8 +7,6 @@
 #include "init/stream.h"
 #include "wire/bridge.h"
 
-#pragma weak pod_network_enter
-
 bool pod_enter(struct init *init, const char *patience, cordon_error **error)
 {
     char *end = NULL;
@@ -18,7 +16,6 @@ bool pod_enter(struct init *init, const char *patience, cordon_error **error)
     if (!confine_become_pid_1(init, error) || !relay_accept(deadline_in(seconds * SECOND), error))
         return false;
     /* The link starts even without the wall, to carry the refusal. */
-    bool has_wall = pod_network_enter ? pod_network_enter(init, error)
-                                      : fail(error, ERROR_UNSUPPORTED, "this cordon-init has no network wall for a pod");
+    bool has_wall = pod_network_enter(init, error);
     return stream_enter(init, seconds * SECOND, has_wall ? error : NULL) && has_wall;
 }

@@ -6,6 +6,7 @@
 #include "init/confine.h"
 #include "init/container_root.h"
 #include "init/disk_watch.h"
+#include "init/dns_relay.h"
 #include "init/exec_helper.h"
 #include "init/file_entries.h"
 #include "init/files.h"
@@ -114,7 +115,8 @@ void serve(struct init *init)
         struct pollfd watched[] = {{.fd = init->link, .events = POLLIN},
                                    {.fd = init->signals, .events = POLLIN},
                                    {.fd = init->filter.listener, .events = POLLIN},
-                                   {.fd = entries_awaited(init), .events = POLLIN}};
+                                   {.fd = entries_awaited(init), .events = POLLIN},
+                                   {.fd = dns_relay_awaited(init), .events = POLLIN}};
         int64_t next_sample = init->freezer.is_frozen ? NO_DEADLINE : supervisor_tick(&init->supervisor);
         int64_t deadline = earlier(earlier(commands_expire(init), next_sample), disk_watch_tick(init));
         if (poll(watched, COUNT_OF(watched), deadline_timeout(deadline)) < 0 && errno != EINTR)
@@ -123,6 +125,8 @@ void serve(struct init *init)
             notifications_answer(init);
         if (watched[3].revents)
             entries_ring(init);
+        if (watched[4].revents)
+            dns_relay_step(init);
         if (watched[1].revents && !handle_signal(init))
             break;
         if (watched[0].revents && !handle_request(init))

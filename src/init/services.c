@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "init/commands.h"
+#include "init/dns_relay.h"
 #include "init/reply.h"
 
 #include <arpa/inet.h>
@@ -33,14 +34,17 @@ static socklen_t parse_address(const char *text, uint16_t port, union socket_add
     return inet_pton(AF_INET6, text, &address->v6.sin6_addr) == 1 ? sizeof address->v6 : 0;
 }
 
-static int bind_socket(const char *text, uint16_t port, int type)
+static int bind_socket(const struct init *init, const char *text, uint16_t port, int type)
 {
     union socket_address address;
     socklen_t size = parse_address(text, port, &address);
     if (!size)
         return -1;
-    auto_close int fd = socket(address.any.sa_family, type | SOCK_CLOEXEC, 0);
+    auto_close int fd = filter_socket(&init->filter, address.any.sa_family, type, 0);
     if (fd < 0 || bind(fd, &address.any, size) != 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
+        return -1;
+    /* A pod's resolv.conf is written before its wall is known, so it asks for TCP behind either. */
+    if (type == SOCK_DGRAM && init->filter.pod_wall != POD_WALL_NONE && !dns_relay_start(init, fd))
         return -1;
     return take_fd(&fd);
 }
@@ -58,13 +62,13 @@ static int bind_path(const char *path)
     return is_bound && listen(fd, SOMAXCONN) == 0 ? take_fd(&fd) : -1;
 }
 
-static int connect_socket(const char *text, uint16_t port)
+static int connect_socket(const struct init *init, const char *text, uint16_t port)
 {
     union socket_address address;
     socklen_t size = parse_address(text, port, &address);
     if (!size)
         return -1;
-    auto_close int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    auto_close int fd = filter_socket(&init->filter, address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
     int problem = 0;
     if (fd < 0 || (connect(fd, &address.any, size) != 0 && errno != EINPROGRESS) ||
         !fd_wait(fd, POLLOUT, -1, deadline_in(CONNECT_TIMEOUT)) ||
@@ -80,9 +84,9 @@ void service_connect(struct init *init, struct frame *request)
     const char *address = frame_text(request);
     uint16_t port = (uint16_t)frame_number(request);
     errno = EPROTO;
-    auto_close int fd = frame_is_whole(request) ? connect_socket(address[0] ? address : "127.0.0.1", port) : -1;
+    auto_close int fd = frame_is_whole(request) ? connect_socket(init, address[0] ? address : "127.0.0.1", port) : -1;
     if (fd < 0 && errno == ECONNREFUSED && !address[0])
-        fd = connect_socket("::1", port);
+        fd = connect_socket(init, "::1", port);
     if (fd < 0) {
         reply_failure(init, request->id, errno, "cannot connect inside the sandbox");
         return;
@@ -100,7 +104,7 @@ void service_listen(struct init *init, struct frame *request)
     errno = EPROTO;
     auto_close int fd = !frame_is_whole(request) ? -1
                         : address[0] == '/'      ? bind_path(address)
-                                                 : bind_socket(address, port, type);
+                                                 : bind_socket(init, address, port, type);
     if (fd < 0) {
         reply_failure(init, request->id, errno, "cannot listen inside the sandbox");
         return;

@@ -14,6 +14,8 @@ static const char *const refused_things[WALL_COUNT] = {
     [WALL_PID_1] = "to trace or change PID 1, which is cordon's own process" NO_FLAG,
     [WALL_LISTENER] = "a second seccomp listener, since cordon holds the only one" NO_FLAG,
     [WALL_IO_URING] = "io_uring; have the program use ordinary reads and writes",
+    [WALL_POD_SOCKET] = ("a UDP or IPv6 socket, since this pod's wall leaves only TCP over IPv4; use 127.0.0.1 and the "
+                         "proxy variables, or let the pod make user namespaces"),
 };
 
 static const char *family_name(struct arena *arena, unsigned family)
@@ -28,6 +30,21 @@ static const char *family_name(struct arena *arena, unsigned family)
 static bool mentions(const struct buffer *text, const char *word)
 {
     return text->length && memmem(text->bytes, text->length, word, strlen(word));
+}
+
+static bool complains_of(const struct capture *errors, const char *word)
+{
+    return errors && (mentions(&errors->head, word) || mentions(&errors->tail, word));
+}
+
+/* How programs word a refused socket, and how those with musl word a look-up, for which it needs UDP. */
+static bool complains_of_sockets(const struct capture *errors)
+{
+    static const char *const words[] = {"not supported", "NOSUPPORT", "bad address", "EAI_", "resol", "System error"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (complains_of(errors, words[i]))
+            return true;
+    return false;
 }
 
 static void name_wall(struct report *report, enum wall wall, unsigned detail)
@@ -56,8 +73,11 @@ void filter_notices_log(struct report *report, struct refusals met, const struct
     if ((report->outcome != OUTCOME_EXITED && report->outcome != OUTCOME_SIGNALED) || report->exit_code == 0)
         return;
     /* Node tries io_uring at every start and does without it, so that refusal alone explains no failure. */
-    if (!errors || !(mentions(&errors->head, "io_uring") || mentions(&errors->tail, "io_uring")))
+    if (!complains_of(errors, "io_uring"))
         met.last[WALL_IO_URING] = 0;
+    /* Likewise, many programs try IPv6 first. */
+    if (!complains_of_sockets(errors))
+        met.last[WALL_POD_SOCKET] = 0;
     for (enum wall wall = 0; wall < WALL_COUNT; wall++)
         if (met.last[wall])
             name_wall(report, wall, met.last[wall] - 1U);

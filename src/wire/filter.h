@@ -15,6 +15,7 @@ enum placeholder {
     PLACEHOLDER_GID,
     PLACEHOLDER_KEY_LOW,
     PLACEHOLDER_KEY_HIGH,
+    PLACEHOLDER_INTERNET, /* the verdict on an IPv4 or IPv6 socket */
     PLACEHOLDER_OTHER_ID, /* the verdict on a change to another user or group */
 };
 
@@ -36,7 +37,7 @@ enum filter_test {
     TEST_FS_CONTEXT,    /* always; with nested sandboxes as TEST_ABSENT, so that programs fall back on mount */
     TEST_UNLINK,        /* the policy allows nested sandboxes. The argument is the flags that the call implies */
     TEST_RENAME,        /* likewise */
-    TEST_SOCKET,        /* the family or netlink protocol is unusual */
+    TEST_SOCKET,        /* the family or netlink protocol is unusual; or PID 1 supplies Internet sockets */
     TEST_SOCKETCALL,    /* it makes a socket */
     TEST_INJECTION,     /* the request types into a terminal */
     TEST_PID_1,         /* the pid is 1 */

@@ -14,6 +14,7 @@ enum wall {
     WALL_PID_1,
     WALL_LISTENER,
     WALL_IO_URING,
+    WALL_POD_SOCKET,
     WALL_COUNT,
 };
 
