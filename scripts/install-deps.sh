@@ -141,7 +141,7 @@ install_python_tools() {
 
 # The programs of the tests' cluster. Without them its tests are skipped, or fail in CI, and say why.
 install_kubernetes() {
-    local place=$PWD/.venv/kubernetes attempt packages=(kubernetes-{server,node,client}=1.34 etcd)
+    local place=$PWD/.venv/kubernetes attempt packages=(kubernetes-{server,node,client}"=1.34" etcd)
     [[ $(cat "$place/packages.txt" 2>/dev/null) != "${packages[*]}" ]] || return 0
     if ! command -v micromamba >/dev/null; then
         say "there is no micromamba, so Kubernetes is not installed"

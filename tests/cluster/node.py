@@ -47,7 +47,7 @@ class Node:
             return connection.dup()
 
     def call(self, method, path, body=None, check=True):
-        """One request to the API server, with text sent as YAML. Returns the reply, or None for an unchecked refusal."""
+        """A request to the API server, with text sent as YAML. Returns the reply, or None for an unchecked refusal."""
         context = ssl.create_default_context(cafile=self.authority)
         context.load_cert_chain(self.folder / "admin.crt", self.folder / "admin.key")
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"

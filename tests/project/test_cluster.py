@@ -48,7 +48,8 @@ def test_a_pod_runs_the_machines_programs(cluster, kube_namespace):
 @pytest.mark.kubernetes_full
 @pytest.mark.restricted
 def test_a_restricted_namespace_refuses_a_plain_pod(cluster, kube_namespace):
-    assert "violates PodSecurity" in kube_namespace.kubectl("run", "one", "--image", cluster.busybox, check=False).stderr
+    done = kube_namespace.kubectl("run", "one", "--image", cluster.busybox, check=False)
+    assert "violates PodSecurity" in done.stderr
 
 
 @pytest.mark.kubernetes_full
