@@ -6,6 +6,7 @@ from cordon._config import Option, OptionValue, options
 from cordon._errors import Error, FileError
 from cordon._input import PIPE
 from cordon._library import version as _version
+from cordon._manager import Manager
 from cordon._once import arun, doctor, explain, run, stream
 from cordon._process import AsyncProcess, Process
 from cordon._request import Chunk, Command
@@ -30,6 +31,7 @@ __all__ = [
     "CommandError",
     "Error",
     "FileError",
+    "Manager",
     "Option",
     "OptionValue",
     "Process",

@@ -131,8 +131,15 @@ class Config:
     """Must outlive whatever the library makes from it, because it holds the callbacks."""
 
     def __init__(
-        self, keywords: Mapping[str, OptionValue], on_event: OnEvent | None = None, approve: Approve | None = None
+        self,
+        keywords: Mapping[str, OptionValue],
+        on_event: OnEvent | None = None,
+        approve: Approve | None = None,
+        *,
+        takes_pool: bool = False,
     ) -> None:
+        if keywords.get("pool") and not takes_pool:
+            raise Error("pool keeps sandboxes ready for later calls", hint="use cordon.Manager(pool=N) and its run")
         self.has_callbacks = bool(on_event or approve)
         self.handle: int = lib.config_new()
         if not self.handle:

@@ -41,6 +41,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "config_set_approval_callback": (None, _HANDLE, ApprovalCallback, c_void_p, c_uint32),
     "config_free": (None, _HANDLE),
     "manager_new": (_HANDLE, _HANDLE, _OUT),
+    "manager_initialize": (c_bool, _HANDLE, _OUT),
     "manager_free": (None, _HANDLE),
     "request_new": (_HANDLE, POINTER(c_char_p), _OUT),
     "request_new_shell": (_HANDLE, c_char_p, _OUT),
