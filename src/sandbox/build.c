@@ -27,12 +27,26 @@ static bool start_attempt(struct sandbox *sandbox, const struct backend *backend
     return text_random(sandbox->instance.id, sizeof sandbox->instance.id) || fail_errno(error, "cannot make an id");
 }
 
+static bool try_probe(struct sandbox *sandbox, cordon_error **error);
+
+/* An empty sandbox has no layers, which a backend that was probed for an image would wait for. */
+static bool probe_without_image(struct sandbox *sandbox, cordon_error **error)
+{
+    const char *image = take(sandbox->policy.image);
+    sandbox_close(sandbox);
+    bool works = start_attempt(sandbox, sandbox->instance.backend, -1, error) && try_probe(sandbox, error);
+    sandbox->policy.image = image;
+    return works;
+}
+
 /* Where only opening proves that the backend works, this opens an empty sandbox. */
 static bool try_probe(struct sandbox *sandbox, cordon_error **error)
 {
     struct features features = {0};
     if (!sandbox->instance.backend->probe(&sandbox->instance, &features, error))
         return false;
+    if (features.needs_image_store && sandbox->policy.image)
+        return probe_without_image(sandbox, error);
     sandbox->plan = (struct plan){&sandbox->policy, features.is_isolated, geteuid(), .gid = getegid()};
     return !features.is_proven_by_opening || sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error);
 }

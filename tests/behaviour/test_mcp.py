@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -470,6 +471,19 @@ def test_a_death_between_calls_is_reported_and_new_sandboxes_are_bounded(plain):
             (plain.workspace / ".envrc").unlink()  # the next sandbox would protect it
         assert "more than 5 times" in raw.call("run", command="touch never")[1]
     assert not (plain.workspace / "never").exists()
+
+
+def test_a_pool_has_the_next_sandbox_ready(make_cordon, user):
+    cordon = make_cordon(user, "native")
+    log = cordon.root / "log"
+    with log.open("w") as errors, served(cordon, "--pool", "1", "-v", stderr=errors) as raw:
+        seconds = unique_seconds()
+        assert not raw.call("run", command=f"sleep {seconds} >/dev/null 2>&1 &")[0]
+        waiting = eventually(lambda: re.search(r"sandbox (\w+) waits in the pool", log.read_text()))
+        kill_sandbox(seconds)
+        assert raw.call("run", command="true")[0]
+        assert "again" in raw.call("run", command="echo again")[1]
+        assert f"sandbox {waiting[1]} was ready" in log.read_text()
 
 
 def test_mcp_names_planted_files_at_the_call_and_at_the_end(cordon):

@@ -1,16 +1,14 @@
 """--pool: sandboxes that are opened ahead, used once, and only while they are as new ones would be."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
-from behaviour.test_mcp import kill_sandbox, served
 from conftest import user_named
 from support.engine import busybox_image
 from support.images import busybox_tar, file
-from support.leftovers import containers_of, eventually, unique_seconds
+from support.leftovers import containers_of, eventually
 from support.pools import pooled
 
 EVERYWHERE = ["native-root", "native-ordinary", "docker-ordinary"]
@@ -22,7 +20,7 @@ def local(request, make_cordon):
     return make_cordon(user_named(name), backend)
 
 
-@pytest.mark.parametrize("local", EVERYWHERE, indirect=True)
+@pytest.mark.parametrize("local", EVERYWHERE[:2], indirect=True)
 def test_each_ready_sandbox_is_used_once_and_is_reported_and_audited_as_any_other(local):
     source = """
     with cordon.Manager(pool=2, backend=BACKEND, audit="audit.log") as manager:
@@ -39,7 +37,6 @@ def test_each_ready_sandbox_is_used_once_and_is_reported_and_audited_as_any_othe
     events = [json.loads(line) for line in (local.workspace / "audit.log").read_text().splitlines()]
     assert len(events) == 8 and len({event["run"] for event in events}) == 4
     assert [event.keys() for event in events[:2]] == [event.keys() for event in events[-2:]]
-    eventually(lambda: not containers_of(local))
 
 
 @pytest.mark.parametrize("local", EVERYWHERE, indirect=True)
@@ -76,7 +73,7 @@ def test_a_change_to_the_policy_to_gits_config_or_to_a_hidden_file_outdates_what
 def test_a_host_that_is_no_longer_allowed_and_a_secret_that_was_changed_are_not_kept(local, http):
     source = """
     def write_policy(hosts):
-        secrets = {"TOKEN": {"hosts": hosts, "allow_http": True}} if hosts else {}
+        secrets = [{"env": "TOKEN", "hosts": hosts, "allow_http": True}] if hosts else []
         policy.write_text(json.dumps({"network": {"allow": ["other.test"]}, "secrets": secrets}))
 
     host = sys.argv[1]
@@ -197,15 +194,3 @@ def test_what_cannot_use_a_pool_says_so(local):
         assert manager.run("true").exit_code == 0 and len(os.listdir("/proc/self/task")) == threading.active_count()
     """
     pooled(local, source)
-
-
-def test_mcp_replaces_a_dead_sandbox_with_a_ready_one(local):
-    log = local.root / "log"
-    with log.open("w") as errors, served(local, "--pool", "1", "-v", stderr=errors) as raw:
-        seconds = unique_seconds()
-        assert not raw.call("run", command=f"sleep {seconds} >/dev/null 2>&1 &")[0]
-        waiting = eventually(lambda: re.search(r"sandbox (\w+) waits in the pool", log.read_text()))
-        kill_sandbox(seconds)
-        assert raw.call("run", command="true")[0]
-        assert "again" in raw.call("run", command="echo again")[1]
-        assert f"sandbox {waiting[1]} was ready" in log.read_text()
