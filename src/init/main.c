@@ -9,6 +9,7 @@
 #include "init/relay.h"
 #include "init/reply.h"
 #include "init/serve.h"
+#include "init/store.h"
 #include "init/stream.h"
 #include "init/trial.h"
 #include "wire/bridge.h"
@@ -84,7 +85,10 @@ int main(int argc, char **argv)
         return error ? EXIT_REFUSED : 0;
     }
     cordon_raise_file_limit();
-    if (enter(&init, argc, argv, &error)) {
+    if (argc > 1 && store_is_mode(argv[1])) {
+        if (store_run(argv + 1, &error))
+            return 0;
+    } else if (enter(&init, argc, argv, &error)) {
         serve(&init);
         return 0;
     }

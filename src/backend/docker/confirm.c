@@ -95,7 +95,7 @@ static bool confirm_pin(const struct mount_table *table, const char *pin, cordon
                                         "the engine did not cover its mount at %s", pin);
 }
 
-static bool confirm_mounts(struct arena *arena, struct link *link, const struct spec *spec, cordon_error **error)
+bool confirm_mounts(struct arena *arena, struct link *link, const struct spec *spec, cordon_error **error)
 {
     const struct layout *layout = spec->layout;
     auto_buffer struct buffer text = BUFFER_UP_TO(LINK_READ_LIMIT);

@@ -18,7 +18,7 @@ struct pod_files {
     bool is_packed;
     int archive;
     const struct kube *kube;
-    const char *pod;
+    const char *pod, *init;
     bool is_open; /* the pod may hold changes */
 };
 
@@ -33,6 +33,8 @@ bool pod_files_prepare(struct pod_files *files, struct instance *instance, const
 bool pod_files_add_to_spec(struct pod_files *files, json_object *spec, cordon_error **error);
 /* Once the pod runs, and before the link is confined. kube and pod must last until pod_files_close. */
 bool pod_files_upload(struct pod_files *files, const struct kube *kube, const char *pod, cordon_error **error);
+/* Once the link is greeted: refuses unless read-only paths are so, and scratch space has its cap. */
+bool pod_files_confirm(const struct pod_files *files, struct link *link, cordon_error **error);
 /* As download and update_stage of struct backend. */
 bool pod_files_download(struct pod_files *files, int cancel_fd, cordon_error **error);
 bool pod_files_update_stage(struct pod_files *files, int cancel_fd, cordon_error **error);
