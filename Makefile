@@ -67,9 +67,10 @@ $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(SANITIZER) -c $< -o $@
 
+# cordon-init must fit a ConfigMap's 1 MiB, whatever CFLAGS says. Its time goes to system calls.
 $(BUILD)/static/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
+	$(COMPILE) -Os -fno-asynchronous-unwind-tables -c $< -o $@
 
 $(BUILD)/generated/embedded.c: scripts/embed.sh $(wildcard policies/*.json)
 	@mkdir -p $(@D)
