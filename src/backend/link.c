@@ -121,6 +121,17 @@ bool link_release_output(struct link *helper, size_t index)
     return frame_send(helper->fd, &frame, deadline_in(SECOND));
 }
 
+/* cordon-init sees only what listens already, and a sidecar may begin to later. */
+static bool accept_pod_wall(struct link *link, uint64_t wall, cordon_error **error)
+{
+    link->pod_wall = wall <= POD_WALL_SOCKETS ? (enum pod_wall)wall : POD_WALL_NONE;
+    return !link->has_sidecar || link->pod_wall == POD_WALL_NAMESPACE ||
+           fail_with_hint(error, ERROR_UNSUPPORTED,
+                          "turn off the injection of sidecars for cordon's pods, or let them make user namespaces",
+                          "cannot build the network wall: the pod allows no network namespace, and a command could "
+                          "reach its other container on the loopback device");
+}
+
 bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
@@ -145,7 +156,8 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
     frame_add_number(&frame, plan->supervised.pids);
     frame_add_number(&frame, plan->supervised.millicpus);
     frame_add_text(&frame, plan->root.directory ? plan->root.directory : "");
-    return arena_check(&arena, error) && link_ask(link, &frame, MESSAGE_DONE, error);
+    return arena_check(&arena, error) && link_ask(link, &frame, MESSAGE_DONE, error) &&
+           accept_pod_wall(link, frame_number(&frame), error);
 }
 
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error)

@@ -6,6 +6,7 @@
 #include "plan/plan.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
+#include "wire/pod_wall.h"
 #include "wire/refusals.h"
 
 #define LINK_EXIT_QUEUE_LIMIT 64
@@ -39,6 +40,8 @@ struct link {
     const struct caller *caller; /* whose umask commands and new files get; NULL for this process */
     int loan;                    /* the connection to the keeper that lent this exec helper, if one did */
     int landlock;                /* the version that cordon-init found */
+    enum pod_wall pod_wall;      /* known once it is confined */
+    bool has_sidecar;            /* another container shares the pod's network */
     uint32_t last_id;
     /* Exits that arrived while a reply was awaited. */
     struct command_exit exits[LINK_EXIT_QUEUE_LIMIT];

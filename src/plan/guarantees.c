@@ -5,6 +5,7 @@
 #include "plan/planner.h"
 
 #define DEFAULT_CPU_SHARES 1024
+#define USUAL_NETWORK_WALL "network namespace"
 
 const char *level_name(enum level level)
 {
@@ -124,10 +125,10 @@ static bool promise_disk(struct planner *planner)
     return concede(planner, "disk", LEVEL_SUPERVISED, "polling, so a fast writer passes the cap before it is killed");
 }
 
-static bool promise_proxy(struct planner *planner)
+static bool promise_proxy(struct planner *planner, const char *wall)
 {
     const struct network_policy *network = &planner->policy->network;
-    promise(planner, "network", LEVEL_MEDIATED, "network namespace and proxy");
+    promise(planner, "network", LEVEL_MEDIATED, arena_format(planner->arena, "%s and proxy", wall));
     if (network->secrets.count)
         promise(planner, "secrets", LEVEL_MEDIATED, "placeholders, swapped by the proxy");
     if (network->upstream_proxy && *network->upstream_proxy)
@@ -141,8 +142,8 @@ static bool promise_network(struct planner *planner)
     if (planner->policy->network.ssh_agent)
         promise(planner, "ssh_agent", LEVEL_MEDIATED, "the proxy passes on only requests to list keys and to sign");
     if (planner->plan->has_proxy && planner->policy->network.allow.count)
-        return promise_proxy(planner);
-    promise(planner, "network", LEVEL_ENFORCED, "network namespace");
+        return promise_proxy(planner, USUAL_NETWORK_WALL);
+    promise(planner, "network", LEVEL_ENFORCED, USUAL_NETWORK_WALL);
     return true;
 }
 
@@ -157,10 +158,18 @@ bool plan_open_network(struct arena *arena, struct plan *plan, cordon_error **er
     list_each (guarantee, &shared) {
         if (!text_equal(guarantee->name, "network"))
             list_add(arena, &plan->guarantees, *guarantee);
-        else if (!promise_proxy(&planner))
+        else if (!promise_proxy(&planner, guarantee->mechanism))
             return false;
     }
     return arena_check(arena, error);
+}
+
+void plan_note_bound_sockets(struct plan *plan)
+{
+    list_each (guarantee, &plan->guarantees)
+        if (text_equal(guarantee->name, "network"))
+            guarantee->mechanism = guarantee->level == LEVEL_MEDIATED ? "TCP sockets bound to loopback and proxy"
+                                                                      : "TCP sockets bound to loopback";
 }
 
 static void promise_paths(struct planner *planner)

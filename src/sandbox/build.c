@@ -126,9 +126,12 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     }
     if (is_outdated && !make_plan(sandbox, error))
         return false;
-    return (!is_engines_root || link_assume_root(link, &sandbox->plan, error)) &&
-           link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error) &&
-           link_limit_disk(link, &sandbox->plan, error);
+    if ((is_engines_root && !link_assume_root(link, &sandbox->plan, error)) ||
+        !link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error))
+        return false;
+    if (link->pod_wall == POD_WALL_SOCKETS)
+        plan_note_bound_sockets(&sandbox->plan);
+    return link_limit_disk(link, &sandbox->plan, error);
 }
 
 /* A failure to remove what earlier runs left does not fail this run. */
