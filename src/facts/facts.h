@@ -25,6 +25,7 @@ enum etc_file {
     ETC_HOSTS,
     ETC_RESOLV,
     ETC_HOSTNAME,
+    ETC_PROFILE,
     ETC_FILE_COUNT,
 };
 

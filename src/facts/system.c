@@ -25,7 +25,7 @@ static const char *const etc_links[] = {
 
 static const char *const etc_files[ETC_FILE_COUNT] = {
     [ETC_PASSWD] = "passwd",      [ETC_GROUP] = "group",       [ETC_HOSTS] = "hosts",
-    [ETC_RESOLV] = "resolv.conf", [ETC_HOSTNAME] = "hostname",
+    [ETC_RESOLV] = "resolv.conf", [ETC_HOSTNAME] = "hostname", [ETC_PROFILE] = "profile",
 };
 
 static void mask(struct arena *arena, const char *folder, const char *name, bool is_folder, struct locations *masked)

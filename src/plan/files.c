@@ -4,6 +4,31 @@
 #define NOBODY 65534
 #define OWN_FILE_REASON "written by cordon"
 
+/*
+ * E2B's SDKs run each command in a login shell, and this machine's profile would replace PATH. Their scripts use sudo
+ * freely, which cannot work where there is one account, so a function runs the command and says so if that fails.
+ */
+static const char guest_profile[] =
+    "for profile in /etc/profile.d/*.sh; do [ ! -r \"$profile\" ] || . \"$profile\"; done\n"
+    "unset profile\n"
+    "[ -z \"${PS1-}\" ] || PS1='$USER:$PWD$ '\n"
+    "sudo() {\n"
+    "    while :; do case ${1-} in\n"
+    "        -E | -H | -n) shift ;;\n"
+    "        -u) case ${2-} in root | " GUEST_USER ") shift 2 ;; *) break ;; esac ;;\n"
+    "        *) break ;;\n"
+    "    esac; done\n"
+    "    case ${1--} in --) shift ;; -*)\n"
+    "        echo 'cordon: sudo takes only -E, -H, -n, -u root or -u " GUEST_USER ", and a command' >&2\n"
+    "        return 1 ;;\n"
+    "    esac\n"
+    "    env -- \"$@\" && return\n"
+    "    set -- $?\n"
+    "    echo 'cordon: sudo gains no rights here; in a template with an image, pass user=\"root\"' >&2\n"
+    "    return \"$1\"\n"
+    "}\n"
+    "[ -z \"${BASH-}\" ] || export -f sudo\n";
+
 static void add_file(struct planner *planner, const char *target, const char *content)
 {
     mount_add(planner, (struct mount){MOUNT_FILE, target, .content = content, .reason = OWN_FILE_REASON});
@@ -65,6 +90,8 @@ void plan_files(struct planner *planner)
     }
     add_etc_file(planner, ETC_HOSTS, "127.0.0.1 localhost " INSIDE_HOSTNAME "\n::1 localhost ip6-localhost\n");
     add_etc_file(planner, ETC_HOSTNAME, INSIDE_HOSTNAME "\n");
+    if (planner->policy->guest_home)
+        add_etc_file(planner, ETC_PROFILE, guest_profile);
     /* With --ask, an answer may take a minute. musl counts the time-out for all attempts together. */
     add_etc_file(planner, ETC_RESOLV,
                  planner->policy->network.asks ? "nameserver " INSIDE_NAME_SERVER "\noptions timeout:60 attempts:3\n"

@@ -23,6 +23,7 @@ struct served_choices {
     const char *empty_folder; /* stands in for the workspace, and is not shown */
     const char *image;        /* with a writable root, in place of the policy's image */
     const char *home;         /* a folder to show at GUEST_HOME */
+    const char *boot_id;      /* a line to show in place of the kernel's, or NULL */
     const char *hidden[2];    /* normal paths, or NULL */
 };
 

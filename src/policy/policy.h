@@ -195,6 +195,7 @@ struct policy {
     bool no_cache;
     const char *home;       /* the name of a HOME that lasts, or NULL */
     const char *guest_home; /* the folder that a server's sandbox without an image has at GUEST_HOME, or NULL */
+    const char *boot_id;    /* what a server's sandbox reads in place of the kernel's, or NULL */
     const char *stage;      /* its name, or NULL */
     bool atomic;
 

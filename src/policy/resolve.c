@@ -201,6 +201,7 @@ static void settle_served(struct draft *draft, const struct served_choices *serv
     policy->no_cache = true;
     policy->is_container = policy->writable_root = served->image != NULL;
     policy->guest_home = served->home;
+    policy->boot_id = served->boot_id ? arena_copy(draft->arena, served->boot_id) : NULL;
     if (served->image || served->home)
         policy->image = served->image;
     for (size_t i = 0; i < COUNT_OF(served->hidden); i++)

@@ -126,6 +126,13 @@ static int open_parent(const struct home *home, const char *path, bool clears_th
     return is_plain_name(*name) ? descend(home, path, (size_t)(*name - path), clears_the_way) : -1;
 }
 
+bool home_add_link(const struct home *home, const char *path, const char *target)
+{
+    const char *name = NULL;
+    auto_close int folder = open_parent(home, path, false, &name);
+    return folder >= 0 && symlinkat(target, folder, name) == 0 && give_away(home, folder, name);
+}
+
 bool home_put(const struct home *home, const char *path, const void *bytes, size_t length, mode_t mode)
 {
     const char *name = NULL;

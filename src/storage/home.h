@@ -29,6 +29,8 @@ void home_close(struct home *home);
 int home_make_folder(const struct home *home, const char *path);
 /* Writes a file in one step, in place of any file or link that is there. */
 bool home_put(const struct home *home, const char *path, const void *bytes, size_t length, mode_t mode);
+/* Makes a link, unless something is there already. */
+bool home_add_link(const struct home *home, const char *path, const char *target);
 /* Appends a plain file. */
 bool home_read(const struct home *home, const char *path, struct buffer *content);
 

@@ -8,6 +8,7 @@
 
 #define MEMORY_SETTINGS "/sys/kernel/mm"
 #define LOOPBACK "/sys/class/net/lo/"
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
 #define IN_ROOT (STEP_IN_MADE_UP | STEP_IN_FROZEN)
 
 /* These come first, so that the plan's own mounts, such as /dev/shm, go on top. */
@@ -119,7 +120,11 @@ bool steps_add_image(struct frame *frame, struct arena *arena, const struct plan
 
 void steps_add(struct frame *frame, const struct plan *plan)
 {
-    frame_add_number(frame, plan->devices.count + plan->mounts.count);
+    /* The kernel mounts no new /proc for a nested sandbox while a file of this one is covered. */
+    bool has_boot_id = plan->policy->boot_id && !plan->policy->allow_nested;
+    frame_add_number(frame, has_boot_id + plan->devices.count + plan->mounts.count);
+    if (has_boot_id)
+        add_step(frame, STEP_FILE, 0, BOOT_ID, plan->policy->boot_id, 0);
     list_each (device, &plan->devices)
         add_step(frame, STEP_DEVICE, IN_ROOT, device->target, device->source, device->group);
     list_each (mount, &plan->mounts) {

@@ -10,6 +10,7 @@
 #include "http/program/stored.h"
 #include "plan/account.h"
 #include "sandbox/long_lived.h"
+#include "storage/home.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -130,6 +131,28 @@ static bool configure(struct arena *arena, cordon_config *config, const struct g
            set_variables(config, &spec->template.env, error) && set_variables(config, &spec->env, error);
 }
 
+/* Clients tell by it whether a sandbox has kept its processes or started anew. */
+static const char *make_boot_id(struct arena *arena)
+{
+    char id[33];
+    if (!text_random(id, sizeof id))
+        return NULL;
+    return arena_format(arena, "%.8s-%.4s-4%.3s-8%.3s-%.12s\n", id, id + 8, id + 13, id + 17, id + 20);
+}
+
+/* Mirror and toolchain settings are mounted in the private HOME. Whatever the sandbox has under their names stays. */
+static void link_settings(const struct plan *plan, const char *folder)
+{
+    auto_close int files = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat owner;
+    if (files < 0 || fstat(files, &owner) != 0)
+        return;
+    const struct home home = {.files = files, .uid = owner.st_uid, .gid = owner.st_gid};
+    list_each (mount, &plan->mounts)
+        if (mount->kind != MOUNT_SCRATCH && path_below(mount->target, INSIDE_HOME))
+            home_add_link(&home, path_below(mount->target, INSIDE_HOME), mount->target);
+}
+
 cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec, const char *folder,
                              cordon_error **error)
 {
@@ -137,6 +160,7 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
     const struct stored *files = spec->template.files;
     choices.image = files && files->kind != STORED_HOME ? files->image : spec->template.image;
     choices.home = choices.image ? NULL : folder;
+    choices.boot_id = make_boot_id(arena);
     if (choices.home && !folder_make(AT_FDCWD, folder, 0700)) {
         error_set_errno(error, "cannot make %s", folder);
         return NULL;
@@ -150,6 +174,8 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
         sandbox = cordon_sandbox_open(config, error);
     }
     cordon_config_free(config);
+    if (sandbox && choices.home)
+        link_settings(&sandbox_of(sandbox)->plan, folder);
     if (sandbox && spec->has_rules && !egress_apply(sandbox, &spec->allow, &spec->deny, error))
         cordon_sandbox_close(take(sandbox));
     return sandbox;

@@ -226,6 +226,7 @@ static void fill_in(cordon_request *request, const struct guest *guest)
         list_each (assignment, layers[i])
             strings_add(arena, &env, *assignment);
     choices->env = env;
+    request->timeout_name = "its 'timeout'";
     choices->user = guest_user(guest, choices->user);
     /* The default user's home is no place for another user to start in. */
     bool starts_at_home = choices->user && template->user && !text_equal(choices->user, template->user) &&

@@ -132,8 +132,34 @@ static void evict(void *context)
     job_submit(&guest->job, JOB_LIFE_CYCLE);
 }
 
+static bool wake(void *context, cordon_error **error)
+{
+    (void)error;
+    sandbox_prepare_shutdown(context);
+    return true;
+}
+
+static void finish_waking(void *context, const cordon_error *error)
+{
+    (void)context;
+    (void)error;
+}
+
+/* A frozen sandbox would not answer when its tenants end their commands. */
+static void wake_to_end(struct guest *guest)
+{
+    if (guest->state != GUEST_PAUSED || LIST_EMPTY(&guest->tenants))
+        return;
+    struct guest_job *job = arena_alloc(&guest->arena, sizeof *job);
+    if (!job)
+        return;
+    *job = (struct guest_job){wake, finish_waking, .context = sandbox_of(guest->sandbox)};
+    guest_submit(guest, job, JOB_LIFE_CYCLE);
+}
+
 void guest_end(struct guest *guest, const char *why, guest_callback *on_closed, void *context)
 {
+    wake_to_end(guest);
     log_debug(settings.log, "sandbox %s: %s", guest->id, why);
     guest->state = GUEST_ENDED;
     guest->why_ended = arena_copy(&guest->arena, why);
