@@ -194,6 +194,7 @@ struct policy {
     struct strings private_paths; /* absolute; a folder's ends in a slash */
     bool no_cache;
     const char *home;       /* the name of a HOME that lasts, or NULL */
+    bool is_served;         /* notices go to a server's client, and so tell nothing of the host's files */
     const char *guest_home; /* the folder that a server's sandbox without an image has at GUEST_HOME, or NULL */
     const char *boot_id;    /* what a server's sandbox reads in place of the kernel's, or NULL */
     const char *stage;      /* its name, or NULL */

@@ -198,7 +198,7 @@ static void settle_served(struct draft *draft, const struct served_choices *serv
     struct policy *policy = draft->policy;
     policy->view = WORKSPACE_ABSENT;
     policy->access = WORKSPACE_READ_ONLY;
-    policy->no_cache = true;
+    policy->no_cache = policy->is_served = true;
     policy->is_container = policy->writable_root = served->image != NULL;
     policy->guest_home = served->home;
     policy->boot_id = served->boot_id ? arena_copy(draft->arena, served->boot_id) : NULL;

@@ -81,6 +81,8 @@ static const char *first_unseen(struct report *report, const char *program)
 
 bool hint_missing_program(struct report *report, const char *program)
 {
+    if (report->policy->is_served)
+        return false;
     struct arena *arena = &report->arena;
     const char *found = !report->plan->is_isolated || report->policy->image ? NULL : find_on_host(report, program);
     const char *unseen = first_unseen(report, found);
@@ -193,6 +195,11 @@ static void hint_read_only(struct report *report, const char *path)
     const struct mount *cover = cover_of(report, path);
     if (hint_restriction(report, path, true) || hint_own_file(report, path))
         return;
+    if (report->policy->is_served) {
+        if (report->policy->guest_home)
+            log_notice(report->log, "only " GUEST_HOME " and /tmp can be changed, unless the template has an image");
+        return;
+    }
     if (path && !cover && report->policy->image && !report->policy->writable_root && !mount_is_reserved(path)) {
         report_suggest(report, "%s lies in the image, which is read-only; --writable-root lets the command change it",
                        path);
@@ -334,7 +341,8 @@ static void hint_needs_root(struct report *report, struct clue clue)
         (report->plan->has_root_inside && report->plan->uid == 0))
         return;
     if (report->policy->writable_root)
-        log_notice(report->log, "%s is closed to uid %u; --user root opens it", path, report->plan->uid);
+        log_notice(report->log, "%s is closed to uid %u; %s opens it", path, report->plan->uid,
+                   report->policy->is_served ? "user=\"root\"" : "--user root");
     else
         report_suggest(report, "%s is closed to uid %u; --user root opens it, and --writable-root allows changing it",
                        path, report->plan->uid);
@@ -377,7 +385,8 @@ void hint_from_output(struct report *report, const struct capture *const capture
     if ((clue = CLUE_OF(&clues, EXDEV)).line)
         hint_rename(report, clue);
     clue = CLUE_OF(&clues, ENOENT);
-    if (!hint_not_found(report, &clues) && clue.names.count && report->exit_code != EXIT_NOT_FOUND)
+    if (!report->policy->is_served && !hint_not_found(report, &clues) && clue.names.count &&
+        report->exit_code != EXIT_NOT_FOUND)
         hint_unseen_file(report, path_join(&report->arena, report->plan->directory, clue.names.items[0]));
     obstacles_guess(report, &clues, argv);
 }

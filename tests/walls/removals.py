@@ -221,6 +221,9 @@ REMOVALS = {
     "server-memory": Removal(
         "src/http/program/ceiling.c", "if (spec->memory > most)", "if (false)", "cannot_be_honoured"
     ),
+    "server-notices": Removal(
+        "src/policy/resolve.c", "policy->is_served = true;", "true;", "nothing_of_the_hosts_files"
+    ),
     "server-addresses": Removal(
         "src/http/program/egress.c", "return !is_public(narrow);", "return false;", "open_a_private_address"
     ),

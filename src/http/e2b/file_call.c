@@ -195,7 +195,9 @@ bool file_call_fail(cordon_error **error, const char *verb, const char *path)
     if (number == EROFS)
         error_hint(error, "only " BASE_HOME " and /tmp can be changed, unless the template has an image");
     if (number == EACCES || number == EPERM)
-        error_hint(error, "in a template with an image, pass user=\"root\"");
+        error_hint(error, "%s",
+                   text_after(path, "/proc/") ? "use a command for what is in /proc"
+                                              : "in a template with an image, pass user=\"root\"");
     if (number == EISDIR || number == ENOTDIR || number == EINVAL || number == ENAMETOOLONG || number == ELOOP)
         (*error)->code = ERROR_INVALID;
     handle_name_failure(error, verb, path);

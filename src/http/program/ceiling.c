@@ -195,10 +195,17 @@ static bool is_taken(struct arena *arena, const struct image_facts *image, unsig
            (image->group && strstr(image->group, arena_format(arena, ":%u:", id)));
 }
 
+/* Debian's /etc/profile replaces PATH, and the SDK runs each command in a login shell. Later files may add to it. */
+static const char path_keeper[] = "[ -z \"${BASH-}\" ] || while IFS= read -rd '' cordon_entry; do\n"
+                                  "    case $cordon_entry in PATH=*) PATH=${cordon_entry#PATH=} ;; esac\n"
+                                  "done 2>/dev/null </proc/$$/environ\n"
+                                  "unset cordon_entry\n";
+
 /* The account comes last, so that an image that lacks a tool is left without it. */
 static bool make_account(struct arena *arena, cordon_sandbox *sandbox, const struct account *account, bool is_new)
 {
-    static const char script[] = "mkdir -p \"$1\" && { chown \"$2:$3\" \"$1\" || :; } && { [ -z \"$4\" ] || {"
+    static const char script[] = "[ ! -d /etc/profile.d ] || printf %s \"$5\" >/etc/profile.d/00-cordon-path.sh;"
+                                 " mkdir -p \"$1\" && { chown \"$2:$3\" \"$1\" || :; } && { [ -z \"$4\" ] || {"
                                  " printf '\\n%s\\n' \"$4:x:$3:\" >>/etc/group &&"
                                  " printf '\\n%s\\n' \"$4:x:$2:$3::$1:/bin/sh\" >>/etc/passwd; }; }";
     const char *argv[] = {"/bin/sh",
@@ -209,6 +216,7 @@ static bool make_account(struct arena *arena, cordon_sandbox *sandbox, const str
                           arena_format(arena, "%u", account->uid),
                           arena_format(arena, "%u", account->gid),
                           is_new ? GUEST_USER : "",
+                          path_keeper,
                           NULL};
     cordon_request *request = arena->failed ? NULL : cordon_request_new(argv, NULL);
     if (!request)
