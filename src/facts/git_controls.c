@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "facts/git.h"
 
+#include <limits.h>
+
 #define CONTROL_LIMIT 12000 /* a submodule has about seven, and a worktree four */
 #define STEP_LIMIT 65536
 #define NESTING_LIMIT 32

@@ -3,6 +3,8 @@
 
 #include "init/init.h"
 
+#include <limits.h>
+
 void files_open(struct init *init, struct frame *request);
 void files_get(struct init *init, struct frame *request);
 void files_put(struct init *init, struct frame *request);

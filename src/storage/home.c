@@ -144,7 +144,7 @@ bool home_put(const struct home *home, const char *path, const void *bytes, size
     /* The owner and mode are set through the descriptor, since a command can swap the name at any time. */
     auto_close int fd = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd >= 0 && fd_write_all(fd, bytes, length) && (geteuid() != 0 || fchown(fd, home->uid, home->gid) == 0) &&
-        fchmod(fd, mode & ACCESSPERMS) == 0 && renameat(folder, draft, folder, name) == 0)
+        fchmod(fd, mode & 0777) == 0 && renameat(folder, draft, folder, name) == 0)
         return true;
     int cause = errno;
     unlinkat(folder, draft, 0);

@@ -83,7 +83,7 @@ json_object *entry_describe(struct link *helper, struct owner_names *names, cons
                                                  : "FILE_TYPE_FILE");
     json_put_text(&failed, shown, "path", path);
     json_put_text(&failed, shown, "size", arena_format(&arena, "%llu", (unsigned long long)entry.size));
-    json_put_number(&failed, shown, "mode", entry.followed_mode & ACCESSPERMS);
+    json_put_number(&failed, shown, "mode", entry.followed_mode & 0777);
     json_put_text(&failed, shown, "permissions", show_mode(&arena, entry.mode));
     json_put_text(&failed, shown, "owner", name_of(&arena, &names->users, entry.uid));
     json_put_text(&failed, shown, "group", name_of(&arena, &names->groups, entry.gid));

@@ -3,6 +3,8 @@
 
 #include "http/e2b/file_entry.h"
 
+#include <limits.h>
+
 struct watched_folder;
 
 /* The first four members are set, and the rest zeroed. */
