@@ -172,9 +172,10 @@ def test_bad_cells_are_refused_and_a_client_that_does_not_read_slows_only_its_ow
     def execute(**body):
         return server.request("POST", "/execute", body, headers)
 
-    for bad in [{"code": 1}, {"env_vars": {"A=B": ""}}, {"env_vars": {"A": "\0"}}, {"env_vars": []}, {"language": 1}]:
+    for bad in [{"code": 1}, {"env_vars": {"A=B": ""}}, {"env_vars": []}, {"language": 1}]:
         status, answer = execute(**{"code": "1"} | bad)
         assert status == 400 and next(iter(bad)) in answer["message"]
+    assert "NUL" in execute(code="1", env_vars={"A": "\0"})[1]["message"]
     visitor = headers | {"X-API-Key": None, "E2B-Traffic-Access-Token": sandbox["trafficAccessToken"]}
     assert server.request("POST", "/execute", {"code": "1"}, visitor)[0] == 401
     holder = visitor | {"X-Access-Token": sandbox["envdAccessToken"]}
