@@ -228,6 +228,7 @@ static bool read_context(const struct loader *loader, const struct kube_files *f
     const struct kube_entry cluster = kube_files_find(files, "cluster", cluster_name);
     const struct kube_entry user = kube_files_find(files, "user", user_name);
     loader->config->origin = arena_format(loader->arena, "the context '%s'", name);
+    loader->config->context = arena_copy(loader->arena, name);
     loader->config->namespace = field_copy(loader, context.fields, "namespace");
     if (!context.file)
         return fail_with_hint(loader->error, ERROR_NOT_FOUND,

@@ -15,6 +15,7 @@ struct kube_plugin {
 /* Certificates and keys are PEM text. What is absent is NULL. */
 struct kube_config {
     const char *origin;    /* for messages: the context, or the pod's service account */
+    const char *context;   /* its name; NULL for the pod's account */
     const char *namespace; /* a valid name, so it needs no escaping */
     const char *server;    /* with no slash at its end */
     const char *authority, *server_name, *proxy;

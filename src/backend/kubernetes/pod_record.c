@@ -17,7 +17,7 @@ bool pod_record_take(struct pod_record *record, struct kube *kube, const char *n
     auto_json json_object *content = json_object_new_object();
     json_put_number(&failed, content, "version", POD_RECORD_VERSION);
     json_put_text(&failed, content, "server", kube->config.server);
-    json_put_text(&failed, content, "context", kube->choice.context);
+    json_put_text(&failed, content, "context", kube->config.context);
     json_put_text(&failed, content, "namespace", kube->config.namespace);
     const char *text = content && !failed ? json_text(content) : NULL;
     const char *path = path_join(kube->arena, folder, name);
