@@ -122,15 +122,17 @@ static int64_t time_to_return(long retry_after)
 bool kube_repeat(struct kube *kube, struct kube_call *call, kube_attempt *attempt, cordon_error **error)
 {
     bool may_renew = kube->config.plugin.command.count || kube->config.token_file;
-    /* A first login does not count against the call's time. */
-    if (!kube->credentials.is_known && !kube_credentials_renew(kube, error))
-        return false;
     int64_t deadline = deadline_in(call->timeout ? call->timeout : KUBE_TIMEOUT);
     for (;;) {
         long retry_after = 0;
         kube_call_free(call);
         call->body = BUFFER_UP_TO(KUBE_REPLY_LIMIT);
         call->status = 0;
+        /* A login does not count against the call's time. */
+        int64_t before = clock_now();
+        if (!kube_credentials_renew(kube, error))
+            return false;
+        deadline += clock_now() - before;
         if (!attempt(kube, call, deadline, &retry_after, error))
             return false;
         call->reply = json_parse_to_depth(buffer_text(&call->body), call->body.length, REPLY_DEPTH_LIMIT);

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "base/sigpipe.h"
 #include "base/text.h"
-#include "kube/credentials.h"
 
 #include <arpa/inet.h>
 #include <sys/mman.h>
@@ -129,11 +128,9 @@ static bool set_address(struct kube_connection *connection, const struct kube *k
            set_proxy(connection, kube, host, has_tls);
 }
 
-bool kube_connection_prepare(struct kube_connection *connection, struct kube *kube, const char *path,
+bool kube_connection_prepare(struct kube_connection *connection, const struct kube *kube, const char *path,
                              cordon_error **error)
 {
-    if (!kube_credentials_renew(kube, error))
-        return false;
     const struct libcurl *curl = connection->curl = kube->curl;
     __auto_type set = curl->easy_setopt;
     CURL *handle = connection->handle = curl->easy_init();

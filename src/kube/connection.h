@@ -18,8 +18,8 @@ struct kube_connection {
     char problem[CURL_ERROR_SIZE];
 };
 
-/* Renews the credentials and makes the handle. */
-bool kube_connection_prepare(struct kube_connection *connection, struct kube *kube, const char *path,
+/* Makes the handle, with the present credentials. */
+bool kube_connection_prepare(struct kube_connection *connection, const struct kube *kube, const char *path,
                              cordon_error **error);
 bool kube_connection_add_header(struct kube_connection *connection, const char *line);
 /* Runs the transfer to its end or the deadline, and sets result. It fails if the caller gives up. */

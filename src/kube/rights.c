@@ -47,5 +47,6 @@ bool kube_check_rights(struct kube *kube, cordon_error **error)
                                        rule->resource, rule->part[0] ? "/" : "", rule->part);
         }
     }
-    return !missing || fail(error, ERROR_DENIED, "in the namespace %s, you may not: %s", kube->config.namespace, missing);
+    return !missing ||
+           fail(error, ERROR_DENIED, "in the namespace %s, you may not: %s", kube->config.namespace, missing);
 }

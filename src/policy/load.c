@@ -223,6 +223,19 @@ bool load_default(struct draft *draft, const char *built_in, cordon_error **erro
     return apply_file(draft, &file, built_in, error);
 }
 
+/* A kubeconfig or a pod template, in JSON or YAML. No policy has these keys. */
+static bool is_for_kubernetes(struct arena *arena, const char *text, json_object *document)
+{
+    static const char *const keys[] = {"apiVersion", "clusters", "contexts", "current-context",
+                                       "metadata",   "spec",     "users"};
+    const char *lines = arena_format(arena, "\n%s", text);
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (document ? json_get(document, keys[i]) != NULL
+                     : strstr(lines, arena_format(arena, "\n%s:", keys[i])) != NULL)
+            return true;
+    return false;
+}
+
 bool load_check_file(struct arena *arena, const struct caller *caller, const char *path, const char **text,
                      cordon_error **error)
 {
@@ -230,10 +243,10 @@ bool load_check_file(struct arena *arena, const struct caller *caller, const cha
     if (!document_read(path, "policy file", &content, error))
         return false;
     *text = arena_copy(arena, buffer_text(&content));
-    /* A servers file is checked when it is used, since that needs the variables that it names. */
+    /* A servers file is checked when it is used, since that needs the variables that it names. So are a cluster's. */
     auto_json json_object *document = document_parse(*text, NULL);
     if (json_get(document, "mcpServers") || json_get(document, "servers") ||
-        json_get(json_get(document, "mcp"), "servers"))
+        json_get(json_get(document, "mcp"), "servers") || is_for_kubernetes(arena, *text, document))
         return arena_check(arena, error);
     struct policy policy = {*caller, .name = path, .workspace = path_parent(arena, path)};
     auto_draft struct draft draft = {.arena = arena, .policy = &policy, .only_checks = true};

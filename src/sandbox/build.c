@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "facts/facts.h"
+#include "kube/private_files.h"
 #include "storage/private_paths.h"
 #include "wasm/wasm.h"
 
@@ -68,6 +69,7 @@ static bool plan_for(struct sandbox *sandbox, struct features features, bool wil
         error_set_cause(error, CAUSE_HOST_STATE);
         return false;
     }
+    kube_hide_private_files(&sandbox->arena, &sandbox->policy, sandbox->facts);
     if (like && like->placeholders.count == sandbox->facts->placeholders.count && !sandbox->policy.home)
         sandbox->facts->placeholders = like->placeholders;
     cache_hold(&sandbox->cache, &sandbox->arena, &sandbox->policy, sandbox->facts, &sandbox->log);

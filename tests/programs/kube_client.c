@@ -87,7 +87,8 @@ static bool carry(struct kube *kube, char **argv, cordon_error **error)
 static bool convert(cordon_error **error)
 {
     auto_buffer struct buffer in = BUFFER_UP_TO((size_t)64 << 20);
-    auto_json json_object *value = file_read_fd(0, &in) ? yaml_parse("stdin", buffer_text(&in), in.length, error) : NULL;
+    auto_json json_object *value =
+        file_read_fd(0, &in) ? yaml_parse("stdin", buffer_text(&in), in.length, error) : NULL;
     return value && print(stdout, value);
 }
 
@@ -99,9 +100,9 @@ int main(int argc, char **argv)
     auto_error cordon_error *error = NULL;
     const struct caller caller = caller_capture(&arena, NULL);
     struct kube kube = {.arena = &arena, .cancel_fd = -1, .choice = {&caller, argv[1], argv[2], argv[3], NULL}};
-    bool ok = text_equal(argv[4], "yaml") ? convert(&error)
-                                          : kube_connect(&kube, &error) &&
-                                                (argc > 7 ? carry(&kube, argv + 5, &error) : make_calls(&kube));
+    bool ok = text_equal(argv[4], "yaml")
+                  ? convert(&error)
+                  : kube_connect(&kube, &error) && (argc > 7 ? carry(&kube, argv + 5, &error) : make_calls(&kube));
     kube_close(&kube);
     auto_json json_object *outcome = outcome_of(error);
     return ok ? 0 : print(stdout, outcome);
