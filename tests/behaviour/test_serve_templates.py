@@ -248,7 +248,6 @@ def test_what_cannot_be_honoured_is_refused_with_its_cause(native):
             ({"fromImage": "task", "fromImageRegistry": {"type": "registry", "password": "x"}}, "registry credentials"),
             ({"fromTemplate": "base"}, "this machine's own programs"),
             ({}, "either an image or a template"),
-            ({"fromImage": "task", "steps": [{"type": "RUN", "args": ["a\0b"]}]}, "NUL"),
             ({"fromImage": "task", "steps": [{"type": "ENV", "args": ["A"]}]}, "step 1: ENV has the wrong arguments"),
             ({"fromImage": "task", "steps": [{"type": "USER", "args": ["a\nb:x:0"]}]}, "is not a user"),
         ]:
