@@ -1,0 +1,130 @@
+"""`cordon serve` and pools with pods for sandboxes, from outside the cluster and from inside it."""
+
+import contextlib
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.agents import Network
+from support.leftovers import eventually
+from support.pools import pooled
+from support.runner import REPOSITORY
+from support.server import Server, e2b, raises, running
+
+MANIFESTS = REPOSITORY / "share/kubernetes"
+KEY = "e2b_" + "1" * 40
+PATIENCE = 90
+
+
+@pytest.fixture
+def node_network(cluster):
+    """It has no way out."""
+    with contextlib.ExitStack() as stack:
+        yield Network(f"/proc/{cluster.pid}/ns/net", stack)
+
+
+def use_a_sandbox():
+    with e2b.Sandbox.create() as sandbox:
+        sandbox.files.write("name.txt", "world")
+        said = sandbox.commands.run("echo hello $(cat name.txt) $(id -un) $PWD").stdout
+        with raises(e2b.SandboxException) as refusal:
+            sandbox.create_snapshot()
+        return said, str(refusal[0]), sandbox.files.read("/home/user/name.txt")
+
+
+def check_use(server):
+    said, refusal, kept = server.sdk(use_a_sandbox)
+    assert (said, kept) == ("hello world user /home/user\n", "world")
+    assert "snapshot" in refusal and "pod" in refusal
+
+
+@pytest.mark.kubernetes_full
+def test_a_server_outside_the_cluster_hands_out_ready_pods(kubernetes, node_network):
+    config = Path(kubernetes.env["KUBECONFIG"])
+    config.write_text(config.read_text().replace(f":{kubernetes.namespace.relay.port}", ":6443"))
+    kubernetes.launcher = [shutil.which("nsenter"), f"--net={node_network.path}"]
+    template = f"base={kubernetes.env.pop('SANDBOX_IMAGE')}"
+    with running(Server(kubernetes, node_network), "--template", template, "--pool", "1", "-v") as server:
+        waiting = eventually(lambda: re.search(r"sandbox (\w+) waits in", server.log.read_text()), PATIENCE)
+        check_use(server)
+        assert f"sandbox {waiting[1]} was ready" in server.log.read_text()
+    eventually(lambda: not kubernetes.namespace.pods(), PATIENCE)
+
+
+@pytest.mark.restricted
+def test_the_api_server_accepts_the_servers_manifests_without_a_warning(kube_namespace):
+    files = ["-f", MANIFESTS / "role.yaml", "-f", MANIFESTS / "server.yaml"]
+    done = kube_namespace.kubectl("apply", "--dry-run=server", "--validate=strict", *files)
+    assert "statefulset.apps/cordon created" in done.stdout and "PodSecurity" not in done.stderr
+
+
+def server_image(cluster, installation):
+    """What the Dockerfile's image has, from this machine's files."""
+    programs = [installation / "bin/cordon", *installation.glob("libexec/cordon/*")]
+    known = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
+    loaded = re.findall(r"=> (\S+/lib(?:curl|archive|yaml-0|gcc_s)\.so\.\d+)$", known, re.MULTILINE)
+
+    def fill(root):
+        needed = subprocess.run(["ldd", *programs, *loaded], capture_output=True, text=True, check=False).stdout
+        for path in {*loaded, *re.findall(r"(/\S+) \(0x", needed)}:
+            if "libcordon" not in path:
+                (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, root / path[1:])
+        for part in ["bin", "lib", "libexec"]:
+            shutil.copytree(installation / part, root / "usr/local" / part, symlinks=True)
+
+    tag = hashlib.sha256(b"".join(path.read_bytes() for path in programs)).hexdigest()[:12]
+    return cluster.add_image(f"cordon.test/server:{tag}", fill)
+
+
+@pytest.mark.kubernetes_full
+@pytest.mark.parametrize("kube_namespace", ["baseline"], indirect=True)
+def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node_network):
+    namespace = kubernetes.namespace
+    text = (MANIFESTS / "server.yaml").read_text()
+    text = text.replace("registry.example.com/cordon:1", server_image(cluster, kubernetes.installation))
+    text = text.replace("registry.example.com/sandbox:1", cluster.machine_image())
+    # This cluster routes no Service, so the pod is told the API server's own address.
+    address = {"KUBERNETES_SERVICE_HOST": cluster.address, "KUBERNETES_SERVICE_PORT": "6443"}
+    added = "".join(f"            - {json.dumps({'name': name, 'value': value})}\n" for name, value in address.items())
+    namespace.kubectl("create", "secret", "generic", "cordon-keys", f"--from-literal=keys={KEY}")
+    namespace.kubectl("apply", "-f", "-", input=text.replace("          env:\n", "          env:\n" + added))
+    done = namespace.kubectl("rollout", "status", "statefulset/cordon", f"--timeout={PATIENCE}s", check=False)
+    assert done.returncode == 0, namespace.kubectl("logs", "cordon-0", check=False).stdout
+
+    kubectl = cluster.enter("sh", "-c", "command -v kubectl").stdout.strip()
+    argv = ["nsenter", f"--net={node_network.path}", kubectl, "-n", namespace.name, "port-forward", "cordon-0", ":7878"]
+    env = {"KUBECONFIG": str(cluster.folder / "kubeconfig"), "HOME": str(kubernetes.home), "PATH": "/usr/bin"}
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env) as forward:
+        try:
+            url = "http://" + re.search(r"127\.0\.0\.1:\d+", forward.stdout.readline())[0]
+            server = Server(kubernetes, node_network)
+            server.log.touch()
+            server.env = {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_API_KEY": KEY}
+            check_use(server)
+        finally:
+            forward.terminate()
+    namespace.kubectl("delete", "statefulset", "cordon", "--wait=false")
+    eventually(lambda: not namespace.pods(), PATIENCE)
+
+
+@pytest.mark.kubernetes_full
+def test_a_ready_pod_is_used_unless_the_workspace_or_the_pod_template_has_changed(kubernetes):
+    kubernetes.write("file", "one")
+    kubernetes.write(kubernetes.root / "pod.json", "{}")
+    source = """
+    template = pathlib.Path("../pod.json").resolve()
+    with cordon.Manager(pool=1, backend=BACKEND, policy="workspace-write", pod_template=template) as manager:
+        assert from_pool(manager, "cat file").stdout == "one"
+        assert after(lambda: pathlib.Path("file").write_text("two"), manager, "cat file").stdout == "two"
+        after(lambda: template.write_text('{"metadata": {"labels": {"team": "a"}}}'), manager, "true").check()
+        from_pool(manager, "echo three >file").check()
+    assert pathlib.Path("file").read_text() == "three\\n"
+    """
+    pooled(kubernetes, source, timeout=180)
+    eventually(lambda: not kubernetes.namespace.pods(), PATIENCE)
