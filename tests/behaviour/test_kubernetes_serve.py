@@ -32,15 +32,13 @@ def use_a_sandbox():
     with e2b.Sandbox.create() as sandbox:
         sandbox.files.write("name.txt", "world")
         said = sandbox.commands.run("echo hello $(cat name.txt) $(id -un) $PWD").stdout
-        with raises(e2b.SandboxException) as refusal:
+        with raises(e2b.SandboxException, "cannot take a snapshot"):
             sandbox.create_snapshot()
-        return said, str(refusal[0]), sandbox.files.read("/home/user/name.txt")
+        return said, sandbox.files.read("/home/user/name.txt")
 
 
 def check_use(server):
-    said, refusal, kept = server.sdk(use_a_sandbox)
-    assert (said, kept) == ("hello world user /home/user\n", "world")
-    assert "snapshot" in refusal and "pod" in refusal
+    assert server.sdk(use_a_sandbox) == ["hello world user /home/user\n", "world"]
 
 
 @pytest.mark.kubernetes_full

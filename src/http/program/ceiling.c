@@ -20,6 +20,7 @@
 #define FIRST_USER_ID 1000
 
 static struct served_choices served;
+static struct sandbox_pool *pool; /* NULL without --pool */
 
 static bool check_options(const struct policy *policy, cordon_error **error)
 {
@@ -171,7 +172,7 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
         error_set_no_memory(error);
     } else if (configure(arena, config, spec, error) && (!files || stored_prepare(files, config, folder, error))) {
         config_mark_served(config, choices);
-        sandbox = cordon_sandbox_open(config, error);
+        sandbox = long_lived_open(pool, config, error);
     }
     cordon_config_free(config);
     if (sandbox && choices.home)
@@ -261,7 +262,7 @@ static bool prove(const char *name, const char *image, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     struct guest_spec spec = {.template = {name, .image = image}};
-    const char *folder = arena_format(&arena, "%s/trial", settings.state);
+    const char *folder = arena_format(&arena, "%s/homes/trial", settings.state);
     cordon_sandbox *sandbox = ceiling_fit(&spec, error) ? ceiling_open(&arena, &spec, folder, error) : NULL;
     bool has_opened = sandbox != NULL;
     cordon_sandbox_close(sandbox);
@@ -273,8 +274,15 @@ static bool prove(const char *name, const char *image, cordon_error **error)
 
 bool ceiling_prove(cordon_error **error)
 {
+    if (!sandbox_pool_new(&pool, settings.config, error))
+        return false;
     list_each (template, &settings.templates)
         if (!prove(template->name, template->image, error))
             return false;
     return settings.templates.count || prove("base", NULL, error);
+}
+
+void ceiling_close(void)
+{
+    sandbox_pool_free(take(pool));
 }

@@ -7,6 +7,8 @@
 bool ceiling_settle(cordon_error **error);
 /* Once the server's port is known: opens and closes one sandbox of each of the operator's templates. */
 bool ceiling_prove(cordon_error **error);
+/* After the last sandbox: ends those that --pool has kept ready since ceiling_prove. */
+void ceiling_close(void);
 
 /* Gives the spec the memory and CPUs that it will have. What it asks for beyond the operator's is refused. */
 bool ceiling_fit(struct guest_spec *spec, cordon_error **error);

@@ -130,6 +130,7 @@ int main(void)
 #endif
     auto_error cordon_error *error = NULL;
     bool has_served = serve(&error);
+    ceiling_close();
     auto_frame struct frame frame = keeper_frame(has_served ? KEEPER_DONE : KEEPER_FAILED);
     if (error)
         keeper_add_error(&frame, error);
