@@ -4,11 +4,25 @@
 #include "base/units.h"
 #include "policy/settings.h"
 
+#include <ctype.h>
+
 size_t config_pool_size(const cordon_config *config)
 {
     const char *text = cordon_config_get(config, "pool");
     uint64_t size = 0;
     return text && units_parse_number(text, 1, &size) ? (size_t)size : 0;
+}
+
+/* A line of the same form, with other digits. */
+static const char *renew_boot_id(struct arena *arena, const char *line)
+{
+    size_t size = strlen(line) + 1;
+    char *own = arena_alloc(arena, size);
+    arena->failed |= !own || !text_random(own, size);
+    for (size_t i = 0; own && line[i]; i++)
+        if (!isxdigit((unsigned char)line[i]))
+            own[i] = line[i];
+    return own;
 }
 
 cordon_config *config_freeze(const cordon_config *config, struct call_choices *call)
@@ -24,6 +38,8 @@ cordon_config *config_freeze(const cordon_config *config, struct call_choices *c
                             &served->hidden[0], &served->hidden[1], &served->empty_folder};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         *texts[i] = *texts[i] ? arena_copy(arena, *texts[i]) : NULL;
+    if (served->boot_id)
+        served->boot_id = renew_boot_id(arena, served->boot_id);
     struct strings env = {0};
     list_each (variable, &call->env)
         strings_add(arena, &env, *variable);

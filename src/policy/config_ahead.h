@@ -7,10 +7,10 @@
 size_t config_pool_size(const cordon_config *config);
 /*
  * A copy that another thread can resolve later: it has the caller's environment and directory as they are now, and
- * all the text of its own. The same goes for call, which then points into the copy. NULL if memory ran out.
+ * its own boot id and text. call then points into the copy too. NULL if memory ran out.
  */
 cordon_config *config_freeze(const cordon_config *config, struct call_choices *call);
-/* Whether both ask for the same, apart from the caller's state and the name of a served sandbox's home. */
+/* Whether both ask for the same, apart from the caller's state, and a served sandbox's boot id and home. */
 bool config_asks_same(const cordon_config *a, const struct call_choices *a_call, const cordon_config *b,
                       const struct call_choices *b_call);
 /* The folder that a served sandbox has as its home, or NULL. Setting it copies the text. */

@@ -13,9 +13,10 @@ from support.server import e2b, served
 def visit():
     with e2b.Sandbox.create() as sandbox:
         found = sandbox.commands.run("ls /home/user").stdout
+        boot = sandbox.commands.run("cat /proc/sys/kernel/random/boot_id").stdout
         sandbox.files.write("mark", "kept")
         snapshot = sandbox.create_snapshot().snapshot_id
-    return found, snapshot
+    return found, boot, snapshot
 
 
 def read_mark(snapshot):
@@ -29,15 +30,18 @@ def test_clients_get_ready_sandboxes_that_are_fresh_and_can_be_stored(make_cordo
     if has_image:
         bash = images.file("bin/bash", '#!/bin/sh\nexec /bin/sh "$@"\n', mode=0o755)
         cordon("image", "import", images.busybox_tar(cordon.root / "task.tar", bash), "task", check=True)
-    with served(cordon, "--pool", "1", "-v", *(["--image", "task"] if has_image else [])) as server:
+    with served(cordon, "--pool", "2", "-v", *(["--image", "task"] if has_image else [])) as server:
 
         def await_ready(count):
-            return eventually(lambda: re.findall(r"sandbox (\w+) waits in", server.log.read_text())[count - 1 :])[0]
+            eventually(lambda: server.log.read_text().count("waits in the pool") >= count)
 
+        boots = set()
         for count in [1, 2]:
-            waiting = await_ready(count)
-            found, snapshot = server.sdk(visit)
-            assert found == "" and f"sandbox {waiting} was ready" in server.log.read_text()
-        await_ready(3)
+            await_ready(count + 1)
+            found, boot, snapshot = server.sdk(visit)
+            assert found == "" and server.log.read_text().count("was ready") == count
+            assert re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\n", boot) and boot not in boots
+            boots.add(boot)
+        await_ready(4)
         assert server.sdk(read_mark, snapshot) == "kept"
     assert not [*cordon.state.glob("servers/*/homes/*")]
