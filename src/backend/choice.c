@@ -36,6 +36,8 @@ bool backend_choose(const struct policy *policy, const struct log *log, backend_
         return attempt(context, &host_backend, error);
     if (policy->backend == BACKEND_NATIVE)
         return attempt(context, &native_backend, error);
+    if (policy->backend == BACKEND_KUBERNETES)
+        return fail(error, ERROR_UNSUPPORTED, "this build has no Kubernetes backend");
     if (policy->backend == BACKEND_DOCKER || policy->runtime)
         return attempt(context, &docker_backend, error);
     if (policy->image) {

@@ -12,8 +12,9 @@
 #define SOURCE_LIMIT ((size_t)128 << 20)
 
 /* The policy's other options would open or shape a sandbox that workers do not run in. */
-static const char *const worker_options[] = {"backend", "image", "runtime", "pull", "retries",
-                                             "strict",  "audit", "timeout", NULL};
+static const char *const worker_options[] = {"backend",      "image",          "runtime",      "pull",
+                                             "retries",      "strict",         "audit",        "timeout",
+                                             "kube-context", "kube-namespace", "pod-template", NULL};
 static const int stopping[] = {SIGINT, SIGTERM, SIGHUP};
 
 static _Atomic(cordon_program *) running;

@@ -214,6 +214,7 @@ static void shape_policy(struct policy *policy, const struct worker_recipe *reci
     policy->backend = machine->backend;
     policy->image = machine->image;
     policy->runtime = machine->runtime;
+    policy->kube = machine->kube;
     policy->pull = machine->pull;
     policy->retries = machine->retries;
     policy->strict = machine->strict;

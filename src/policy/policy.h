@@ -22,6 +22,7 @@ enum backend_choice {
     BACKEND_AUTO,
     BACKEND_DOCKER,
     BACKEND_NATIVE,
+    BACKEND_KUBERNETES,
 };
 
 enum pull_choice {
@@ -148,6 +149,12 @@ struct mirrors {
     bool has_apt;                /* cordon setup has seen the host's apt work */
 };
 
+/* Only the Kubernetes backend reads these. Each may be NULL. */
+struct kube_policy {
+    const char *context, *namespace; /* NULL: as kubectl would choose */
+    const char *pod_template;        /* a normal path */
+};
+
 #define GUEST_USER "user"
 #define GUEST_HOME "/home/user"
 
@@ -173,6 +180,7 @@ struct policy {
     enum backend_choice backend;
     const char *image;   /* NULL: the host's system folders */
     const char *runtime; /* NULL: the engine's default */
+    struct kube_policy kube;
     bool writable_root;
     const char *user;            /* NAME or UID, then perhaps :GROUP or :GID; NULL: none was chosen */
     bool is_container;           /* the image's working directory and variables apply, as under `docker run` */

@@ -11,6 +11,7 @@ option_applier apply_count, apply_retries, apply_proxy_port, apply_cpus, apply_t
 option_applier apply_memory, apply_memory_floor, apply_tmp_size, apply_max_output;
 option_applier check_count, check_time, apply_size, apply_secret_file;
 option_applier apply_image, apply_runtime, apply_stage;
+option_applier apply_backend, apply_kube_context, apply_kube_namespace, apply_pod_template;
 bool check_stage_name(const char *name, cordon_error **error);
 bool check_home_name(const char *name, cordon_error **error);
 /* The policy, the workspace and the directory are chosen before the merge, so these two only check. */
