@@ -8,6 +8,7 @@ import pytest
 
 from support.named import started
 
+SEARCH = "grep -rhos 'content-[a-z]*' /.cordon-store/[0-9]*; true"
 full = pytest.mark.kubernetes_full
 
 
@@ -25,8 +26,8 @@ def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kuberne
         mkdir new; echo made >new/file; ln -s changed link
         for f in "$1" .git/config .git/hooks/pre-commit /etc/passwd; do (echo x >>"$f") 2>/dev/null && echo "wrote $f"; done
         mv .git moved 2>/dev/null && echo moved; cat private 2>/dev/null; ls -d /.cordon-store 2>/dev/null; true"""
-    options = ["--read", read, "--write", ".", "--write", written.parent, "--hide", "private"]
-    done = cordon.run(*options, "sh", "-c", script, "sh", read, written)
+    options = ["--read", read, "--write", written.parent, "--hide", "private"]
+    done = cordon.build(*options, "sh", "-c", script, "sh", read, written)
     assert (done.stdout, done.returncode) == ("read\n?? changed\n", 0), done.stderr
     assert [path.read_text() for path in [here / "link", written, here / "new/file"]] == ["after\n", "after\n", "made\n"]
     assert not (here / "removed").exists()
@@ -46,7 +47,7 @@ def test_awkward_files_survive_both_ways(kubernetes):
     (here / "in/link").symlink_to("t" * 300)
     os.utime(here / "in/big", (10**9, 10**9))
     script = "cp -a in out && mkdir shut && echo kept >shut/file && chmod 0 shut/file shut && mkfifo pipe"
-    done = kubernetes.run("sh", "-c", script)
+    done = kubernetes.build("sh", "-c", script)
     assert done.returncode == 0, done.stderr
     assert "pipe was not brought back" in done.stderr
     for name in names:
@@ -71,12 +72,9 @@ def test_no_file_is_in_the_clusters_objects_and_a_hidden_one_never_leaves(kubern
         assert "content-shown" not in json.dumps([pod, space.list("configmaps")])
 
 
-SEARCH = "grep -rhos 'content-[a-z]*' /.cordon-store/[0-9]*; true"
-
-
 @full
 def test_a_stage_follows_a_running_sandbox_and_leaves_the_workspace(kubernetes):
-    with started(kubernetes, "--stage", "work") as run:
+    with started(kubernetes, "--write", ".", "--stage", "work") as run:
         for name in ["first", "second"]:
             run("sh", "-c", f"echo {name} >{name}", check=True)
             assert name in kubernetes("diff", "work", check=True).stdout
@@ -88,6 +86,6 @@ def test_a_stage_follows_a_running_sandbox_and_leaves_the_workspace(kubernetes):
 @full
 def test_the_work_comes_back_after_a_memory_kill(kubernetes):
     script = "echo kept >made; exec python3 -c 'bytearray(b\"x\") * (400 << 20)'"
-    done = kubernetes.run("--memory", "64m", "sh", "-c", script)
+    done = kubernetes.build("--memory", "64m", "sh", "-c", script)
     assert done.returncode != 0
     assert (kubernetes.workspace / "made").read_text() == "kept\n", done.stderr

@@ -47,7 +47,8 @@ def relay_into(process):
     eventually(children.read_text)
     spaces = [f"--{name}=/proc/{process.pid}/ns/{name}" for name in ["user", "net"]]
     spaces.append(f"--pid=/proc/{process.pid}/ns/pid_for_children")
-    return ending("nsenter", *spaces, "--preserve-credentials", INIT, "relay")
+    # As a parent, nsenter would stop when the relay is stopped, and then never reap it.
+    return ending("nsenter", *spaces, "--preserve-credentials", "--no-fork", "sh", "-c", '"$0" relay; exit', INIT)
 
 
 def await_greeting(relay):
@@ -89,14 +90,14 @@ def test_a_command_can_neither_read_the_link_nor_end_it(kubernetes):
         for p in /proc/1 $relay; do for f in fd/0 fd/1 fd/3 fd/4 fd/5 mem; do (: <$p/$f) 2>/dev/null && echo $p/$f; done; done
         (: </proc/$$/fd/0) && echo own
         kill -TERM -1; kill -STOP -1; echo kept >made"""
-    done = kubernetes.run("sh", "-c", script)
+    done = kubernetes.build("sh", "-c", script)
     assert (done.stdout, done.returncode) == ("found\nown\n", 0), done.stderr
     assert (kubernetes.workspace / "made").read_text() == "kept\n"
 
 
 @full
 def test_a_time_out_spares_the_link_and_the_work(kubernetes):
-    report = kubernetes.report("--timeout", "2s", "sh", "-c", "echo kept >made; sleep 600 & sleep 600")
+    report = kubernetes.report("--timeout", "2s", "sh", "-c", "echo kept >made; sleep 600 & sleep 600", verb="build")
     assert report["timed_out"], report
     assert (kubernetes.workspace / "made").read_text() == "kept\n"
 
