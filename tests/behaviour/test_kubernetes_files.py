@@ -12,6 +12,7 @@ SEARCH = "grep -rhos 'content-[a-z]*' /.cordon-store/[0-9]*; true"
 full = pytest.mark.kubernetes_full
 
 
+@full
 @pytest.mark.restricted
 def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kubernetes):
     cordon, here = kubernetes, kubernetes.workspace
