@@ -131,7 +131,10 @@ static bool put_name(char *field, size_t size, char type, const char *name)
 bool tar_write_header(const struct tar_entry *entry)
 {
     mode_t mode = entry->mode;
-    struct header header = {.type = S_ISREG(mode) ? REGTYPE : S_ISDIR(mode) ? DIRTYPE : S_ISLNK(mode) ? SYMTYPE : FIFOTYPE};
+    struct header header = {.type = S_ISREG(mode)   ? REGTYPE
+                                    : S_ISDIR(mode) ? DIRTYPE
+                                    : S_ISLNK(mode) ? SYMTYPE
+                                                    : FIFOTYPE};
     put_number(header.mode, sizeof header.mode, mode & PERMISSIONS);
     put_number(header.modified, sizeof header.modified, entry->modified > 0 ? (uint64_t)entry->modified : 0);
     return put_name(header.link, sizeof header.link, LONG_LINK, entry->link) &&

@@ -1,6 +1,6 @@
 /*
- * As much of GNU tar as cordon itself writes, since libarchive would not fit a ConfigMap. Only the caller's own archives
- * are read here. What a command has made is parsed outside, by libarchive.
+ * As much of GNU tar as cordon itself writes, since libarchive would not fit a ConfigMap. Only the caller's own
+ * archives are read here. What a command has made is parsed outside, by libarchive.
  */
 #pragma once
 

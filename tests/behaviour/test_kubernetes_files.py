@@ -25,12 +25,18 @@ def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kuberne
     written = cordon.write(cordon.root / "out/written", "before\n")
     script = """cat "$1"; git status --short changed; echo after >changed; rm removed; echo after >"$2"
         mkdir new; echo made >new/file; ln -s changed link
-        for f in "$1" .git/config .git/hooks/pre-commit /etc/passwd; do (echo x >>"$f") 2>/dev/null && echo "wrote $f"; done
+        for f in "$1" .git/config .git/hooks/pre-commit /etc/passwd; do
+            (echo x >>"$f") 2>/dev/null && echo "wrote $f"
+        done
         mv .git moved 2>/dev/null && echo moved; cat private 2>/dev/null; ls -d /.cordon-store 2>/dev/null; true"""
     options = ["--read", read, "--write", written.parent, "--hide", "private"]
     done = cordon.build(*options, "sh", "-c", script, "sh", read, written)
     assert (done.stdout, done.returncode) == ("read\n?? changed\n", 0), done.stderr
-    assert [path.read_text() for path in [here / "link", written, here / "new/file"]] == ["after\n", "after\n", "made\n"]
+    assert [path.read_text() for path in [here / "link", written, here / "new/file"]] == [
+        "after\n",
+        "after\n",
+        "made\n",
+    ]
     assert not (here / "removed").exists()
     assert ((here / ".git/config").read_text(), (here / "private").read_text()) == (config, "before\n")
     assert (here / "untouched").stat().st_ino == inode

@@ -1,4 +1,4 @@
-"""cordon-init as a pod's PID 1. The first tests need no cluster, and stand in for the runtime with unshare and nsenter."""
+"""cordon-init as a pod's PID 1. In the first tests, unshare and nsenter stand in for the runtime."""
 
 import contextlib
 import struct
@@ -87,7 +87,9 @@ def test_heartbeats_keep_a_pod_and_silence_ends_it_and_it_takes_no_second_relay(
 @pytest.mark.parametrize("kube_namespace", [None, "restricted"], indirect=True)
 def test_a_command_can_neither_read_the_link_nor_end_it(kubernetes):
     script = f"""{FIND_RELAY}; test -n "$relay" && echo found
-        for p in /proc/1 $relay; do for f in fd/0 fd/1 fd/3 fd/4 fd/5 mem; do (: <$p/$f) 2>/dev/null && echo $p/$f; done; done
+        for p in /proc/1 $relay; do
+            for f in fd/0 fd/1 fd/3 fd/4 fd/5 mem; do (: <$p/$f) 2>/dev/null && echo $p/$f; done
+        done
         (: </proc/$$/fd/0) && echo own
         kill -TERM -1; kill -STOP -1; echo kept >made"""
     done = kubernetes.build("sh", "-c", script)

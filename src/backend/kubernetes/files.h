@@ -26,9 +26,9 @@ struct pod_files {
 bool pod_files_prepare(struct pod_files *files, struct instance *instance, const struct plan *plan, const char *folder,
                        cordon_error **error);
 /*
- * Adds every mount of the plan, scratch space included, to a pod's finished spec, whose only container is the sandbox's.
- * Puts STORE_CONTAINER before it, with the same image, security context, cordon-init and mounts of that. The path of
- * cordon-init, which is the first word of the command, must lie outside INSIDE_FOLDER.
+ * Adds every mount of the plan, scratch space included, to a pod's finished spec, whose only container is the
+ * sandbox's. Puts STORE_CONTAINER before it, with the same image, security context, cordon-init and mounts of that. The
+ * path of cordon-init, which is the first word of the command, must lie outside INSIDE_FOLDER.
  */
 bool pod_files_add_to_spec(struct pod_files *files, json_object *spec, cordon_error **error);
 /* Once the pod runs, and before the link is confined. kube and pod must last until pod_files_close. */
