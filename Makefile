@@ -156,6 +156,7 @@ $(BUILD)/fuzz/%: $(BUILD)/objects/tests/fuzz/%.o $(PROXY_INTERNAL) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) $(SANITIZER) -fsanitize=fuzzer $(filter %.o,$^) $(filter-out %.o,$^) $(PROXY_LIBS) -o $@
 
+$(BUILD)/fuzz/fuzz_store: $(call objects,src/init/tar.c)
 $(BUILD)/fuzz/fuzz_port_reply: $(call objects,src/http/program/port_reply.c)
 
 $(BUILD)/fuzz/fuzz_layer: $(call objects,tests/fuzz/fuzz_layer.c $(addprefix src/image/program/,digest.c pack.c unpack.c unpack_stream.c)) $(INTERNAL)

@@ -2,6 +2,7 @@
 
 import json
 import struct
+import tarfile
 from pathlib import Path
 
 from support import images
@@ -23,6 +24,13 @@ def frame(kind, number, *values):
 
 def record(kind, channel, payload=b""):
     return struct.pack(">3I", kind, channel, len(payload)) + payload
+
+
+def gnu_tar(name, **members):
+    entry = tarfile.TarInfo(name)
+    for member, value in members.items():
+        setattr(entry, member, value)
+    return entry.tobuf(tarfile.GNU_FORMAT) + bytes(1024)
 
 
 def rpc(method, **params):
@@ -84,6 +92,7 @@ SEEDS = {
         frame(0, 0, 1, 0, 1, b"out", 1, 3, 2, b"err"),
         frame(1, 0, 1, 0, 0, 0, 0, 1, b"a.test", 0, b"", b"", b"", b"", 0, 0, 0),
     ],
+    "store": [gnu_tar("0/file"), gnu_tar("0/" + "long" * 40, type=tarfile.SYMTYPE, linkname="far" * 50, uid=1 << 30)],
     "stream": [
         record(0, 0, struct.pack(">5I", 1, 65, 1, kind, 1))
         + record(1, 1, b"data")

@@ -12,6 +12,7 @@
 
 #define CHUNK ((size_t)64 << 10)
 #define ARRIVAL_LIMIT ((size_t)32 << 20)
+#define LOOK_TIMEOUT (5 * SECOND)
 #define STALL_TIMEOUT (60 * SECOND)
 
 bool pod_files_prepare(struct pod_files *files, struct instance *instance, const struct plan *plan, const char *folder,
@@ -169,6 +170,28 @@ bool pod_files_upload(struct pod_files *files, const struct kube *kube, const ch
     return false;
 }
 
+/* Nothing can read a volume once its containers have ended. */
+static bool store_is_gone(const struct pod_files *files, int cancel_fd)
+{
+    auto_arena struct arena arena = {0};
+    __attribute__((cleanup(kube_close))) struct kube kube = {.arena = &arena, .cancel_fd = cancel_fd};
+    auto_kube_call struct kube_call look = {
+        .purpose = "look at the pod",
+        .method = "GET",
+        .path = arena_format(&arena, "/api/v1/namespaces/%s/pods/%s", files->kube->config.namespace, files->pod),
+        .timeout = LOOK_TIMEOUT};
+    if (arena.failed || !kube_connect_like(&kube, files->kube, NULL) || !kube_call(&kube, &look, NULL))
+        return false;
+    json_object *statuses = json_get(json_get(look.reply, "status"), "containerStatuses");
+    for (size_t i = 0; i < json_length(statuses); i++) {
+        json_object *status = json_object_array_get_idx(statuses, i);
+        const char *name = json_get_text(status, "name");
+        if (name && text_equal(name, STORE_CONTAINER) && json_get(json_get(status, "state"), "terminated"))
+            return true;
+    }
+    return look.status == 404 || json_get(json_get(look.reply, "metadata"), "deletionTimestamp");
+}
+
 static bool fetch_archive(void *context, size_t part, int fd, uint64_t limit, cordon_error **error)
 {
     struct transfer transfer = *(const struct transfer *)context;
@@ -178,7 +201,7 @@ static bool fetch_archive(void *context, size_t part, int fd, uint64_t limit, co
     text_format(number, sizeof number, "%zu", part);
     if (run_transfer(&transfer, INIT_MODE_PACK, number, error))
         return true;
-    if (transfer.exec.status == 404) {
+    if (transfer.exec.status == 404 || store_is_gone(transfer.files, transfer.cancel_fd)) {
         error_hint(error, "the pod is gone, and the changes are lost with it");
         return false;
     }
