@@ -32,6 +32,7 @@ struct instance {
     bool needs_stream;      /* open sets it if the engine only looked local; the caller then tries again with it set */
     const struct image_config *image_config; /* open sets it for an image that an engine holds */
     struct strings more_scratch; /* scratch space that open added to the plan's, as for the volumes of an image */
+    cordon_error *loss;          /* measure sets it if it knows why the link was lost; close clears it */
 };
 
 /* A failure of probe or open that may be temporary is marked retryable. No command has run yet, so a retry is safe. */
@@ -90,4 +91,5 @@ void remedy_suggest(cordon_error **error);
 /* Only src/backend may name these. */
 extern const struct backend native_backend;
 extern const struct backend docker_backend;
+extern const struct backend kubernetes_backend;
 extern const struct backend host_backend;

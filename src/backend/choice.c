@@ -26,7 +26,7 @@ static bool has_engine(const struct caller *caller)
 }
 
 /*
- * "auto" means native, then Docker. It never means the host. With an image it tries one backend, since the two may
+ * "auto" means native, then Docker. It never means the host or a cluster. With an image it tries one backend, since the two may
  * hold different images under a name: native if cordon stored the name or no engine is in reach, else Docker.
  */
 bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
@@ -37,7 +37,7 @@ bool backend_choose(const struct policy *policy, const struct log *log, backend_
     if (policy->backend == BACKEND_NATIVE)
         return attempt(context, &native_backend, error);
     if (policy->backend == BACKEND_KUBERNETES)
-        return fail(error, ERROR_UNSUPPORTED, "this build has no Kubernetes backend");
+        return attempt(context, &kubernetes_backend, error);
     if (policy->backend == BACKEND_DOCKER || policy->runtime)
         return attempt(context, &docker_backend, error);
     if (policy->image) {

@@ -53,6 +53,11 @@ static bool gather_identity(struct arena *arena, const struct policy *policy, st
     if (facts->features.caller_is_root_inside)
         identity->uid = identity->gid = 0;
     name_identity(arena, &facts->environment, identity);
+    if (facts->features.own_uid) {
+        identity->user = identity->uid ? identity->user : "user";
+        identity->group = identity->gid ? identity->group : "user";
+        identity->uid = identity->gid = facts->features.own_uid;
+    }
     return true;
 }
 

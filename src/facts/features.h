@@ -18,6 +18,7 @@ struct features {
     enum level disk;
     int landlock; /* the version that the sandbox can use, or 0 */
     unsigned cpu_count;
+    unsigned own_uid;           /* if not 0, the uid and gid that stand in for the caller's inside */
     bool is_remote;             /* the sandbox gets copies of the files, and its changes are downloaded */
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
     bool has_stand_in_for_root; /* uid 0 inside is an unused uid on the host, so root's private files need no mask */

@@ -36,6 +36,7 @@ bool sandbox_check(struct sandbox *sandbox, int64_t timeout, cordon_error **erro
         if (sandbox->memory_killed_at && sandbox->measured_at - sandbox->memory_killed_at < MEMORY_KILL_WINDOW)
             (void)fail_with_hint(&cause, ERROR_PROTOCOL, "raise --memory, which counts files in /tmp too",
                                  "it ran out of memory");
+        error_move(&cause, &sandbox->instance.loss);
         fail_sandbox(sandbox, &cause);
     }
     if (sandbox->state == SANDBOX_CLOSED)

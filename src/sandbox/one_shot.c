@@ -61,6 +61,12 @@ static void close_sandbox(struct one_shot *run)
         wasm_fetch_verdict(sandbox->wasm, exec->link);
     if (exec->report.plan)
         sandbox_measure(sandbox);
+    cordon_error **error = &exec->report.error;
+    if (sandbox->instance.loss && !exec->end.has_exited && !sandbox->report.usage.memory_kills) {
+        if (*error && (*error)->code == ERROR_PROTOCOL)
+            error_clear(error);
+        error_move(error, &sandbox->instance.loss);
+    }
     /* A stage can be read or mounted again only once its overlay is gone. */
     sandbox->instance.is_empty = exec->end.has_exited && !sandbox->stage;
     /* Nothing that a failed atomic run wrote is kept, unless a stage is named. */

@@ -132,6 +132,8 @@ static void put_policy(struct buffer *out, const struct policy *policy)
     put_files(out, policy, &policy->files);
     put_file(out, policy, policy->defaults_file);
     put_file(out, policy, policy->audit);
+    put_texts(out, policy->kube.context, policy->kube.namespace);
+    put_file(out, policy, policy->kube.pod_template);
     put_network(out, policy);
 }
 

@@ -58,7 +58,7 @@ def test_no_source_file_outgrows_one_job():
     assert [source for source in SOURCES if len(source.read_text().splitlines()) > LINE_LIMIT] == []
 
 
-BACKEND_NAME = re.compile(r'\b(?:native|docker|host)_backend\b|include\s*"backend/(?:native|docker|host)/')
+BACKEND_NAME = re.compile(r'\b(?:native|docker|kubernetes|host)_backend\b|include\s*"backend/(?:native|docker|host)/')
 
 
 def test_only_the_backend_folder_names_a_backend():

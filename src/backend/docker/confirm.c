@@ -1,32 +1,16 @@
 #include "backend/docker/confirm.h"
 
 #include "backend/docker/mount_table.h"
+#include "backend/link_cgroup.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "wire/messages.h"
 
 #define LARGEST_PAGE ((uint64_t)64 << 10)
 
-static bool read_cgroup_file(void *link, const char *name, struct buffer *content)
-{
-    char path[128];
-    return text_format(path, sizeof path, "/sys/fs/cgroup/%s", name) && link_read_file(link, path, content, NULL);
-}
-
 struct cgroup_files container_cgroup(struct link *link, const struct traits *traits)
 {
-    return (struct cgroup_files){read_cgroup_file, link, traits->has_unified_cgroups ? 2 : 1};
-}
-
-/* The file is a heading and a line for each swap area. A kernel without swap lacks it. */
-static bool machine_has_swap(struct link *link)
-{
-    auto_buffer struct buffer areas = BUFFER_UP_TO(LINK_FILE_LIMIT);
-    auto_error cordon_error *problem = NULL;
-    if (!link_read_file(link, "/proc/swaps", &areas, &problem))
-        return problem->code != ERROR_NOT_FOUND;
-    const char *end = strchr(buffer_text(&areas), '\n');
-    return !end || end[1];
+    return link_cgroup(link, traits->has_unified_cgroups ? 2 : 1);
 }
 
 static bool is_capped(const struct mounted *mounted, uint64_t size)
@@ -127,5 +111,5 @@ bool confirm_container(struct arena *arena, struct link *link, const struct spec
     struct cgroup_files files = container_cgroup(link, spec->traits);
     struct limits limits = spec_limits(spec);
     return confirm_mounts(arena, link, spec, error) &&
-           cgroup_confirm(&files, &limits, limits.memory && machine_has_swap(link), error);
+           cgroup_confirm(&files, &limits, limits.memory && link_machine_has_swap(link), error);
 }

@@ -1,0 +1,7 @@
+/* A container's cgroup and its machine's swap, as seen from inside. */
+#pragma once
+
+#include "backend/cgroup_files.h"
+
+struct cgroup_files link_cgroup(struct link *link, unsigned version);
+bool link_machine_has_swap(struct link *link);
