@@ -68,8 +68,10 @@ static int doctor_main(struct invocation *invocation)
 const struct subcommand doctor_subcommand = {
     .name = "doctor",
     .summary = "try what works on this machine, and say how to mend the rest",
-    .usage = "  cordon doctor [--json]\n",
+    .usage = "  cordon doctor [--json]\n"
+             "  cordon doctor --backend kubernetes [--image REF] [--json]\n",
     .examples = "  cordon doctor\n",
     .flags = WITH(FLAG_HELP) | WITH(FLAG_JSON),
+    .policy_options = (const char *const[]){"backend", "kube-context", "kube-namespace", "image", "pod-template", NULL},
     .main = doctor_main,
 };

@@ -41,8 +41,9 @@ static int gc_main(struct invocation *invocation)
 const struct subcommand gc_subcommand = {
     .name = "gc",
     .summary = "remove what killed runs left behind",
-    .usage = "  cordon gc [--caches]\n",
+    .usage = "  cordon gc [--caches] [--backend kubernetes]\n",
     .examples = "  cordon gc\n  cordon gc --caches\n",
     .flags = WITH_COMMON | WITH(FLAG_CACHES),
+    .policy_options = (const char *const[]){"backend", "kube-context", "kube-namespace", NULL},
     .main = gc_main,
 };

@@ -8,6 +8,7 @@
 #include "base/landlock.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "kube/rights.h"
 #include "sandbox/sandbox.h"
 #include "wasm/verdict.h"
 
@@ -270,7 +271,54 @@ static bool check_wasm(struct checkup *checkup, cordon_error **error)
     return has_run;
 }
 
-const struct check doctor_checks[] = {
+static bool check_cluster(struct checkup *checkup, cordon_error **error)
+{
+    auto_sandbox struct sandbox sandbox = {0};
+    if (!sandbox_resolve(&sandbox, checkup->config, &(struct call_choices){0}, NULL)) {
+        sandbox_free(&sandbox);
+        if (!sandbox_resolve(&sandbox, checkup->config, &no_workspace, error))
+            return false;
+    }
+    const struct policy *policy = &sandbox.policy;
+    struct kube kube = {&sandbox.arena, -1,
+                        .choice = {&policy->caller, policy->workspace, policy->kube.context, policy->kube.namespace}};
+    bool has_rights = kube_connect(&kube, error) && kube_check_rights(&kube, error);
+    if (has_rights) {
+        checkup->backend = "kubernetes";
+        checkup->detail = arena_format(checkup->arena, "you have the Role's rights in the namespace %s of %s",
+                                       kube.config.namespace, kube.config.server);
+    }
+    kube_close(&kube);
+    return has_rights;
+}
+
+/* The workspace is an empty folder, since it is copied to the pod. */
+static bool check_pod(struct checkup *checkup, cordon_error **error)
+{
+    char folder[] = "/tmp/cordon-doctor-XXXXXX";
+    if (!mkdtemp(folder))
+        return fail_errno(error, "cannot make a folder in /tmp");
+    auto_sandbox struct sandbox sandbox = {0};
+    const struct call_choices empty = {.workspace = folder, .directory = folder};
+    bool is_sound = sandbox_resolve(&sandbox, checkup->config, &empty, error);
+    checkup->is_needless = !sandbox.policy.image;
+    checkup->detail = checkup->is_needless ? "pass --image to try one" : "started one, and built its walls";
+    sandbox_free(&sandbox);
+    if (is_sound && !checkup->is_needless)
+        is_sound = sandbox_prepare(&sandbox, checkup->config, &empty, error) && sandbox_open(&sandbox, -1, error);
+    sandbox_close(&sandbox);
+    rmdir(folder);
+    return is_sound;
+}
+
+static const struct check cluster_checks[] = {
+    {"helpers", NULL, true, check_helpers, "install cordon again, or set CORDON_LIBEXEC"},
+    {"rights", NULL, true, check_cluster, "bind the Role in docs/kubernetes.md, or pass --kube-namespace"},
+    {"pod", "rights", true, check_pod, "run 'cordon run --backend kubernetes -v' to see where it stops"},
+    {0},
+};
+
+static const struct check machine_checks[] = {
     {"configuration", NULL, true, check_configuration, "correct the SANDBOX_* variables or cordon's config.json"},
     {"helpers", NULL, true, check_helpers, "install cordon again, or set CORDON_LIBEXEC"},
     {"user_namespaces", "helpers", false, check_user_namespaces, "allow user namespaces"},
@@ -288,3 +336,11 @@ const struct check doctor_checks[] = {
     {"wasm", CHECK_ANY_BACKEND, false, check_wasm, "install the wasmtime package again"},
     {0},
 };
+
+const struct check *doctor_checks(struct checkup *checkup)
+{
+    auto_sandbox struct sandbox sandbox = {0};
+    checkup->is_of_cluster = sandbox_resolve(&sandbox, checkup->config, &no_workspace, NULL) &&
+                             sandbox.policy.backend == BACKEND_KUBERNETES;
+    return checkup->is_of_cluster ? cluster_checks : machine_checks;
+}

@@ -9,6 +9,7 @@ struct checkup {
     const char *backend;         /* the first that ran a command, or NULL */
     const char *detail;          /* set by a check that passes */
     bool is_needless;            /* likewise, if there was nothing to try */
+    bool is_of_cluster;
 };
 
 struct check {
@@ -22,5 +23,5 @@ struct check {
 
 #define CHECK_ANY_BACKEND "a backend"
 
-/* Ends with a row that has no name. */
-extern const struct check doctor_checks[];
+/* Those of the cluster if the caller chose one, else this machine's. They end with a row that has no name. */
+const struct check *doctor_checks(struct checkup *checkup);

@@ -24,7 +24,7 @@ cordon_answer *cordon_doctor(cordon_manager *manager, cordon_error **error)
     struct strings passed = {0};
     bool lacks_vital = false;
     json_object *list = json_put_array(&draft.failed, draft.json, "checks");
-    for (const struct check *check = doctor_checks; check->name; check++) {
+    for (const struct check *check = doctor_checks(&checkup); check->name; check++) {
         auto_error cordon_error *cause = NULL;
         checkup.is_needless = false;
         if (check->needs && !strings_contain(&passed, check->needs)) {
@@ -45,10 +45,12 @@ cordon_answer *cordon_doctor(cordon_manager *manager, cordon_error **error)
     bool is_usable = checkup.backend && !lacks_vital;
     json_put_bool(&draft.failed, draft.json, "usable", is_usable);
     json_put_text(&draft.failed, draft.json, "backend", is_usable ? checkup.backend : NULL);
-    answer_row(&draft,
-               is_usable ? arena_format(arena, "Commands can run. --backend auto picks %s.", checkup.backend)
-                         : "No command can run in a sandbox here.",
-               NULL, NULL);
+    const char *summary = "No command can run in a sandbox here.";
+    if (checkup.is_of_cluster)
+        summary = is_usable ? "Commands can run in this cluster." : "This cluster is not ready for cordon.";
+    else if (is_usable)
+        summary = arena_format(arena, "Commands can run. --backend auto picks %s.", checkup.backend);
+    answer_row(&draft, summary, NULL, NULL);
     answer_table(&draft, NULL);
     return answer_finish(&draft, is_usable, error);
 }
