@@ -10,6 +10,7 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "engine/engine.h"
+#include "policy/workspace.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -18,7 +19,7 @@
 #define CALL_TIMEOUT (10 * SECOND)
 #define PAGE_SIZE 250
 #define PAGE_LIMIT 1000
-#define RECORD_LIMIT 8192
+#define RECORD_LIMIT 65536
 #define DAY_SECONDS 86400
 /* A record of a cluster that stays out of reach is dropped in the end. */
 #define RECORD_LIFE_SECONDS (7 * DAY_SECONDS)
@@ -26,7 +27,7 @@
 
 struct orphan {
     const char *name, *record;
-    const char *server, *context, *namespace;
+    const char *server, *context, *namespace, *workspace;
     bool is_stale, is_tried;
 };
 
@@ -163,20 +164,37 @@ static bool is_in(const struct orphan *orphan, const char *server, const char *n
     return text_equal(orphan->server, server) && text_equal(orphan->namespace, namespace);
 }
 
+/* A command may have changed a kubeconfig in the workspace here, or in the dead run's, so neither is trusted. */
+static bool connect_for(struct sweep *sweep, const struct orphan *orphan, cordon_error **error)
+{
+    const struct policy *policy = sweep->instance->policy;
+    const struct caller *caller = &policy->caller;
+    struct kube *kube = &sweep->kube;
+    *kube = (struct kube){.arena = sweep->instance->arena,
+                          .cancel_fd = sweep->instance->cancel_fd,
+                          .choice = {caller, policy->workspace, policy->kube.context, policy->kube.namespace}};
+    if (!sweep->only_if_due && caller->directory)
+        kube->choice.workspace = workspace_find(kube->arena, caller, caller->directory, NULL);
+    if (!orphan)
+        return kube_connect(kube, error);
+    struct kube_config as_seen_here = {0};
+    kube->choice.context = orphan->context;
+    kube->choice.namespace = orphan->namespace;
+    if (!kube_config_load(kube->arena, &kube->choice, &as_seen_here, error))
+        return false;
+    if (!text_equal(orphan->server, as_seen_here.server))
+        return fail(error, ERROR_NOT_FOUND, "the kubeconfig now leads to %s", as_seen_here.server);
+    kube->choice.workspace = orphan->workspace;
+    return kube_connect(kube, error);
+}
+
 /* The namespace of this orphan, or the policy's for NULL. */
 static bool sweep_namespace(struct sweep sweep, const struct orphan *first, struct orphans *orphans,
                             cordon_error **error)
 {
-    const struct policy *policy = sweep.instance->policy;
     struct kube *kube = &sweep.kube;
     sweep.is_asked = !first;
-    *kube = (struct kube){.arena = sweep.instance->arena,
-                          .cancel_fd = sweep.instance->cancel_fd,
-                          .choice = {&policy->caller, policy->workspace, first ? first->context : policy->kube.context,
-                                     first ? first->namespace : policy->kube.namespace}};
-    bool ok = kube_connect(kube, error);
-    if (ok && first && !text_equal(first->server, kube->config.server))
-        ok = fail(error, ERROR_NOT_FOUND, "the kubeconfig now leads to %s", kube->config.server);
+    bool ok = connect_for(&sweep, first, error);
     list_each (orphan, orphans) {
         if (ok && !orphan->is_tried && is_in(orphan, kube->config.server, kube->config.namespace)) {
             orphan->is_tried = true;
@@ -208,6 +226,7 @@ static void find_orphans(struct arena *arena, const struct caller *caller, struc
             continue;
         auto_json json_object *record = json_parse(buffer_text(&bytes), bytes.length);
         const char *context = json_get_text(record, "context");
+        const char *workspace = json_get_text(record, "workspace");
         if (json_get_number(record, "version") == POD_RECORD_VERSION)
             list_add(arena, orphans,
                      (struct orphan){.name = arena_copy(arena, entry->d_name),
@@ -215,6 +234,7 @@ static void find_orphans(struct arena *arena, const struct caller *caller, struc
                                      .server = arena_copy(arena, pod_text(record, "server")),
                                      .context = context ? arena_copy(arena, context) : NULL,
                                      .namespace = arena_copy(arena, pod_text(record, "namespace")),
+                                     .workspace = workspace ? arena_copy(arena, workspace) : NULL,
                                      .is_stale = time(NULL) - status.st_mtime > RECORD_LIFE_SECONDS});
     }
 }
