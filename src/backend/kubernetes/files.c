@@ -1,6 +1,7 @@
 #include "backend/kubernetes/files.h"
 
 #include "backend/docker/confirm.h"
+#include "backend/kubernetes/pod_status.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -175,21 +176,19 @@ static bool store_is_gone(const struct pod_files *files, int cancel_fd)
 {
     auto_arena struct arena arena = {0};
     __attribute__((cleanup(kube_close))) struct kube kube = {.arena = &arena, .cancel_fd = cancel_fd};
-    auto_kube_call struct kube_call look = {
-        .purpose = "look at the pod",
-        .method = "GET",
-        .path = arena_format(&arena, "/api/v1/namespaces/%s/pods/%s", files->kube->config.namespace, files->pod),
-        .timeout = LOOK_TIMEOUT};
-    if (arena.failed || !kube_connect_like(&kube, files->kube, NULL) || !kube_call(&kube, &look, NULL))
+    auto_json json_object *pod = NULL;
+    auto_error cordon_error *problem = NULL;
+    if (!kube_connect_like(&kube, files->kube, NULL))
         return false;
-    json_object *statuses = json_get(json_get(look.reply, "status"), "containerStatuses");
+    if (!pod_fetch(&kube, files->pod, LOOK_TIMEOUT, &pod, &problem))
+        return problem->code == ERROR_NOT_FOUND;
+    json_object *statuses = json_get(json_get(pod, "status"), "containerStatuses");
     for (size_t i = 0; i < json_length(statuses); i++) {
         json_object *status = json_object_array_get_idx(statuses, i);
-        const char *name = json_get_text(status, "name");
-        if (name && text_equal(name, STORE_CONTAINER) && json_get(json_get(status, "state"), "terminated"))
+        if (text_equal(pod_text(status, "name"), STORE_CONTAINER) && json_get(json_get(status, "state"), "terminated"))
             return true;
     }
-    return look.status == 404 || json_get(json_get(look.reply, "metadata"), "deletionTimestamp");
+    return pod_has_finished(pod) || json_get(json_get(pod, "metadata"), "deletionTimestamp");
 }
 
 static bool fetch_archive(void *context, size_t part, int fd, uint64_t limit, cordon_error **error)
