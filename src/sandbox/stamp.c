@@ -174,7 +174,8 @@ void stamp_take(struct stamp *stamp, const struct plan *plan, const struct facts
         put_texts(out, mount->target, mount->content);
         /* A mount is lost when the host replaces the file that it covers. */
         put_file(out, plan->policy, mount->source ? mount->source : mount->target);
-        if (facts->features.is_remote && mount->kind == MOUNT_BIND && mount->source && !lies_in_another_bind(plan, mount))
+        if (facts->features.is_remote && mount->kind == MOUNT_BIND && mount->source &&
+            !lies_in_another_bind(plan, mount))
             put_tree(out, plan->policy, mount->source);
     }
 }
