@@ -4,17 +4,9 @@
  */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/spare.h"
 
 struct sandbox_pool;
-
-/* What a sandbox is wanted for. */
-struct order {
-    const cordon_config *config;
-    struct call_choices call;
-    const cordon_request *request; /* for its time-out; may be NULL */
-    bool is_long_lived;
-};
 
 /* *pool stays NULL unless the configuration asks for one. The rest accept NULL. No thread starts before an order. */
 bool sandbox_pool_new(struct sandbox_pool **pool, const cordon_config *config, cordon_error **error);

@@ -1,7 +1,15 @@
 /* One sandbox of a pool: opening it ahead, judging whether it is still good, and handing it over. */
 #pragma once
 
-#include "sandbox/pool.h"
+#include "sandbox/sandbox.h"
+
+/* What a sandbox is wanted for. */
+struct order {
+    const cordon_config *config;
+    struct call_choices call;
+    const cordon_request *request; /* for its time-out; may be NULL */
+    bool is_long_lived;
+};
 
 enum spare_state {
     SPARE_ORDERED,
