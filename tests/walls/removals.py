@@ -243,6 +243,12 @@ REMOVALS = {
         "true",
         "ports_that_lead_out",
     ),
+    "pool-freshness": skipping(
+        "src/sandbox/stamp.c",
+        "bool stamp_equal(const struct stamp *a, const struct stamp *b)",
+        "true",
+        "outdates_what_is_ready",
+    ),
     "server-key-file": Removal(
         "src/policy/resolve.c", "if (served->hidden[i])", "if (false)", "private_home_on_read_only"
     ),
