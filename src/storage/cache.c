@@ -61,7 +61,8 @@ void cache_hold(struct cache *cache, struct arena *arena, const struct policy *p
         /* A workspace's name can be chosen so that its hash collides, so the whole path is checked. */
         const char *path = arena_format(arena, "%s/v1-%s-%u", folder, fingerprint(arena, policy->workspace), uid);
         auto_close int entry = folder_hold(path);
-        if (entry >= 0 && folder_claim(entry, "workspace", policy->workspace) && prepare_data(entry, uid, facts->identity.gid)) {
+        if (entry >= 0 && folder_claim(entry, "workspace", policy->workspace) &&
+            prepare_data(entry, uid, facts->identity.gid)) {
             if (facts->toolchains.cargo_home.name)
                 prepare_cargo(entry, uid, facts->identity.gid);
             *cache = (struct cache){true, take_fd(&entry)};

@@ -95,7 +95,7 @@ class Server:
         return connection
 
     def request(self, method, path, body=None, headers=None):
-        """The status and the body of one request with the key. JSON is encoded and decoded; a header set to None is left out."""
+        """The status and body of one request with the key. JSON is encoded and decoded. A None drops a header."""
         headers = {name: value for name, value in ({"X-API-Key": self.key} | (headers or {})).items() if value}
         with contextlib.closing(self.connect()) as connection:
             connection.request(method, path, json.dumps(body) if isinstance(body, dict | list) else body, headers)
