@@ -7,7 +7,7 @@
 
 #include <fcntl.h>
 
-const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, NULL};
+const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, &kubernetes_backend, NULL};
 
 static bool are_alike(const cordon_error *a, const cordon_error *b)
 {

@@ -3,6 +3,7 @@
  * sent on the link after open has returned, so a failure of open may be retried.
  */
 #include "backend/backend.h"
+#include "backend/kubernetes/collect.h"
 #include "backend/kubernetes/files.h"
 #include "backend/kubernetes/pod_link.h"
 #include "backend/kubernetes/pod_record.h"
@@ -274,4 +275,5 @@ const struct backend kubernetes_backend = {
     .update_stage = kubernetes_update_stage,
     .snapshot = kubernetes_snapshot,
     .close = kubernetes_close,
+    .collect = kubernetes_collect,
 };
