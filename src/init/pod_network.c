@@ -21,11 +21,17 @@
 
 #define CHECK_TIMEOUT (20 * SECOND)
 #define OWN_NAMESPACE "/proc/self/ns/net"
-#define ALLOW_NAMESPACES                                                                                               \
-    "let the pod make user namespaces, with seccompProfile Unconfined in a --pod-template, and run without root inside"
+#define ALLOW_NAMESPACES "run without root inside, where pods may make user namespaces"
 
 /* The exit status of the child that tries the sockets. */
-enum flaw { FLAW_NONE, FLAW_OTHER_KIND, FLAW_NOT_BOUND, FLAW_UNBINDS, FLAW_IO_URING, FLAW_UNKNOWN };
+enum flaw {
+    FLAW_NONE,
+    FLAW_OTHER_KIND,
+    FLAW_NOT_BOUND,
+    FLAW_UNBINDS,
+    FLAW_IO_URING,
+    FLAW_UNKNOWN
+};
 
 static const char *const flaws[] = {
     [FLAW_OTHER_KIND] = "a command could make a UDP or IPv6 socket",
