@@ -89,6 +89,7 @@ static const char *collect(const struct process *process, const int fds[2], int 
 
 static bool run_plugin(const struct kube *kube, const char *const *argv, struct buffer said[2], cordon_error **error)
 {
+    const char *name = kube->config.plugin.command.items[0];
     int out[2] = {-1, -1};
     int err[2] = {-1, -1};
     bool has_pipes = pipe2(out, O_CLOEXEC) == 0 && pipe2(err, O_CLOEXEC) == 0;
@@ -98,7 +99,7 @@ static bool run_plugin(const struct kube *kube, const char *const *argv, struct 
     auto_close int err_write = err[1];
     struct process process = NO_PROCESS;
     if (!has_pipes)
-        return fail_errno(error, "cannot run %s", argv[0]);
+        return fail_errno(error, "cannot run %s", name);
     if (!process_start_external(&process, argv, kube->config.plugin.environment.items,
                                 (const int[]){-1, out_write, err_write}, 3, error))
         return false;
@@ -117,7 +118,7 @@ static bool run_plugin(const struct kube *kube, const char *const *argv, struct 
     bool is_cancelled = kube->cancel_fd >= 0 && fd_wait(kube->cancel_fd, POLLIN, -1, clock_now());
     return fail_with_hint(error, is_cancelled ? ERROR_CANCELLED : ERROR_DENIED,
                           "log in to the cluster again, until `kubectl get pods` works without a prompt",
-                          "%s, the exec plug-in of %s, %s%s%.*s", argv[0], kube->config.origin,
+                          "%s, the exec plug-in of %s, %s%s%.*s", name, kube->config.origin,
                           problem ? problem : "failed", length ? ": " : "", (int)(length - skipped), words + skipped);
 }
 
@@ -167,6 +168,12 @@ static bool take_answer(struct kube *kube, const struct buffer *answer, cordon_e
     return true;
 }
 
+static const char *own_directory(struct arena *arena)
+{
+    const char *directory = caller_capture(arena, NULL).directory;
+    return directory ? directory : "/";
+}
+
 /* The plug-in runs outside the sandbox, so nothing that a command can write may have a say in it. */
 static bool find_plugin(struct arena *arena, const struct kube *kube, struct strings *argv, cordon_error **error)
 {
@@ -181,6 +188,9 @@ static bool find_plugin(struct arena *arena, const struct kube *kube, struct str
         return fail_with_hint(error, ERROR_NOT_FOUND,
                               plugin->install_hint ? plugin->install_hint : "install it, or give its whole path",
                               "there is no program %s, the exec plug-in of %s", name, kube->config.origin);
+    /* npx and python -m load code from the folder that they start in, which is the process's own. */
+    if (host_path_is_exposed(arena, &plugin->exposed, own_directory(arena)))
+        strings_split(arena, argv, "/bin/sh\n-c\ncd / && exec \"$@\"\nsh", "\n");
     bool is_exposed = !program;
     list_each (word, &plugin->command) {
         const char *path = caller_path(arena, caller, *word);

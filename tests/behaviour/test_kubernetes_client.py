@@ -341,6 +341,14 @@ def test_no_plugin_runs_from_the_workspace(client):
     assert client.get()["reply"]["token"] == "t"
 
 
+def test_a_plugin_does_not_start_in_the_workspace(client):
+    plugin = client.plugin({"token": "$(pwd)"})
+    client.configure({"exec": plugin})
+    for folder, expected in [(client.root, str(client.root)), (client.root / "workspace", "/")]:
+        done = subprocess.check_output(client.argv("call"), input=b"GET /\n", env=client.env, cwd=folder)
+        assert json.loads(done)["reply"]["token"] == expected
+
+
 def test_a_kubeconfig_in_the_workspace_needs_trust(client, api):
     path = client.configure({"tokenFile": "token"}, name="workspace/cluster.yaml")
     path.write_text("# Ours\n" + "".join(f"{k}: {json.dumps(v)}\n" for k, v in json.loads(path.read_text()).items()))
@@ -445,7 +453,7 @@ def test_a_real_cluster_watches_and_execs(client, cluster, kube_namespace):
         client.run("call", data=f"POST {kube_namespace.path}/pods {pod}\n".encode()).stdout
     )
     eventually(lambda: kube_namespace.pods()[0]["status"]["phase"] == "Running", 90)
-    watch = f"{kube_namespace.path}/pods?watch=1&hurry=1"
+    watch = f"{kube_namespace.path}/pods?watch=1&resourceVersion=0&hurry=1"
     eventually(lambda: client.get(watch).get("events"), 90)
     data = random.Random(1).randbytes(8 << 20)
     script = f"head -c {len(data)}; echo 'a&b=c' >&2; exit 7"

@@ -111,7 +111,8 @@ SEEDS = {
     "kube": [
         b"current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\n"
         b"clusters:\n- &c {name: c, cluster: {server: a.test, certificate-authority-data: LS0tLS1CRUdJTiA=}}\n"
-        b"users:\n- <<: *c\n  name: u\n  user: {as: b, as-user-extra: {k: [0644]}, exec: {command: x, apiVersion: v}}\n",
+        b"users:\n- <<: *c\n  name: u\n"
+        b"  user: {as: b, as-user-extra: {k: [0644]}, exec: {command: x, apiVersion: v}}\n",
         parts(b"\x02\x02\x01a\x89\x01", b'p\x80\x00\x82\x02\x02e\x82\x15\x03{"status":"Success"}'),
     ],
     "websocket": [parts(b"\x01\x07s3cr/et", b"\x89\x00\x80\x7e\x00\x07+va lue"), parts("s3cr%2F", "et\\u002bva+lue")],

@@ -42,7 +42,8 @@ static bool make_calls(struct kube *kube)
         char *rest = line;
         auto_kube_call struct kube_call call = {.purpose = "ask", .method = strsep(&rest, " ")};
         call.path = strsep(&rest, " \n");
-        auto_json json_object *body = call.json = json_parse(rest, strlen(rest));
+        auto_json json_object *body = json_parse(rest, strlen(rest));
+        call.json = body;
         json_object *events = call.context = json_object_new_array();
         call.on_event = strstr(call.path, "watch=1") ? take_two_events : NULL;
         call.timeout = strstr(call.path, "hurry=1") ? SECOND / 2 : 0;
