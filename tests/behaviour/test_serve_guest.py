@@ -74,7 +74,7 @@ def test_a_notice_tells_a_client_nothing_of_the_hosts_files(native):
         assert server.sdk(complain, "mkdir /work").endswith("unless the template has an image\n")
 
 
-def test_the_boot_id_changes_only_when_a_sandbox_starts_anew(make_cordon, user):
+def test_the_boot_id_changes_only_when_a_sandbox_starts_anew(native):
     def check():
         import uuid
 
@@ -90,7 +90,7 @@ def test_the_boot_id_changes_only_when_a_sandbox_starts_anew(make_cordon, user):
         assert boot_id() != first
         assert sandbox.commands.list() == []
 
-    with served(make_cordon(user, "native")) as server:
+    with served(native) as server:
         server.sdk(check)
 
 
