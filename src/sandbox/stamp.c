@@ -122,6 +122,27 @@ static void put_network(struct buffer *out, const struct policy *policy)
     }
 }
 
+/* The files that say which engine or cluster a sandbox goes to. */
+static void put_contexts(struct buffer *out, const struct policy *policy)
+{
+    auto_arena struct arena arena = {0};
+    struct strings paths = {0};
+    const char *home = caller_variable(&policy->caller, "HOME");
+    const char *docker = caller_variable(&policy->caller, "DOCKER_CONFIG");
+    const char *kube = caller_variable(&policy->caller, "KUBECONFIG");
+    if (policy->backend != BACKEND_KUBERNETES && docker)
+        list_add(&arena, &paths, path_join(&arena, docker, "config.json"));
+    else if (policy->backend == BACKEND_KUBERNETES && kube && kube[0])
+        strings_split(&arena, &paths, kube, ":");
+    else if (home)
+        list_add(
+            &arena, &paths,
+            path_join(&arena, home, policy->backend == BACKEND_KUBERNETES ? ".kube/config" : ".docker/config.json"));
+    list_each (path, &paths)
+        put_file(out, policy, caller_path(&arena, &policy->caller, *path));
+    out->failed |= arena.failed;
+}
+
 static void put_policy(struct buffer *out, const struct policy *policy)
 {
     put_strings(out, &policy->caller.environment);
@@ -134,6 +155,7 @@ static void put_policy(struct buffer *out, const struct policy *policy)
     put_file(out, policy, policy->audit);
     put_texts(out, policy->kube.context, policy->kube.namespace);
     put_file(out, policy, policy->kube.pod_template);
+    put_contexts(out, policy);
     put_network(out, policy);
 }
 

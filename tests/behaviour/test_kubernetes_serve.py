@@ -32,7 +32,7 @@ def use_a_sandbox():
     with e2b.Sandbox.create() as sandbox:
         sandbox.files.write("name.txt", "world")
         said = sandbox.commands.run("echo hello $(cat name.txt) $(id -un) $PWD").stdout
-        with raises(e2b.SandboxException, "cannot take a snapshot"):
+        with raises(e2b.SandboxException, "no way to store a pod's root"):
             sandbox.create_snapshot()
         return said, sandbox.files.read("/home/user/name.txt")
 

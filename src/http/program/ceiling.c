@@ -73,9 +73,15 @@ bool ceiling_settle(cordon_error **error)
                                      .hidden = {settings.key_file, settings.tls_key}};
     config_mark_served(settings.config, served);
     config_mark_build(settings.config);
-    return served.empty_folder &&
-           config_resolve(settings.config, &(struct call_choices){0}, &settings.arena, policy, error) &&
-           check_options(policy, error) && (!policy->image || adopt_image(policy->image, error));
+    if (!served.empty_folder ||
+        !config_resolve(settings.config, &(struct call_choices){0}, &settings.arena, policy, error))
+        return false;
+    /* Pods use none of this machine's memory, and the namespace's quota is their cap. */
+    if (!settings.max_memory)
+        settings.max_memory = policy->backend == BACKEND_KUBERNETES
+                                  ? (uint64_t)INT64_MAX
+                                  : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return check_options(policy, error) && (!policy->image || adopt_image(policy->image, error));
 }
 
 /* A template's wish yields to the operator's limit, since whoever creates the sandbox did not ask for it. */
@@ -99,7 +105,8 @@ bool ceiling_fit(struct guest_spec *spec, cordon_error **error)
     if (!spec->memory)
         spec->memory = within(spec->template.memory ? spec->template.memory : usual, most);
     spec->millicpus = within(spec->millicpus ? spec->millicpus : spec->template.millicpus, limits->millicpus);
-    spec->millicpus = MIN(spec->millicpus, (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) * 1000);
+    if (settings.policy.backend != BACKEND_KUBERNETES)
+        spec->millicpus = MIN(spec->millicpus, (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) * 1000);
     return true;
 }
 

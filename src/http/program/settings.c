@@ -178,8 +178,6 @@ bool settings_settle(cordon_error **error)
         return fail_with_hint(error, ERROR_DENIED,
                               "add --tls-cert and --tls-key, or --allow-plain-http behind a proxy that has TLS",
                               "on %s, keys would cross the network in the clear", settings.host);
-    if (!settings.max_memory)
-        settings.max_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     settings.log = config_log(settings.config);
     return arena_check(&settings.arena, error);
 }
