@@ -26,7 +26,7 @@ void kube_hide_private_files(struct arena *arena, const struct policy *policy, s
 {
     const struct strings paths = kube_files_named(arena, &policy->caller);
     list_each (path, &paths) {
-        if (!facts->features.is_isolated || !is_pinned(arena, &policy->caller, *path))
+        if (!facts->features.uses_kubeconfig && !is_pinned(arena, &policy->caller, *path))
             continue;
         hide(arena, *path, facts);
         auto_buffer struct buffer bytes = BUFFER_UP_TO(YAML_SIZE_LIMIT);

@@ -460,3 +460,21 @@ def test_a_real_cluster_watches_and_execs(client, cluster, kube_namespace):
     done = client.run("exec", "cordon-a", "c", "sh", "-c", script, data=data, namespace=kube_namespace.name)
     ending = json.loads(done.stderr)
     assert (done.stdout == data, ending["stderr"], ending["exit_code"]) == (True, "a&b=c\n", 7)
+
+
+@pytest.mark.kubernetes_full
+def test_the_clusters_token_does_not_travel_to_the_pod(kubernetes):
+    path = kubernetes.root / "kube/config"
+    config = json.loads(path.read_text())
+    token = kubernetes.write("keys/me.txt", config["users"][0]["user"]["token"])
+    kubernetes.write("keys/other.txt", "plain")
+    config["users"][0]["user"] = {"tokenFile": str(token)}
+    path.write_text(json.dumps(config))
+    done = kubernetes.run("--", "cat", "keys/me.txt", "keys/other.txt")
+    assert done.stdout == "plain", done.stderr
+    kubernetes.env["KUBECONFIG"] = kubernetes.write("cluster.json", json.dumps(config))
+    assert "cordon trust" in kubernetes.run("--", "true").stderr
+    kubernetes("trust", "cluster.json", check=True)
+    done = kubernetes.run("--", "cat", "cluster.json", "keys/me.txt", "keys/other.txt")
+    assert done.stdout == "plain", done.stderr
+    assert token.read_text() == kubernetes.namespace.token

@@ -75,12 +75,12 @@ static bool kubernetes_probe(struct instance *instance, struct features *feature
     struct pod *pod = instance->state = arena_alloc(instance->arena, sizeof *pod);
     if (!pod)
         return fail_no_memory(error);
-    *pod = (struct pod){
-        .kube = {.arena = instance->arena,
-                 .cancel_fd = instance->cancel_fd,
-                 .choice = {&policy->caller, policy->workspace, policy->kube.context, policy->kube.namespace}},
-        .lease = NO_LEASE,
-        .name = arena_format(instance->arena, POD_PREFIX "%s", instance->id)};
+    *pod = (struct pod){.kube = {.arena = instance->arena,
+                                 .cancel_fd = instance->cancel_fd,
+                                 .choice = {&policy->caller, policy->workspace, policy->kube.context,
+                                            policy->kube.namespace, &policy->write}},
+                        .lease = NO_LEASE,
+                        .name = arena_format(instance->arena, POD_PREFIX "%s", instance->id)};
     if (!pod_template_read(instance->arena, policy, &pod->template, error) || !kube_connect(&pod->kube, error) ||
         !init_map_look_up(&pod->init_map, &pod->kube, error) || (pod->template && !check_template(instance, error)))
         return false;
@@ -90,6 +90,7 @@ static bool kubernetes_probe(struct instance *instance, struct features *feature
     *features = (struct features){
         .is_isolated = true,
         .is_remote = true,
+        .uses_kubeconfig = true,
         .has_image_accounts = true,
         .memory = LEVEL_ENFORCED,
         .cpus = LEVEL_ENFORCED,
@@ -174,7 +175,9 @@ static bool kubernetes_open(struct instance *instance, const struct plan *plan, 
         return false;
     }
     instance->link.has_sidecar = pod->has_sidecar;
-    return pod->is_open = confirm_limits(instance, plan, error) && pod_files_confirm(&pod->files, &instance->link, error) && pod_files_upload(&pod->files, &pod->kube, pod->name, error);
+    return pod->is_open = confirm_limits(instance, plan, error) &&
+                          pod_files_confirm(&pod->files, &instance->link, error) &&
+                          pod_files_upload(&pod->files, &pod->kube, pod->name, error);
 }
 
 /* It has a client of its own, since another thread may be copying the pod's. */
@@ -199,7 +202,8 @@ static void kubernetes_measure(struct instance *instance, struct usage *usage)
     if (instance->link.fd >= 0) {
         bool has_cgroup = cgroup_measure(&files, usage);
         if (link_survey(&instance->link, &seen, NULL)) {
-            usage->refused_forks = seen.refused_forks > usage->refused_forks ? seen.refused_forks : usage->refused_forks;
+            usage->refused_forks =
+                seen.refused_forks > usage->refused_forks ? seen.refused_forks : usage->refused_forks;
             usage->cpu_time = has_cgroup ? usage->cpu_time : seen.cpu_time;
             return;
         }
@@ -237,7 +241,8 @@ static bool delete_pod(struct pod *pod, cordon_error **error)
     auto_arena struct arena arena = {0};
     auto_kube_call struct kube_call call = {.purpose = "delete the pod",
                                             .method = "DELETE",
-                                            .path = arena_format(&arena, "/api/v1/namespaces/%s/pods/%s?gracePeriodSeconds=0",
+                                            .path = arena_format(&arena,
+                                                                 "/api/v1/namespaces/%s/pods/%s?gracePeriodSeconds=0",
                                                                  pod->kube.config.namespace, pod->name),
                                             .timeout = DELETE_TIMEOUT};
     pod->kube.cancel_fd = -1;
