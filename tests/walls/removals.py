@@ -40,6 +40,13 @@ REMOVALS = {
     "credential-files": Removal(
         "src/facts/patterns.c", "list_add(walk->arena, hidden, *file);", "(void)hidden;", "untracked_credential_files"
     ),
+    "kubeconfig-trust": Removal(
+        "src/kube/config_files.c", "if (pinned && text_equal(pinned, text))", "if (text)", "workspace_needs_trust"
+    ),
+    "kubeconfig-plugins": Removal("src/kube/credentials.c", "if (is_exposed)", "if (false)", "no_plugin_runs_from"),
+    "kubeconfig-hidden": Removal(
+        "src/kube/private_files.c", "if (found.kind == LOCATION_FILE)", "if (false)", "its_keys_are_hidden"
+    ),
     "separate-homes": Removal(
         "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
     ),
