@@ -159,9 +159,9 @@ def kubernetes(request, cluster, kube_namespace, make_cordon):
     return made
 
 
-@pytest.fixture(params=[*BACKENDS, "remote"])
+@pytest.fixture(params=[*BACKENDS, "remote", "kubernetes"])
 def cordon(request, make_cordon, user):
-    return request.getfixturevalue("remote") if request.param == "remote" else make_cordon(user, request.param)
+    return make_cordon(user, request.param) if request.param in BACKENDS else request.getfixturevalue(request.param)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -24,7 +24,7 @@ class Run:
         assert self.process.stdout.readline() == "ready\n"
         assert eventually(lambda: processes_with(self.seconds))
         assert helpers_of(cordon)
-        assert len(containers_of(cordon)) == (1 if cordon.backend == "docker" else 0)
+        assert len(containers_of(cordon)) == (0 if cordon.backend == "native" else 1)
 
     def alive(self):
         return processes_with(self.seconds) + helpers_of(self.cordon) + containers_of(self.cordon)

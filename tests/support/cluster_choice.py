@@ -1,28 +1,56 @@
-"""Which tests run on the Kubernetes cluster. CORDON_TEST_KUBERNETES=all asks for all that can."""
+"""Which tests run on the Kubernetes cluster. CORDON_TEST_KUBERNETES=all asks for every behaviour test that can."""
 
 import os
+import re
 
 import pytest
 
 from cluster.run import START_SECONDS
+from support import remote_choice
 
 TEST_SECONDS = 240
+CORE = (
+    r"test_(state_lasts|read_and_write_open|hidden_and_protected_paths|only_allowed_hosts_are|three_flooded"
+    r"|death_by_a_signal)"
+)
+CANNOT_APPLY = remote_choice.CANNOT_APPLY | {}
+
+
+def choices_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def is_from_the_suite(item):
+    return choices_of(item).get("cordon") == "kubernetes"
 
 
 def needs_cluster(item):
-    choices = item.callspec.params if hasattr(item, "callspec") else {}
-    return "cluster" in getattr(item, "fixturenames", []) or choices.get("cordon") == "kubernetes"
+    return "cluster" in getattr(item, "fixturenames", []) or is_from_the_suite(item)
+
+
+def is_wanted(item, is_given):
+    if is_from_the_suite(item):
+        is_core = re.search(CORE, item.nodeid) and choices_of(item)["user"] == "ordinary"
+        return is_core or os.environ.get("CORDON_TEST_KUBERNETES") == "all"
+    return is_given or not item.get_closest_marker("kubernetes_full")
 
 
 def choose_cluster_tests(items):
-    """They run one after another in one worker, which keeps the cluster just that long, unless one is given."""
+    """They run one after another in one worker, which keeps the cluster just that long, unless one is given.
+
+    The behaviour suite meets both network walls: an ordinary user's namespace is restricted, and root's is not.
+    """
     is_given = "CORDON_TEST_CLUSTER" in os.environ
-    chosen = [item for item in items if needs_cluster(item)]
-    if not is_given:
-        chosen = [item for item in chosen if not item.get_closest_marker("kubernetes_full")]
+    chosen = [item for item in items if needs_cluster(item) and is_wanted(item, is_given)]
     for item in chosen:
         item.add_marker(pytest.mark.on_cluster)
         item.add_marker(pytest.mark.timeout(TEST_SECONDS + (0 if is_given else START_SECONDS)))
         if not is_given:
             item.add_marker(pytest.mark.xdist_group("kubernetes"))
+        if not is_from_the_suite(item):
+            continue
+        if choices_of(item)["user"] == "ordinary":
+            item.add_marker(pytest.mark.restricted)
+        if reason := next((why for pattern, why in CANNOT_APPLY.items() if re.search(pattern, item.nodeid)), None):
+            item.add_marker(pytest.mark.skip(reason=reason))
     items[:] = [*chosen, *(item for item in items if not needs_cluster(item))]

@@ -38,7 +38,9 @@ def helpers_of(cordon):
 
 
 def containers_of(cordon):
-    """cordon's containers, running or not, that mount this test's workspace."""
+    """cordon's containers, running or not, that mount this test's workspace; or the pods that have not ended."""
+    if cordon.backend == "kubernetes":
+        return [pod for pod in cordon.namespace.pods() if pod["status"]["phase"] not in {"Succeeded", "Failed"}]
     if cordon.backend != "docker":
         return []
     with contextlib.closing(http.client.HTTPConnection("engine")) as engine:

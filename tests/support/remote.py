@@ -22,7 +22,7 @@ PATIENCE = 120
 PROGRAMS = ["bash", "dash", "curl", "git", "python3", "env", "stat", "id", "setsid", "getent", "lscpu"]
 PROGRAMS += ["head", "readlink", "sed", "touch"]  # busybox's take fewer options, or hold lines back
 PROGRAMS += ["git-receive-pack", "git-upload-pack"]
-PROGRAMS += ["node"] if os.environ.get("CORDON_TEST_REMOTE") == "all" else []
+PROGRAMS += ["node"] if "all" in [os.environ.get(f"CORDON_TEST_{way}") for way in ["REMOTE", "KUBERNETES"]] else []
 GIT_HELPERS = ["/usr/lib/git-core/git-remote-http", "/usr/lib/git-core/git-remote-https"]
 
 
