@@ -66,6 +66,9 @@ def make_cgroups(name, cleanup):
         cleanup.callback(remove_cgroup, cgroup)
         for setting in ["cpuset.cpus", "cpuset.mems"] if controllers == "cpuset" else []:
             (cgroup / setting).write_text((cgroup.parent / setting).read_text())
+        # Otherwise all of the cluster's programs together would weigh as much as one busy test.
+        if "cpu" in controllers.split(","):
+            (cgroup / "cpu.shares").write_text(str(6 * 1024))
         made.append(cgroup)
     return made
 
