@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/websocket.h"
-#include "kube/exec.h"
+#include "kube/types.h"
 
 /* It starts zeroed. */
 struct kube_channels {

@@ -1,8 +1,8 @@
 /* The kubeconfig files, merged as kubectl merges them: the first file that has an entry wins. */
 #pragma once
 
+#include "base/caller.h"
 #include "base/json.h"
-#include "kube/config.h"
 
 struct kube_file {
     const char *path;

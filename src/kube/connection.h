@@ -1,7 +1,7 @@
 /* One connection to the API server. None is used twice, since libcurl silently repeats a request on one that breaks. */
 #pragma once
 
-#include "kube/client.h"
+#include "kube/types.h"
 
 /* It starts zeroed, and must not move. */
 struct kube_connection {
@@ -29,9 +29,3 @@ bool kube_connection_run(struct kube_connection *connection, const struct kube *
 bool kube_connection_fail(const struct kube_connection *connection, const struct kube *kube, const char *purpose,
                           cordon_error **error);
 void kube_connection_close(struct kube_connection *connection);
-
-/* One request. It fills in the reply, and *retry_after with the seconds of that header if there is one. */
-typedef bool kube_attempt(struct kube *kube, struct kube_call *call, int64_t deadline, long *retry_after,
-                          cordon_error **error);
-/* Makes the attempt, and again after 429 or 401. */
-bool kube_repeat(struct kube *kube, struct kube_call *call, kube_attempt *attempt, cordon_error **error);

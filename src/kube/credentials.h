@@ -1,7 +1,7 @@
 /* Tokens and certificates, from the configuration, a token file or an exec plug-in. */
 #pragma once
 
-#include "kube/client.h"
+#include "kube/types.h"
 
 /* Makes kube->credentials current. A token file is read each time, and a plug-in runs when its last answer expires. */
 bool kube_credentials_renew(struct kube *kube, cordon_error **error);
