@@ -16,6 +16,8 @@ WALL_TESTS = NAMED_TESTS + SERVER_TESTS + re.findall(r"^def (test_\w+)", ROOT_IN
 # The server's own walls depend on no mode of running commands.
 SERVER = (REPOSITORY / "docs/threat-model.md").read_text().split("\n## The server\n")[1].split("\n## ")[0]
 WALL_TESTS += re.findall(r"`(test_\w+)`", SERVER)
+# A kubeconfig is judged before there is a sandbox.
+WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A cluster's credentials\n")[1].split("\n## ")[0])
 
 
 def address_of(name):
