@@ -3,16 +3,17 @@
 import json
 import os
 import random
+import subprocess
 
 import pytest
 
+from behaviour.test_mcp import served
 from support.named import started
 
 SEARCH = "grep -rhos 'content-[a-z]*' /.cordon-store/[0-9]*; true"
 full = pytest.mark.kubernetes_full
 
 
-@full
 @pytest.mark.restricted
 def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kubernetes):
     cordon, here = kubernetes, kubernetes.workspace
@@ -81,10 +82,10 @@ def test_no_file_is_in_the_clusters_objects_and_a_hidden_one_never_leaves(kubern
 
 @full
 def test_a_stage_follows_a_running_sandbox_and_leaves_the_workspace(kubernetes):
-    with started(kubernetes, "--write", ".", "--stage", "work") as run:
+    with served(kubernetes, "--stage", "work") as raw:
         for name in ["first", "second"]:
-            run("sh", "-c", f"echo {name} >{name}", check=True)
-            assert name in kubernetes("diff", "work", check=True).stdout
+            raw.call("run", command=f"echo {name} >{name}")
+            assert f"+{name}" in raw.call("diff")[1]
     assert list(kubernetes.workspace.iterdir()) == []
     kubernetes("apply", "work", check=True)
     assert (kubernetes.workspace / "second").read_text() == "second\n"
@@ -96,3 +97,26 @@ def test_the_work_comes_back_after_a_memory_kill(kubernetes):
     done = kubernetes.build("--memory", "64m", "sh", "-c", script)
     assert done.returncode != 0
     assert (kubernetes.workspace / "made").read_text() == "kept\n", done.stderr
+
+
+@full
+def test_what_root_inside_gives_away_comes_back_as_the_callers(kubernetes, user):
+    kubernetes.write("given", "before\n")
+    script = (
+        "stat -c %u given; echo after >given; mkdir shut; echo x >shut/f; chown -R 7:7 given shut; chmod 4700 shut/f"
+    )
+    done = kubernetes.build("--writable-root", "sh", "-c", script)
+    assert (done.stdout, done.returncode) == ("0\n", 0), done.stderr
+    status = (kubernetes.workspace / "shut/f").stat()
+    assert (status.st_uid, status.st_mode & 0o7777) == (user.uid, 0o700)
+    assert (kubernetes.workspace / "given").read_text() == "after\n"
+
+
+@full
+def test_changes_that_went_with_a_deleted_pod_are_called_lost(kubernetes):
+    with kubernetes.start("sh", "-c", "echo x >made; echo up; cat", verb="build", stdin=subprocess.PIPE) as run:
+        assert run.stdout.readline() == "up\n"
+        kubernetes.namespace.kubectl("delete", "pods", "--all")
+        _, said = run.communicate(timeout=120)
+    assert run.returncode == 125
+    assert "the changes are lost" in said

@@ -100,7 +100,7 @@ def test_a_command_can_neither_read_the_link_nor_end_it(kubernetes):
 @full
 def test_a_time_out_spares_the_link_and_the_work(kubernetes):
     report = kubernetes.report("--timeout", "2s", "sh", "-c", "echo kept >made; sleep 600 & sleep 600", verb="build")
-    assert report["timed_out"], report
+    assert report["outcome"] == "timeout", report
     assert (kubernetes.workspace / "made").read_text() == "kept\n"
 
 
