@@ -1,6 +1,7 @@
 #include "init/store_files.h"
 
 #include "base/arena.h"
+#include "base/compat.h"
 #include "base/file.h"
 #include "base/text.h"
 
