@@ -93,9 +93,12 @@ void plan_files(struct planner *planner)
     if (planner->policy->guest_home)
         add_etc_file(planner, ETC_PROFILE, guest_profile);
     /* With --ask, an answer may take a minute. musl counts the time-out for all attempts together. */
-    add_etc_file(planner, ETC_RESOLV,
-                 planner->policy->network.asks ? "nameserver " INSIDE_NAME_SERVER "\noptions timeout:60 attempts:3\n"
-                                               : "nameserver " INSIDE_NAME_SERVER "\noptions timeout:5 attempts:5\n");
+    const char *patience = planner->policy->network.asks ? "timeout:60 attempts:3" : "timeout:5 attempts:5";
+    /* A pod's wall may leave no UDP, which is known only once the pod runs. */
+    const char *transport = planner->policy->backend == BACKEND_KUBERNETES ? " use-vc" : "";
+    add_etc_file(
+        planner, ETC_RESOLV,
+        arena_format(planner->arena, "nameserver " INSIDE_NAME_SERVER "\noptions %s%s\n", patience, transport));
     list_each (copy, &planner->facts->copies)
         add_file(planner, copy->path, copy->content);
     add_git_config(planner);
