@@ -11,7 +11,7 @@ from typing import Any
 
 from bench.harness import REPOSITORY, Bench, BenchError, Result, Series
 
-RUN_ROUNDS, COMMAND_ROUNDS, AT_ONCE = 7, 21, 50
+RUN_ROUNDS, COMMAND_ROUNDS, AT_ONCE = 5, 21, 50
 COLD_TARGET, POOL_TARGET, COMMAND_TARGET = 1.0, 0.1, 0.2
 SAMPLER = """
 import json, logging, os, secrets, subprocess, sys, threading, time
@@ -82,7 +82,10 @@ def many(count):
         with ThreadPoolExecutor(count) as threads:
             list(threads.map(cordon.Sandbox.close, boxes))
 
-print(json.dumps([each.samples for each in [*runs(), *commands()]] + many(1) + many(at_once)))
+if sys.argv[2] == "many":
+    print(json.dumps(many(1) + many(at_once)))
+else:
+    print(json.dumps([each.samples for each in {"runs": runs, "commands": commands}[sys.argv[2]]()]))
 """
 
 
@@ -113,7 +116,8 @@ def measure(bench: Bench) -> list[Result]:
     image = importlib.import_module("cluster.files").BUSYBOX
     given = [bench.cordon, bench.compiled("stopwatch"), kubectl, namespace, image, RUN_ROUNDS, COMMAND_ROUNDS, AT_ONCE]
     inside = ["nsenter", "--target", str(cluster.pid), "--net"]
-    samples = json.loads(bench.output(*inside, sys.executable, "-c", SAMPLER, json.dumps(given)))
+    sampler = [*inside, sys.executable, "-c", SAMPLER, json.dumps(given)]
+    samples = [each for part in ["runs", "commands", "many"] for each in json.loads(bench.output(*sampler, part))]
     names = ["cordon run", "a manager with a pool", "kubectl run --rm -i", "cordon exec", "kubectl exec"]
     cold, pooled, kubectl_run, command, kubectl_exec = map(Series, names, samples)
     timed = partial(Result, unit="ms")
