@@ -18,6 +18,7 @@ SERVER = (REPOSITORY / "docs/threat-model.md").read_text().split("\n## The serve
 WALL_TESTS += re.findall(r"`(test_\w+)`", SERVER)
 # A kubeconfig is judged before there is a sandbox.
 WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A cluster's credentials\n")[1].split("\n## ")[0])
+WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A pod's files and link\n")[1].split("\n## ")[0])
 
 
 def address_of(name):

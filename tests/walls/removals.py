@@ -47,6 +47,9 @@ REMOVALS = {
     "kubeconfig-hidden": Removal(
         "src/kube/private_files.c", "if (found.kind == LOCATION_FILE)", "if (false)", "its_keys_are_hidden"
     ),
+    "pod-read-only-mounts": Removal(
+        "src/backend/kubernetes/volumes.c", "!is_scratch && !mount->writable", "false", "changes_come_back_and_read"
+    ),
     "separate-homes": Removal(
         "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
     ),
