@@ -1,5 +1,7 @@
 #include "backend/kubernetes/pod_status.h"
 
+#include "backend/kubernetes/files.h"
+#include "backend/kubernetes/pod_spec.h"
 #include "base/text.h"
 #include "engine/engine.h"
 
@@ -27,18 +29,26 @@ json_object *pod_condition(json_object *pod, const char *type, const char *statu
     return NULL;
 }
 
-json_object *pod_container_state(json_object *pod, const char *state)
+static json_object *state_of(json_object *pod, const char *container, const char *state)
 {
     json_object *statuses = json_get(json_get(pod, "status"), "containerStatuses");
-    json_object *containers = json_get(json_get(pod, "spec"), "containers");
-    const char *name = json_length(containers) ? pod_text(json_object_array_get_idx(containers, 0), "name") : "";
-    /* Statuses are sorted by name, and a cluster may have added a container of its own. */
     for (size_t i = 0; i < json_length(statuses); i++) {
         json_object *status = json_object_array_get_idx(statuses, i);
-        if (text_equal(pod_text(status, "name"), name))
+        if (text_equal(pod_text(status, "name"), container))
             return json_get(json_get(status, "state"), state);
     }
     return NULL;
+}
+
+json_object *pod_container_state(json_object *pod, const char *state)
+{
+    json_object *details = state_of(pod, POD_CONTAINER, state);
+    return details ? details : state_of(pod, STORE_CONTAINER, state);
+}
+
+bool pod_is_running(json_object *pod)
+{
+    return state_of(pod, POD_CONTAINER, "running") && state_of(pod, STORE_CONTAINER, "running");
 }
 
 bool pod_has_finished(json_object *pod)
@@ -69,7 +79,7 @@ bool pod_fetch(struct kube *kube, const char *name, int64_t timeout, json_object
     return true;
 }
 
-struct watch {
+struct follower {
     json_object **pod;
     bool (*is_settled)(json_object *pod);
     bool is_deleted;
@@ -77,7 +87,7 @@ struct watch {
 
 static bool take_event(void *context, json_object *event)
 {
-    struct watch *watch = context;
+    struct follower *watch = context;
     const char *type = pod_text(event, "type");
     watch->is_deleted = text_equal(type, "DELETED");
     if (watch->is_deleted || text_equal(type, "ADDED") || text_equal(type, "MODIFIED"))
@@ -89,7 +99,7 @@ bool pod_watch(struct kube *kube, json_object **pod, bool (*is_settled)(json_obj
                cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    struct watch watch = {pod, is_settled, false};
+    struct follower watch = {pod, is_settled, false};
     const char *version = pod_text(json_get(*pod, "metadata"), "resourceVersion");
     auto_kube_call struct kube_call call = {
         .purpose = "watch the pod",

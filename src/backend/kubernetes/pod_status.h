@@ -7,8 +7,10 @@ const char *pod_text(json_object *object, const char *key);
 const char *pod_name(json_object *pod);
 /* The condition of this type, if it has this status; else NULL. */
 json_object *pod_condition(json_object *pod, const char *type, const char *status);
-/* The details of the first container that is "waiting", "running" or "terminated", or NULL. */
+/* The details if the sandbox's container, or else the store's, is "waiting" or "terminated"; else NULL. */
 json_object *pod_container_state(json_object *pod, const char *state);
+/* Whether both of those run. */
+bool pod_is_running(json_object *pod);
 /* Whether its phase is final. */
 bool pod_has_finished(json_object *pod);
 

@@ -106,7 +106,7 @@ static bool explain_dead_end(json_object *pod, bool is_gone, cordon_error **erro
 
 static bool is_settled(json_object *pod)
 {
-    return pod_container_state(pod, "running") || explain_dead_end(pod, false, NULL);
+    return pod_is_running(pod) || explain_dead_end(pod, false, NULL);
 }
 
 struct wait {
@@ -179,7 +179,7 @@ static bool follow(struct wait *wait, json_object **pod, cordon_error **error)
         has_news = has_news && (is_settled(*pod) || pod_watch(kube, pod, is_settled, look, &cause));
         if (explain_dead_end(*pod, cause && cause->code == ERROR_NOT_FOUND, error))
             return false;
-        if (pod_container_state(*pod, "running"))
+        if (pod_is_running(*pod))
             return true;
         if (has_news && explain_delay(wait, *pod, error))
             return false;
@@ -273,7 +273,10 @@ void pod_explain_refusal(struct kube *kube, long status, cordon_error **error)
 {
     if (!error || !*error || status < 400 || status >= 500)
         return;
-    if (status == 404)
+    bool lacks_pod = status == 404 && strstr((*error)->message, "pods \"");
+    if (lacks_pod)
+        error_hint(error, "run it again; the pod was deleted as it started");
+    else if (status == 404)
         error_hint(error, "create the namespace %s, or pass --kube-namespace", kube->config.namespace);
     for (size_t i = 0; i < COUNT_OF(refusals); i++) {
         if (!strstr((*error)->message, refusals[i].words))
@@ -284,7 +287,7 @@ void pod_explain_refusal(struct kube *kube, long status, cordon_error **error)
         return;
     }
     /* Pods that are created at the same moment race to update a quota. */
-    if (status == 409)
+    if (status == 409 || lacks_pod)
         error_mark_retryable(error);
     if (status == 400 || status == 422)
         error_hint(error, "check --pod-template, --image and the limits");
