@@ -59,11 +59,10 @@ static bool is_private(const struct stopped_call *call, int fd)
 
 static bool shares_user_namespace(const struct stopped_call *call)
 {
-    char path[PROC_PATH_SIZE];
-    text_format(path, sizeof path, "/proc/%u/ns/user", call->request.pid);
+    auto_close int fd = user_open_process_file((pid_t)call->request.pid, "ns/user", O_PATH);
     struct stat own;
     struct stat theirs;
-    return stat("/proc/self/ns/user", &own) != 0 || stat(path, &theirs) != 0 || own.st_ino == theirs.st_ino;
+    return stat("/proc/self/ns/user", &own) != 0 || fstat(fd, &theirs) != 0 || own.st_ino == theirs.st_ino;
 }
 
 static void return_credentials(const struct stopped_call **call)

@@ -51,8 +51,7 @@ static bool confine_root(struct init *init, const struct strings *scratch, cordo
         return true;
     attributes_note_private(&init->filter, scratch);
     return (init->users.has_many_ids || filter_fake_ids(error)) &&
-           (user_set_capabilities(INIT_CAPABILITIES, INIT_CAPABILITIES) ||
-            fail_errno(error, "cannot drop capabilities"));
+           (user_settle_capabilities() || fail_errno(error, "cannot drop capabilities"));
 }
 
 /* A path that cannot be opened goes without its rights, which errs on the safe side. */

@@ -283,7 +283,10 @@ void files_inspect(struct init *init, struct frame *request)
     bool follows = frame_number(request) != 0;
     struct stat status = {0};
     char target[PATH_MAX] = "";
-    bool is_found = files_are_in_order(init, request) && inspect(path, follows, &status, target);
+    /* Before any command has run, PID 1 reads links too. That is how the caller learns a pod's working directory. */
+    bool is_early = init->is_pid_1 && !init->is_confined && frame_is_whole(request);
+    bool is_found = is_early ? readlink(path, target, sizeof target - 1) > 0
+                             : files_are_in_order(init, request) && inspect(path, follows, &status, target);
     int cause = errno;
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     frame_add_number(&done, status.st_mode);

@@ -4,6 +4,7 @@
 #include "base/compat.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "init/user.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -23,6 +24,11 @@ static bool transfer(const struct stopped_call *call, long direction, uint64_t a
 {
     struct iovec theirs = {(void *)(uintptr_t)address, own.iov_len}; // NOLINT(performance-no-int-to-ptr)
     long count = syscall(direction, (long)call->request.pid, &own, 1L, &theirs, 1L, 0L);
+    if (count < 0 && errno == EPERM && call->has_many_ids && direction == SYS_process_vm_readv) {
+        auto_close int memory = user_open_process_file((pid_t)call->request.pid, "mem", O_RDONLY);
+        count = memory < 0 ? -1 : pread(memory, own.iov_base, own.iov_len, (off_t)address);
+        errno = memory < 0 ? EPERM : EFAULT;
+    }
     if (count >= 0)
         errno = EFAULT;
     return count == (long)own.iov_len;
@@ -55,9 +61,7 @@ bool stopped_call_read_text(const struct stopped_call *call, uint64_t address, c
 
 static int open_link(const struct stopped_call *call, const char *name, int missing)
 {
-    char path[64];
-    text_format(path, sizeof path, "/proc/%u/%s", call->request.pid, name);
-    int fd = open(path, O_PATH | O_CLOEXEC);
+    int fd = user_open_process_file((pid_t)call->request.pid, name, O_PATH);
     if (fd < 0)
         errno = errno == ENOENT ? missing : EPERM;
     return fd;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "init/process_stats.h"
+#include "init/relay.h"
 
 #include <signal.h>
 #include <sys/resource.h>
@@ -31,13 +32,20 @@ static int64_t interval(const struct supervisor *supervisor, uint64_t memory, in
     return earlier(longest, SHORTEST_INTERVAL + (int64_t)(room / BYTES_PER_NANOSECOND));
 }
 
+/* The kernel's limit does not bind a pod's root, and would count an image's accounts across the whole node. */
+static bool counts_processes_itself(void)
+{
+    return relay_pid() && getuid() == 0;
+}
+
 bool supervisor_start(struct supervisor *supervisor, cordon_error **error)
 {
     supervisor->next_sample = NO_DEADLINE;
     supervisor->busy_interval = interval(supervisor, 0, 0);
     memory_watch_start(&supervisor->watch, supervisor->memory);
     struct rlimit limit;
-    if (!supervisor->pids || (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= supervisor->pids))
+    if (!supervisor->pids || counts_processes_itself() ||
+        (getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= supervisor->pids))
         return true;
     /* One more, for the monitor outside. */
     limit.rlim_cur = limit.rlim_max = supervisor->pids + 1;
@@ -67,6 +75,18 @@ static void throttle(struct supervisor *supervisor, int64_t elapsed, int64_t use
     supervisor->is_paused = must_pause;
 }
 
+/* They are stopped first, so that none can fork past the list. */
+static void kill_commands(const struct supervisor *supervisor)
+{
+    auto_arena struct arena arena = {0};
+    kill(-1, SIGSTOP);
+    struct process_stats stats = process_stats_take(&arena, supervisor->helpers, supervisor->helper_slots);
+    list_each (process, &stats.commands)
+        kill(process->pid, SIGKILL);
+    if (!supervisor->is_frozen)
+        kill(-1, SIGCONT);
+}
+
 void supervisor_sample(struct supervisor *supervisor)
 {
     int64_t start = clock_now();
@@ -80,6 +100,8 @@ void supervisor_sample(struct supervisor *supervisor)
         throttle(supervisor, start - supervisor->last_sample, used);
     if (supervisor->pids && stats.tasks + 1 >= supervisor->pids)
         supervisor->samples_at_pids_limit++;
+    if (supervisor->pids && stats.tasks > supervisor->pids && counts_processes_itself())
+        kill_commands(supervisor);
 
     /* A process that keeps forking and exiting can be missing from a sample, but it changes the last pid. */
     bool has_forked = !stats.last_pid || stats.last_pid != supervisor->last_pid;

@@ -8,6 +8,7 @@
 #include <grp.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #define TABLE_LIMIT ((size_t)4 << 20)
@@ -26,6 +27,9 @@ struct row {
 };
 
 struct rows LIST_OF(struct row);
+
+/* The last lets PID 1 inspect other users' processes. */
+static uint32_t init_capabilities = ROOT_CAPABILITIES | 1U << CAP_SYS_PTRACE;
 
 static bool parse_id(const char *text, unsigned *id)
 {
@@ -146,6 +150,38 @@ bool user_set_capabilities(uint32_t permitted, uint32_t effective)
     return syscall(SYS_capset, &header, sets) == 0;
 }
 
+/* Pod Security admits no pod with CAP_SYS_PTRACE. */
+bool user_settle_capabilities(void)
+{
+    if (user_set_capabilities(init_capabilities, init_capabilities))
+        return true;
+    init_capabilities = ROOT_CAPABILITIES | 1U << CAP_SETPCAP;
+    return user_set_capabilities(init_capabilities, init_capabilities);
+}
+
+int user_open_process_file(pid_t pid, const char *name, int flags)
+{
+    char path[64];
+    text_format(path, sizeof path, "/proc/%d/%s", pid, name);
+    int fd = open(path, flags | O_CLOEXEC);
+    struct stat owner;
+    if (fd >= 0 || errno != EACCES || init_capabilities >> CAP_SYS_PTRACE & 1)
+        return fd;
+    /* The kernel judges these files by the ids for files. The owner of each is the process's user. */
+    if (lstat(path, &owner) != 0)
+        return -1;
+    gid_t own_gid = (gid_t)setfsgid(owner.st_gid);
+    uid_t own_uid = (uid_t)setfsuid(owner.st_uid);
+    fd = open(path, flags | O_CLOEXEC);
+    int cause = errno;
+    setfsuid(own_uid);
+    setfsgid(own_gid);
+    if (prctl(PR_SET_DUMPABLE, 0) != 0)
+        abort();
+    errno = cause;
+    return fd;
+}
+
 /* The child shares cordon-init's memory, so it keeps what makes it untraceable. exec then works the sets out anew. The
  * C library's calls would try to change the ids of the stream link's thread too. */
 bool user_become(const struct user *user)
@@ -164,7 +200,7 @@ bool user_borrow(const struct user *user)
     setfsuid(user->uid);
     errno = EPERM;
     return (uid_t)setfsuid((uid_t)-1) == user->uid && (gid_t)setfsgid((gid_t)-1) == user->gid &&
-           user_set_capabilities(INIT_CAPABILITIES, user->capabilities);
+           user_set_capabilities(init_capabilities, user->capabilities);
 }
 
 void user_return(void)
@@ -173,7 +209,7 @@ void user_return(void)
     setfsuid(0);
     setfsgid(0);
     /* A change of ids can make a process dumpable again. */
-    if (!user_set_capabilities(INIT_CAPABILITIES, INIT_CAPABILITIES) || prctl(PR_SET_DUMPABLE, 0) != 0)
+    if (!user_set_capabilities(init_capabilities, init_capabilities) || prctl(PR_SET_DUMPABLE, 0) != 0)
         abort();
     errno = saved;
 }

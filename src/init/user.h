@@ -13,8 +13,6 @@
 #define ROOT_CAPABILITIES                                                                                              \
     (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID | 1U << CAP_KILL |                 \
      1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_NET_BIND_SERVICE)
-/* The last lets PID 1 inspect other users' processes. No command can trace a process that has more than itself. */
-#define INIT_CAPABILITIES (ROOT_CAPABILITIES | 1U << CAP_SYS_PTRACE)
 
 struct user {
     uid_t uid;
@@ -35,6 +33,10 @@ bool user_find(struct user *user, struct arena *arena, const char *text, cordon_
 /* The credentials with which a process of the sandbox uses files. */
 bool user_of_process(struct user *user, struct arena *arena, pid_t pid);
 bool user_set_capabilities(uint32_t permitted, uint32_t effective);
+/* Leaves PID 1 with ROOT_CAPABILITIES and one more, since no command can trace a process that has more than itself. */
+bool user_settle_capabilities(void);
+/* Opens a file of /proc/PID, also of another user's process where PID 1 may not trace. */
+int user_open_process_file(pid_t pid, const char *name, int flags);
 /* For good, in a child that is about to exec. */
 bool user_become(const struct user *user);
 /* For files alone, until user_return, which must follow a failure too. */

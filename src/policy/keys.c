@@ -6,7 +6,7 @@
 #include "policy/secret.h"
 #include "policy/variables.h"
 
-static const char *const sections[] = {"filesystem", "network", "limits"};
+static const char *const sections[] = {"filesystem", "network", "limits", "kubernetes"};
 static const char *const heading_keys[] = {"version", "extends", "$schema"};
 
 static bool is_among(const char *key, const char *const *words, size_t count)

@@ -87,13 +87,13 @@ def make_keys(folder):
     make("admin", "/O=system:masters/CN=admin", *signed)
 
 
-def pack_image(root, name, command, archive):
+def pack_image(root, name, command, archive, **settings):
     """Writes the folder `root` as an image of one layer, as `docker save` would."""
     layer = subprocess.check_output(["tar", "-C", root, "-c", "."])
     config = {
         "os": "linux",
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-        "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Cmd": [command]},
+        "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Cmd": [command]} | settings,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]

@@ -30,8 +30,8 @@ PATIENCE = 90
 class Cluster(Node):
     busybox = BUSYBOX
 
-    def add_image(self, name, fill):
-        """Gives the node an image, unless it has it. `fill` puts the files in a folder."""
+    def add_image(self, name, fill, **settings):
+        """Gives the node an image, unless it has it. `fill` puts the files in a folder. `settings` go in its config."""
         with (self.folder / "images.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if name not in self.ctr("images", "list", "--quiet").stdout.split():
@@ -39,7 +39,7 @@ class Cluster(Node):
                     root, archive = Path(folder, "root"), Path(folder, "image.tar")
                     root.mkdir()
                     fill(root)
-                    pack_image(root, name, "sh", archive)
+                    pack_image(root, name, "sh", archive, **settings)
                     self.ctr("images", "import", archive)
         return name
 

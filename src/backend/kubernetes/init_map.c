@@ -61,8 +61,8 @@ static bool read_program(struct init_map *map, struct arena *arena, cordon_error
                               "%s has %zu bytes to load, and a ConfigMap holds %zu", path, map->program.length,
                               MAP_LIMIT);
     /* Whoever could plant a collision can write in the namespace, and so could plant anything under any name. */
-    map->name =
-        arena_format(arena, INIT_MAP_PREFIX "%016" PRIx64, hash_add(HASH_START, map->program.bytes, map->program.length));
+    map->name = arena_format(arena, INIT_MAP_PREFIX "%016" PRIx64,
+                             hash_add(HASH_START, map->program.bytes, map->program.length));
     return arena_check(arena, error);
 }
 

@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "backend/kubernetes/collect.h"
 #include "backend/kubernetes/files.h"
+#include "backend/kubernetes/pod_image.h"
 #include "backend/kubernetes/pod_link.h"
 #include "backend/kubernetes/pod_record.h"
 #include "backend/kubernetes/pod_spec.h"
@@ -31,6 +32,7 @@ struct pod {
     struct pod_record record;
     struct pod_files files;
     struct pod_link stream;
+    struct image_config image;
     const char *name;
     unsigned cgroup_version;
     bool may_exist, has_sidecar, is_open;
@@ -139,16 +141,97 @@ static bool create_pod(struct pod *pod, json_object *request, json_object **crea
     return pod_spec_check_admitted(request, *created, error);
 }
 
-static bool start_pod(struct instance *instance, const struct plan *plan, cordon_error **error)
+/* Leaves the link greeted. */
+static bool start_pod(struct instance *instance, const struct plan *plan, bool as_image_user, cordon_error **error)
 {
     struct pod *pod = instance->state;
     auto_json json_object *request = describe_pod(instance, plan, error);
     auto_json json_object *created = NULL;
-    return request && pod_files_prepare(&pod->files, instance, plan, pod->lease.folder, error) &&
-           pod_files_add_to_spec(&pod->files, json_get(request, "spec"), error) &&
-           init_map_provide(&pod->init_map, &pod->kube, error) &&
-           pod_record_take(&pod->record, &pod->kube, pod->name, error) && create_pod(pod, request, &created, error) &&
-           pod_wait_running(&pod->kube, created, NULL, error);
+    if (!request || !lease_take(&pod->lease, instance->arena, &instance->policy->caller, instance->id, error) ||
+        !pod_files_prepare(&pod->files, instance, plan, pod->lease.folder, error) ||
+        !pod_files_add_to_spec(&pod->files, json_get(request, "spec"), error))
+        return false;
+    if (as_image_user && !pod_spec_leave_user_to_image(request))
+        return fail_no_memory(error);
+    if (!init_map_provide(&pod->init_map, &pod->kube, error) ||
+        !pod_record_take(&pod->record, &pod->kube, pod->name, error) || !create_pod(pod, request, &created, error) ||
+        !pod_wait_running(&pod->kube, created, NULL, error))
+        return false;
+    log_debug(instance->log, "the pod %s runs", pod->name);
+    if (!pod_link_open(&pod->stream, &pod->kube, pod->name, pod->lease.folder, &instance->link, error)) {
+        pod_explain_refusal(&pod->kube, pod->stream.exec.status, error);
+        return false;
+    }
+    instance->link.has_sidecar = pod->has_sidecar;
+    return true;
+}
+
+/* The closed link has ended the commands already, so nothing waits for the node. */
+static bool delete_pod(struct pod *pod, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    auto_kube_call struct kube_call call = {.purpose = "delete the pod",
+                                            .method = "DELETE",
+                                            .path = arena_format(&arena,
+                                                                 "/api/v1/namespaces/%s/pods/%s?gracePeriodSeconds=0",
+                                                                 pod->kube.config.namespace, pod->name),
+                                            .timeout = DELETE_TIMEOUT};
+    return arena_check(&arena, error) && kube_call(&pod->kube, &call, error) &&
+           (call.status == 404 || kube_call_succeeded(&call, error));
+}
+
+/* Undoes start_pod, however far it came. */
+static void end_pod(struct instance *instance)
+{
+    struct pod *pod = instance->state;
+    link_close(&instance->link);
+    pod_link_close(&pod->stream);
+    pod_files_close(&pod->files);
+    auto_error cordon_error *problem = NULL;
+    pod->kube.cancel_fd = -1;
+    bool is_gone = !pod->may_exist || delete_pod(pod, &problem);
+    pod->kube.cancel_fd = instance->cancel_fd;
+    if (!is_gone)
+        log_warning(instance->log, "%s; if %s remains, `cordon gc` removes it", cordon_error_message(problem),
+                    pod->name);
+    pod_record_release(&pod->record, is_gone);
+    lease_release(&pod->lease);
+    instance->link = NO_LINK;
+    pod->stream = (struct pod_link){0};
+    pod->files = (struct pod_files){0};
+    pod->record = (struct pod_record){0};
+    pod->lease = NO_LEASE;
+    pod->may_exist = false;
+}
+
+/*
+ * A cluster shows an image's user and accounts only from inside a pod, whose files have an owner by then. So the first
+ * pod is made on a guess, which is right for root and for a number, and is replaced if that was wrong.
+ */
+static bool start_with_accounts(struct instance *instance, const struct plan *given, cordon_error **error)
+{
+    struct pod *pod = instance->state;
+    const char *user = instance->policy->user;
+    struct plan *plan = arena_alloc(instance->arena, sizeof *plan);
+    if (!plan)
+        return fail_no_memory(error);
+    *plan = *given;
+    struct account account;
+    if (user && account_find(instance->arena, NULL, NULL, user, &account, NULL)) {
+        plan->uid = account.uid;
+        plan->gid = account.gid;
+    }
+    instance->image_config = &pod->image;
+    if (!start_pod(instance, plan, !user, error) ||
+        !pod_image_inspect(instance->arena, &instance->link, user, &pod->image, &account, error))
+        return false;
+    if (account.uid == plan->uid && !pod->image.user)
+        return true;
+    end_pod(instance);
+    plan->uid = account.uid;
+    plan->gid = account.gid;
+    pod->name = arena_format(instance->arena, "%s-2", pod->name);
+    return start_pod(instance, plan, false, error);
 }
 
 static bool confirm_limits(struct instance *instance, const struct plan *plan, cordon_error **error)
@@ -166,18 +249,12 @@ static bool kubernetes_open(struct instance *instance, const struct plan *plan, 
     if (plan->devices.count)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "leave out that permission, and ask for it in --pod-template",
                               "a pod cannot reach this machine's %s", plan->devices.items[0].source);
-    if (!lease_take(&pod->lease, instance->arena, &instance->policy->caller, instance->id, error) ||
-        !start_pod(instance, plan, error))
-        return false;
-    log_debug(instance->log, "the pod %s runs", pod->name);
-    if (!pod_link_open(&pod->stream, &pod->kube, pod->name, pod->lease.folder, &instance->link, error)) {
-        pod_explain_refusal(&pod->kube, pod->stream.exec.status, error);
-        return false;
-    }
-    instance->link.has_sidecar = pod->has_sidecar;
-    return pod->is_open = confirm_limits(instance, plan, error) &&
-                          pod_files_confirm(&pod->files, &instance->link, error) &&
-                          pod_files_upload(&pod->files, &pod->kube, pod->name, error);
+    bool is_started =
+        plan->has_root_inside ? start_with_accounts(instance, plan, error) : start_pod(instance, plan, false, error);
+    pod->is_open = is_started && confirm_limits(instance, plan, error) &&
+                   pod_files_confirm(&pod->files, &instance->link, error) &&
+                   pod_files_upload(&pod->files, &pod->kube, pod->name, error);
+    return pod->is_open;
 }
 
 /* It has a client of its own, since another thread may be copying the pod's. */
@@ -235,40 +312,17 @@ static bool kubernetes_snapshot(struct instance *instance, const char *name, cor
                           "Kubernetes has no way to store a pod's root as an image");
 }
 
-/* The closed link has ended the commands already, so nothing waits for the node. */
-static bool delete_pod(struct pod *pod, cordon_error **error)
-{
-    auto_arena struct arena arena = {0};
-    auto_kube_call struct kube_call call = {.purpose = "delete the pod",
-                                            .method = "DELETE",
-                                            .path = arena_format(&arena,
-                                                                 "/api/v1/namespaces/%s/pods/%s?gracePeriodSeconds=0",
-                                                                 pod->kube.config.namespace, pod->name),
-                                            .timeout = DELETE_TIMEOUT};
-    pod->kube.cancel_fd = -1;
-    return arena_check(&arena, error) && kube_call(&pod->kube, &call, error) &&
-           (call.status == 404 || kube_call_succeeded(&call, error));
-}
-
 static void kubernetes_close(struct instance *instance)
 {
-    struct pod *pod = take(instance->state);
-    link_close(&instance->link);
+    struct pod *pod = instance->state;
     error_clear(&instance->loss);
     if (!pod)
         return;
-    pod_link_close(&pod->stream);
-    pod_files_close(&pod->files);
-    auto_error cordon_error *problem = NULL;
-    bool is_gone = !pod->may_exist || delete_pod(pod, &problem);
-    if (!is_gone)
-        log_warning(instance->log, "%s; if %s remains, `cordon gc` removes it", cordon_error_message(problem),
-                    pod->name);
-    pod_record_release(&pod->record, is_gone);
+    end_pod(instance);
     kube_close(&pod->kube);
     buffer_free(&pod->init_map.program);
     json_object_put(pod->template);
-    lease_release(&pod->lease);
+    instance->state = NULL;
 }
 
 const struct backend kubernetes_backend = {

@@ -157,6 +157,20 @@ bool pod_spec_add_profile(json_object *pod)
     return !failed;
 }
 
+bool pod_spec_leave_user_to_image(json_object *pod)
+{
+    bool failed = false;
+    json_object *containers = json_get(json_get(pod, "spec"), "containers");
+    json_object *sandbox = json_object_array_get_idx(containers, json_length(containers) - 1);
+    json_object *own = NULL;
+    if (json_object_deep_copy(json_get(sandbox, "securityContext"), &own, NULL) != 0)
+        return false;
+    json_object_object_del(own, "runAsUser");
+    json_object_object_del(own, "runAsGroup");
+    json_put(&failed, sandbox, "securityContext", own);
+    return !failed;
+}
+
 /* Whether found has all that wanted has, and no longer list. The API server leaves out what is false or empty. */
 static bool holds(json_object *found, json_object *wanted)
 {
