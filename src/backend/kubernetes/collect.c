@@ -59,13 +59,13 @@ static bool remove_object(struct sweep *sweep, const char *kind, json_object *ob
     json_put_number(&failed, options, "gracePeriodSeconds", 0);
     json_put_text(&failed, json_put_object(&failed, options, "preconditions"), "uid",
                   pod_text(json_get(object, "metadata"), "uid"));
-    auto_kube_call struct kube_call call = {
-        .purpose = arena_format(&arena, "remove %s", pod_name(object)),
-        .method = "DELETE",
-        .path = arena_format(&arena, "/api/v1/namespaces/%s/%s/%s", sweep->kube.config.namespace, kind,
-                             url_escape(&arena, pod_name(object), "")),
-        .json = options,
-        .timeout = CALL_TIMEOUT};
+    auto_kube_call struct kube_call call = {.purpose = arena_format(&arena, "remove %s", pod_name(object)),
+                                            .method = "DELETE",
+                                            .path = arena_format(&arena, "/api/v1/namespaces/%s/%s/%s",
+                                                                 sweep->kube.config.namespace, kind,
+                                                                 url_escape(&arena, pod_name(object), "")),
+                                            .json = options,
+                                            .timeout = CALL_TIMEOUT};
     if (!options || failed || !arena_check(&arena, error))
         return fail_no_memory(error);
     if (!kube_call(&sweep->kube, &call, error))
@@ -149,7 +149,8 @@ static bool remove_orphan(struct sweep *sweep, const struct orphan *orphan, cord
 {
     auto_json json_object *pod = NULL;
     auto_error cordon_error *cause = NULL;
-    if (!pod_fetch(&sweep->kube, orphan->name, CALL_TIMEOUT, &pod, &cause) && (!cause || cause->code != ERROR_NOT_FOUND)) {
+    if (!pod_fetch(&sweep->kube, orphan->name, CALL_TIMEOUT, &pod, &cause) &&
+        (!cause || cause->code != ERROR_NOT_FOUND)) {
         error_move(error, &cause);
         return false;
     }

@@ -27,6 +27,7 @@
 struct pod {
     struct kube kube;
     json_object *template;
+    json_object *running; /* the pod as it was when it started */
     struct init_map init_map;
     struct lease lease;
     struct pod_record record;
@@ -155,7 +156,7 @@ static bool start_pod(struct instance *instance, const struct plan *plan, bool a
         return fail_no_memory(error);
     if (!init_map_provide(&pod->init_map, &pod->kube, error) ||
         !pod_record_take(&pod->record, &pod->kube, pod->name, error) || !create_pod(pod, request, &created, error) ||
-        !pod_wait_running(&pod->kube, created, NULL, error))
+        !pod_wait_running(&pod->kube, created, &pod->running, error))
         return false;
     log_debug(instance->log, "the pod %s runs", pod->name);
     if (!pod_link_open(&pod->stream, &pod->kube, pod->name, pod->lease.folder, &instance->link, error)) {
@@ -243,6 +244,18 @@ static bool confirm_limits(struct instance *instance, const struct plan *plan, c
     return cgroup_confirm(&files, &limits, limits.memory && link_machine_has_swap(&instance->link), error);
 }
 
+/* It has a client of its own, since another thread may be copying the pod's. */
+static void explain_loss(struct instance *instance)
+{
+    struct pod *pod = instance->state;
+    auto_arena struct arena arena = {0};
+    struct kube kube = {.arena = &arena, .cancel_fd = -1, .choice = pod->kube.choice};
+    pod->is_explained = true;
+    if (kube_connect_like(&kube, &pod->kube, NULL))
+        pod->ran_out_of_memory = pod_explain_loss(&kube, pod->running, pod->stream.exec.has_ended, &instance->loss);
+    kube_close(&kube);
+}
+
 static bool kubernetes_open(struct instance *instance, const struct plan *plan, cordon_error **error)
 {
     struct pod *pod = instance->state;
@@ -255,18 +268,15 @@ static bool kubernetes_open(struct instance *instance, const struct plan *plan, 
                    pod_files_confirm(&pod->files, &instance->link, error) &&
                    pod_files_upload(&pod->files, &pod->kube, pod->name, error);
     return pod->is_open;
-}
-
-/* It has a client of its own, since another thread may be copying the pod's. */
-static void explain_loss(struct instance *instance)
-{
-    struct pod *pod = instance->state;
-    auto_arena struct arena arena = {0};
-    struct kube kube = {.arena = &arena, .cancel_fd = -1, .choice = pod->kube.choice};
-    pod->is_explained = true;
-    if (kube_connect_like(&kube, &pod->kube, NULL))
-        pod->ran_out_of_memory = pod_explain_loss(&kube, pod->name, &instance->loss);
-    kube_close(&kube);
+    if (!pod->is_open && error && pod_link_is_lost(&pod->stream)) {
+        explain_loss(instance);
+        if (instance->loss)
+            error_clear(error);
+        error_move(error, &instance->loss);
+        if (!pod->ran_out_of_memory)
+            error_mark_retryable(error);
+    }
+    return pod->is_open;
 }
 
 static void kubernetes_measure(struct instance *instance, struct usage *usage)
@@ -322,6 +332,7 @@ static void kubernetes_close(struct instance *instance)
     kube_close(&pod->kube);
     buffer_free(&pod->init_map.program);
     json_object_put(pod->template);
+    json_object_put(pod->running);
     instance->state = NULL;
 }
 

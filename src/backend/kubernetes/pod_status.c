@@ -67,12 +67,11 @@ static void replace(json_object **pod, json_object *newer)
 bool pod_fetch(struct kube *kube, const char *name, int64_t timeout, json_object **pod, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
-    auto_kube_call struct kube_call get = {
-        .purpose = "look at the pod",
-        .method = "GET",
-        .path = arena_format(&arena, "/api/v1/namespaces/%s/pods/%s", kube->config.namespace,
-                             url_escape(&arena, name, "")),
-        .timeout = timeout};
+    auto_kube_call struct kube_call get = {.purpose = "look at the pod",
+                                           .method = "GET",
+                                           .path = arena_format(&arena, "/api/v1/namespaces/%s/pods/%s",
+                                                                kube->config.namespace, url_escape(&arena, name, "")),
+                                           .timeout = timeout};
     if (!arena_check(&arena, error) || !kube_call(kube, &get, error) || !kube_call_succeeded(&get, error))
         return false;
     replace(pod, get.reply);

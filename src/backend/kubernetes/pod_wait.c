@@ -18,10 +18,12 @@
 #define PAUSE (250 * MILLISECOND)
 /* A kubelet takes a second or two to notice that a container has ended. */
 #define LOSS_TIMEOUT (5 * SECOND)
+#define BUSY_NODE_TIMEOUT (30 * SECOND)
 #define KILLED_STATUS 137
 
 #define ROLE_HINT "bind the Role in docs/kubernetes.md; 'cordon doctor --backend kubernetes' lists what is missing"
-#define PULL_HINT "check the name, and that the nodes reach its registry; a private one needs imagePullSecrets in --pod-template"
+#define PULL_HINT                                                                                                      \
+    "check the name, and that the nodes reach its registry; a private one needs imagePullSecrets in --pod-template"
 
 /* Why a container waits, where waiting longer will not help. */
 static const struct {
@@ -59,7 +61,7 @@ static bool explain_removal(json_object *pod, bool is_gone, cordon_error **error
                              "the pod reached its deadline");
     else if (is_gone || json_get(json_get(pod, "metadata"), "deletionTimestamp"))
         (void)fail_with_hint(error, ERROR_ENGINE, "run it again; the cluster's audit log says who removed it",
-                             "the pod was deleted, by a person or with its node or namespace");
+                             "the pod was deleted: by a person, by an eviction, or with its node or namespace");
     else if (reason[0] && pod_has_finished(pod))
         (void)fail_with_hint(error, ERROR_ENGINE, "run it again, or choose other nodes in --pod-template",
                              "the node gave the pod up (%s): %s", reason, pod_text(status, "message"));
@@ -95,7 +97,8 @@ static bool explain_dead_end(json_object *pod, bool is_gone, cordon_error **erro
                                "the node must have this machine's architecture; 'cordon doctor --backend kubernetes' "
                                "tries a pod",
                                "the pod ended as it started, with status %d (%s) %s",
-                               (int)json_get_number(end, "exitCode"), pod_text(end, "reason"), pod_text(end, "message"));
+                               (int)json_get_number(end, "exitCode"), pod_text(end, "reason"),
+                               pod_text(end, "message"));
     json_object *waiting = pod_container_state(pod, "waiting");
     for (size_t i = 0; i < COUNT_OF(dead_ends); i++)
         if (text_equal(pod_text(waiting, "reason"), dead_ends[i].reason))
@@ -224,12 +227,17 @@ static void explain_end(json_object *end, cordon_error **error)
                              "the connection to the pod was cut, though the API server answers");
 }
 
-bool pod_explain_loss(struct kube *kube, const char *name, cordon_error **error)
+bool pod_explain_loss(struct kube *kube, json_object *running, bool has_relay_ended, cordon_error **error)
 {
     auto_json json_object *pod = NULL;
     auto_error cordon_error *cause = NULL;
-    if (pod_fetch(kube, name, LOSS_TIMEOUT, &pod, &cause) && !has_ended(pod))
-        pod_watch(kube, &pod, has_ended, LOSS_TIMEOUT, &cause);
+    if (pod_fetch(kube, pod_name(running), OUTAGE_TIMEOUT, &pod, &cause) && !has_ended(pod))
+        pod_watch(kube, &pod, has_ended, has_relay_ended ? BUSY_NODE_TIMEOUT : LOSS_TIMEOUT, &cause);
+    /* An evicted pod is soon gone, but the server may still have the changes since it started. */
+    if (!pod && cause && cause->code == ERROR_NOT_FOUND) {
+        pod = json_object_get(running);
+        pod_watch(kube, &pod, has_ended, LOSS_TIMEOUT, NULL);
+    }
     if (error)
         error_clear(error);
     if (explain_removal(pod, cause && cause->code == ERROR_NOT_FOUND, error))
@@ -252,8 +260,10 @@ static const struct {
     const char *words, *hint;
     bool may_pass;
 } refusals[] = {
-    {"exceeded quota", "lower --memory or --cpus, stop other sandboxes, or have the quota raised; 'cordon gc --backend "
-                       "kubernetes' removes leftovers", true},
+    {"exceeded quota",
+     "lower --memory or --cpus, stop other sandboxes, or have the quota raised; 'cordon gc --backend "
+     "kubernetes' removes leftovers",
+     true},
     {"status unknown for quota", "run it again, once the cluster has counted the quota's use", true},
     {"failed quota", "the quota needs limits: pass --memory and --cpus, or set resources in --pod-template", false},
     {"usage per ", "choose --memory and --cpus within the namespace's LimitRange", false},

@@ -11,18 +11,19 @@ struct kube;
 #define POD_LABEL_VALUE "cordon"
 
 /*
- * Waits until the container runs. created is the API server's answer to the create, and stays the caller's. A cause that
- * will not pass, such as an image that cannot be pulled, ends the wait early. If running is not NULL, it gets the pod
- * as last seen, which the caller puts.
+ * Waits until the container runs. created is the API server's answer to the create, and stays the caller's. A cause
+ * that will not pass, such as an image that cannot be pulled, ends the wait early. If running is not NULL, it gets the
+ * pod as last seen, which the caller puts.
  */
 bool pod_wait_running(struct kube *kube, struct json_object *created, struct json_object **running,
                       cordon_error **error);
 
 /*
- * For a pod whose link was lost: replaces *error, which may be unset, with the cause and the remedy. It takes a few
- * seconds at most, and must come before the pod is deleted. True if the kernel killed the container for its memory.
+ * For a pod whose link was lost: replaces *error, which may be unset, with the cause and the remedy. It must come
+ * before the pod is deleted. running is from pod_wait_running. If the relay is known to have ended, the node gets
+ * longer to say why. True if the kernel killed the container for its memory.
  */
-bool pod_explain_loss(struct kube *kube, const char *name, cordon_error **error);
+bool pod_explain_loss(struct kube *kube, struct json_object *running, bool has_relay_ended, cordon_error **error);
 
 /*
  * For a create of a pod or a ConfigMap that failed with this HTTP status and *error: gives the remedy for a quota, a

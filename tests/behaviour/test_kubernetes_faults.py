@@ -1,0 +1,294 @@
+"""What goes wrong in a cluster has its own cause and remedy, and what a dead caller leaves is removed."""
+
+import contextlib
+import json
+import re
+
+import pytest
+
+from support.cluster import PATIENCE, RBAC, ROLE
+from support.leftovers import eventually
+from support.runner import REPOSITORY
+
+full = pytest.mark.kubernetes_full
+OURS = {"app.kubernetes.io/managed-by": "cordon"}
+WAITING = "echo started; sleep 100"
+BUSY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
+BROKEN = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
+CREATE = r"POST /\S+/pods(\?|$)"
+lifetimes = pytest.mark.parametrize("lifetime", ["one-shot", pytest.param("long-lived", marks=full)])
+
+
+@pytest.fixture
+def space(kubernetes):
+    return kubernetes.namespace
+
+
+def pod_options(cordon, *options):
+    return ["--backend", "kubernetes", "--image", cordon.namespace.cluster.busybox, *options]
+
+
+def refusal(cordon, lifetime, *options, env=None):
+    options = pod_options(cordon, "--retries", "0", *options)
+    words = ["run", *options, "--", "echo", "ran"] if lifetime == "one-shot" else ["start", "box", *options]
+    done = cordon(*words, env=env, timeout=PATIENCE)
+    assert (done.returncode, done.stdout) == (125, ""), done.stderr
+    assert cordon.namespace.pods() == []
+    return done.stderr
+
+
+@contextlib.contextmanager
+def running(cordon, lifetime, *options, line=WAITING):
+    """Gives the process of a command that has started, and its pod's name."""
+    words = ["run", *pod_options(cordon, *options)]
+    before = names(cordon.namespace.pods())
+    if lifetime == "long-lived":
+        cordon("start", "box", *words[1:], check=True, timeout=PATIENCE)
+        words = ["exec", "box"]
+    with cordon.spawn(*cordon.argv(*words, "-c", line)) as run:
+        try:
+            assert run.stdout.readline() == "started\n", run.stderr.read()
+            [name] = names(cordon.namespace.pods()) - before
+            yield run, name
+        finally:
+            run.kill()
+            if lifetime == "long-lived":
+                cordon("stop", "box")
+
+
+def loss(run, status=125):
+    output, errors = run.communicate(timeout=PATIENCE)
+    assert (run.returncode, output) == (status, ""), errors
+    return errors
+
+
+def names(objects):
+    return {each["metadata"]["name"] for each in objects}
+
+
+def maps(space):
+    return names(space.list("configmaps")) - {"kube-root-ca.crt"}
+
+
+def phases(space):
+    return {pod["metadata"]["name"]: pod["status"]["phase"] for pod in space.pods()}
+
+
+def create(space, resource, name, labels=None, **fields):
+    body = {"metadata": {"name": name, "labels": labels or {}}, **fields}
+    return space.cluster.call("POST", f"{space.path}/{resource}", body)
+
+
+def template(cordon, **spec):
+    return ["--pod-template", cordon.write(cordon.root / "template.json", json.dumps({"spec": spec}))]
+
+
+def test_the_manual_shows_the_role_that_is_shipped():
+    assert f"```yaml\n{ROLE.read_text()}```" in (REPOSITORY / "docs/kubernetes.md").read_text()
+
+
+@full
+@lifetimes
+def test_a_pod_that_fits_no_node(kubernetes, lifetime):
+    nowhere = template(kubernetes, nodeSelector={"cordon.test/absent": "yes"})
+    said = refusal(kubernetes, lifetime, *nowhere, env={"CORDON_POD_PATIENCE": "3s"})
+    assert re.search(r"not scheduled in \d+s: .*node affinity/selector", said) and "add nodes" in said
+
+
+@full
+@lifetimes
+@pytest.mark.parametrize(
+    ("options", "cause", "remedy"),
+    [
+        (["--image", "cordon.test/absent:1", "--pull", "never"], "does not have the image", "--pull missing"),
+        (["--image", "127.0.0.1:1/absent:1"], "cannot pull the image", "imagePullSecrets"),
+        (["--runtime", "absent"], 'RuntimeClass "absent" not found', "kubectl get runtimeclass"),
+    ],
+)
+def test_a_pod_that_cannot_start(kubernetes, lifetime, options, cause, remedy):
+    said = refusal(kubernetes, lifetime, *options)
+    assert cause in said and remedy in said
+
+
+@lifetimes
+def test_a_full_quota(kubernetes, space, lifetime):
+    create(space, "resourcequotas", "none", spec={"hard": {"pods": "0"}})
+    eventually(lambda: space.list("resourcequotas")[0]["status"].get("used"), PATIENCE)
+    said = refusal(kubernetes, lifetime)
+    assert "exceeded quota" in said and "have the quota raised" in said
+
+
+def take_right(space, resource, verb):
+    path = f"/apis/{RBAC}/v1/namespaces/{space.name}/roles/cordon"
+    role = space.cluster.call("GET", path)
+    [rule] = [rule for rule in role["rules"] if rule["resources"] == [resource]]
+    rule["verbs"] = [each for each in rule["verbs"] if each != verb] or ["watch"]
+    space.cluster.call("PUT", path, role)
+    eventually(lambda: not space.may(verb, resource), PATIENCE)
+
+
+@full
+@lifetimes
+@pytest.mark.parametrize(
+    ("resource", "verb"), [("pods", "create"), ("pods", "watch"), ("pods/exec", "get"), ("configmaps", "create")]
+)
+def test_a_missing_right(kubernetes, space, lifetime, resource, verb):
+    take_right(space, resource, verb)
+    said = refusal(kubernetes, lifetime)
+    assert f'cannot {verb} resource "{resource}"' in said and "bind the Role" in said
+
+
+def test_doctor_names_each_right_of_the_role_that_is_missing(kubernetes, space):
+    report = json.loads(kubernetes("doctor", "--backend", "kubernetes", "--json", check=True).stdout)
+    assert (report["usable"], report["backend"]) == (True, "kubernetes")
+    rules = space.cluster.call("GET", f"/apis/{RBAC}/v1/namespaces/{space.name}/roles/cordon")["rules"]
+    rights = [f"{verb} {rule['resources'][0]}" for rule in rules for verb in rule["verbs"]]
+    space.configure(kubernetes, space.account("nobody"))
+    done = kubernetes("doctor", "--backend", "kubernetes", "--json")
+    [check] = [check for check in json.loads(done.stdout)["checks"] if check["name"] == "rights"]
+    assert (done.returncode, check["detail"].split("may not: ")[1].split(", ")) == (125, rights)
+    assert "Role" in check["remedy"]
+
+
+@full
+def test_doctor_tries_a_pod_if_it_has_an_image(kubernetes, space):
+    done = kubernetes("doctor", *pod_options(kubernetes), timeout=PATIENCE)
+    assert done.returncode == 0 and "started one" in done.stdout, done.stdout
+    assert space.pods() == []
+
+
+@full
+@lifetimes
+def test_an_eviction(kubernetes, space, lifetime):
+    with running(kubernetes, lifetime) as (run, name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        space.cluster.call("POST", f"{space.path}/pods/{name}/eviction", eviction)
+        said = loss(run)
+    assert "the pod was evicted" in said and "priorityClassName" in said
+
+
+@full
+@lifetimes
+def test_a_deleted_pod(kubernetes, space, lifetime):
+    with running(kubernetes, lifetime) as (run, name):
+        space.cluster.call("DELETE", f"{space.path}/pods/{name}?gracePeriodSeconds=0")
+        assert "the pod was deleted" in loss(run)
+
+
+@full
+@lifetimes
+@pytest.mark.parametrize("hog", ["head -c 300m /dev/zero | tail", "exec head -c 300m /dev/zero > /tmp/large"])
+def test_a_memory_kill(kubernetes, lifetime, hog):
+    with running(kubernetes, lifetime, "--memory", "64M", line=f"echo started; {hog}") as (run, _):
+        said = loss(run, 137)
+    assert "ran out of memory" in said and "raise --memory" in said
+
+
+@full
+@lifetimes
+def test_a_cut_connection_is_not_retried(kubernetes, space, lifetime):
+    space.relay.reads_requests = True
+    with running(kubernetes, lifetime, "--retries", "2") as (run, _):
+        space.relay.cut()
+        said = loss(run)
+    assert "connection to the pod was cut" in said and "load balancer" in said
+    assert len(space.relay.seen(CREATE)) == 1 and space.pods() == []
+
+
+@full
+@lifetimes
+def test_an_api_server_that_restarts_under_a_command(kubernetes, space, lifetime):
+    with running(kubernetes, lifetime) as (run, name):
+        space.relay.is_down = True
+        space.relay.cut()
+        said = loss(run)
+    assert "the API server went away" in said and "once the cluster answers" in said
+    eventually(lambda: phases(space)[name] in ["Succeeded", "Failed"], PATIENCE)
+    assert "pods may be left" in kubernetes("gc", check=True).stderr
+    space.relay.is_down = False
+    kubernetes("gc", check=True)
+    assert space.pods() == []
+
+
+@full
+@pytest.mark.parametrize(
+    ("pattern", "reply", "retries", "creates"),
+    [(CREATE, BUSY, 0, 2), (CREATE, BROKEN, 1, 2), (r"GET .*watch=", b"", 0, 1), (r"GET .*/exec", BROKEN, 1, 2)],
+    ids=["429", "503", "cut-watch", "exec-503"],
+)
+def test_a_fault_before_the_command_is_outlasted(kubernetes, space, pattern, reply, retries, creates):
+    space.relay.on(pattern, reply, times=1)
+    done = kubernetes("run", *pod_options(kubernetes, "--retries", retries), "--", "echo", "ran", timeout=PATIENCE)
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    assert space.relay.rules[0]["left"] == 0
+    assert len(space.relay.seen(CREATE)) == creates and space.pods() == []
+
+
+@full
+def test_a_run_outlasts_the_removal_of_its_configmap(kubernetes, space):
+    space.relay.on("POST .*/configmaps", b"HTTP/1.1 201 Created\r\nContent-Length: 2\r\n\r\n{}", times=1)
+    done = kubernetes("run", *pod_options(kubernetes, "--retries", "1"), "--", "echo", "ran", timeout=PATIENCE)
+    assert (done.returncode, done.stdout, space.relay.rules[0]["left"]) == (0, "ran\n", 0), done.stderr
+
+
+@full
+def test_a_dead_callers_pod_ends_and_gc_removes_only_that(kubernetes, space):
+    with running(kubernetes, "one-shot") as (dead, name):
+        space.relay.reads_requests = True
+        kubernetes("gc", check=True)
+        assert space.relay.requests == []
+        dead.kill()
+    eventually(lambda: phases(space)[name] in ["Succeeded", "Failed"], PATIENCE)
+    idle = {"containers": [{"name": "idle", "image": space.cluster.busybox}], "schedulerName": "none"}
+    create(space, "pods", "cordon-strangers", spec=idle)
+    create(space, "configmaps", "cordon-init-strangers")
+    assert len(maps(space)) == 2
+    assert kubernetes("gc", check=True).stdout == "removed 2 leftovers\n"
+    assert (names(space.pods()), maps(space)) == ({"cordon-strangers"}, {"cordon-init-strangers"})
+    space.relay.requests.clear()
+    kubernetes("gc", check=True)
+    assert space.relay.requests == []
+
+
+@full
+def test_gc_from_another_machine_takes_only_cordons_finished_pods(kubernetes, space):
+    done = {
+        "containers": [{"name": "c", "image": space.cluster.busybox, "command": ["true"]}],
+        "restartPolicy": "Never",
+    }
+    create(space, "pods", "cordon-finished", OURS, spec=done)
+    create(space, "pods", "cordon-strangers", spec=done)
+    elsewhere = {"XDG_STATE_HOME": kubernetes.folder(kubernetes.root / "elsewhere")}
+    with running(kubernetes, "one-shot") as (run, live):
+        eventually(lambda: list(phases(space).values()).count("Succeeded") == 2, PATIENCE)
+        kubernetes("gc", "--backend", "kubernetes", env=elsewhere, check=True)
+        assert len(space.pods()) == 3
+        kubernetes("gc", "--backend", "kubernetes", env=elsewhere | {"SANDBOX_ORPHAN_THRESHOLD_SECS": "0"}, check=True)
+        assert names(space.pods()) == {live, "cordon-strangers"} and len(maps(space)) == 1 and run.poll() is None
+
+
+def test_a_record_of_version_1_is_read_and_a_later_one_is_left(kubernetes, space):
+    idle = {"containers": [{"name": "idle", "image": space.cluster.busybox}], "schedulerName": "none"}
+    where = (
+        f'"server":"https://127.0.0.1:{space.relay.port}","context":null,"workspace":"/w","namespace":"{space.name}"'
+    )
+    for name, version, labels in [("cordon-old", 1, OURS), ("cordon-new", 2, OURS), ("cordon-strangers", 1, {})]:
+        create(space, "pods", name, labels, spec=idle)
+        kubernetes.write(kubernetes.state / "pods" / name, f'{{"version":{version},{where}}}\n')
+    kubernetes("gc", check=True)
+    assert names(space.pods()) == {"cordon-new", "cordon-strangers"}
+    assert [path.name for path in (kubernetes.state / "pods").iterdir()] == ["cordon-new"]
+
+
+@pytest.mark.parametrize("asked", [[], pytest.param(["--backend", "kubernetes"], marks=full)])
+def test_gc_does_not_trust_a_kubeconfig_that_a_command_could_have_written(kubernetes, space, asked):
+    where = {"server": f"https://127.0.0.1:{space.relay.port}", "namespace": space.name}
+    record = {"version": 1, "workspace": str(kubernetes.workspace), **where}
+    kubernetes.write(kubernetes.state / "pods/cordon-dead", json.dumps(record))
+    planted = kubernetes.write("config", (kubernetes.root / "kube/config").read_text())
+    space.relay.reads_requests = True
+    here = kubernetes.workspace if asked else kubernetes.home
+    assert "can run programs" in kubernetes("gc", *asked, env={"KUBECONFIG": planted}, cwd=here).stderr
+    assert space.relay.requests == []
+    kubernetes("gc", *asked, cwd=here, check=True)
+    assert space.relay.requests
