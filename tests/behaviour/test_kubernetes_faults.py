@@ -139,6 +139,7 @@ def test_a_missing_right(kubernetes, space, lifetime, resource, verb):
 
 
 def test_doctor_names_each_right_of_the_role_that_is_missing(kubernetes, space):
+    del kubernetes.env["SANDBOX_IMAGE"]
     report = json.loads(kubernetes("doctor", "--backend", "kubernetes", "--json", check=True).stdout)
     assert (report["usable"], report["backend"]) == (True, "kubernetes")
     rules = space.cluster.call("GET", f"/apis/{RBAC}/v1/namespaces/{space.name}/roles/cordon")["rules"]
