@@ -280,8 +280,9 @@ static bool check_cluster(struct checkup *checkup, cordon_error **error)
             return false;
     }
     const struct policy *policy = &sandbox.policy;
-    struct kube kube = {&sandbox.arena, -1,
-                        .choice = {&policy->caller, policy->workspace, policy->kube.context, policy->kube.namespace}};
+    struct kube kube = {
+        &sandbox.arena, -1,
+        .choice = {&policy->caller, policy->workspace, policy->kube.context, policy->kube.namespace, &policy->write}};
     bool has_rights = kube_connect(&kube, error) && kube_check_rights(&kube, error);
     if (has_rights) {
         checkup->backend = "kubernetes";

@@ -270,9 +270,7 @@ def test_gc_from_another_machine_takes_only_cordons_finished_pods(kubernetes, sp
 
 def test_a_record_of_version_1_is_read_and_a_later_one_is_left(kubernetes, space):
     idle = {"containers": [{"name": "idle", "image": space.cluster.busybox}], "schedulerName": "none"}
-    where = (
-        f'"server":"https://127.0.0.1:{space.relay.port}","context":null,"workspace":"/w","namespace":"{space.name}"'
-    )
+    where = f'"server":"https://127.0.0.1:{space.relay.port}","context":null,"workspace":"/w","writable":[],"namespace":"{space.name}"'
     for name, version, labels in [("cordon-old", 1, OURS), ("cordon-new", 2, OURS), ("cordon-strangers", 1, {})]:
         create(space, "pods", name, labels, spec=idle)
         kubernetes.write(kubernetes.state / "pods" / name, f'{{"version":{version},{where}}}\n')
@@ -281,10 +279,14 @@ def test_a_record_of_version_1_is_read_and_a_later_one_is_left(kubernetes, space
     assert [path.name for path in (kubernetes.state / "pods").iterdir()] == ["cordon-new"]
 
 
-@pytest.mark.parametrize("asked", [[], pytest.param(["--backend", "kubernetes"], marks=full)])
-def test_gc_does_not_trust_a_kubeconfig_that_a_command_could_have_written(kubernetes, space, asked):
+@pytest.mark.parametrize("known_as", ["workspace", *(pytest.param(way, marks=full) for way in ["writable", "here"])])
+def test_gc_does_not_trust_a_kubeconfig_that_a_command_could_have_written(kubernetes, space, known_as):
+    asked = ["--backend", "kubernetes"] if known_as == "here" else []
+    folder = str(kubernetes.workspace)
     where = {"server": f"https://127.0.0.1:{space.relay.port}", "namespace": space.name}
-    record = {"version": 1, "workspace": str(kubernetes.workspace), **where}
+    record = {"version": 1, **where} | {"workspace": {"workspace": folder}, "writable": {"writable": [folder]}}.get(
+        known_as, {}
+    )
     kubernetes.write(kubernetes.state / "pods/cordon-dead", json.dumps(record))
     planted = kubernetes.write("config", (kubernetes.root / "kube/config").read_text())
     space.relay.reads_requests = True

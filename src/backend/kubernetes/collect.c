@@ -28,6 +28,7 @@
 struct orphan {
     const char *name, *record;
     const char *server, *context, *namespace, *workspace;
+    struct strings writable;
     bool is_stale, is_tried;
 };
 
@@ -171,9 +172,10 @@ static bool connect_for(struct sweep *sweep, const struct orphan *orphan, cordon
     const struct policy *policy = sweep->instance->policy;
     const struct caller *caller = &policy->caller;
     struct kube *kube = &sweep->kube;
-    *kube = (struct kube){.arena = sweep->instance->arena,
-                          .cancel_fd = sweep->instance->cancel_fd,
-                          .choice = {caller, policy->workspace, policy->kube.context, policy->kube.namespace}};
+    *kube = (struct kube){
+        .arena = sweep->instance->arena,
+        .cancel_fd = sweep->instance->cancel_fd,
+        .choice = {caller, policy->workspace, policy->kube.context, policy->kube.namespace, &policy->write}};
     if (!sweep->only_if_due && caller->directory)
         kube->choice.workspace = workspace_find(kube->arena, caller, caller->directory, NULL);
     if (!orphan)
@@ -186,6 +188,7 @@ static bool connect_for(struct sweep *sweep, const struct orphan *orphan, cordon
     if (!text_equal(orphan->server, as_seen_here.server))
         return fail(error, ERROR_NOT_FOUND, "the kubeconfig now leads to %s", as_seen_here.server);
     kube->choice.workspace = orphan->workspace;
+    kube->choice.writable = &orphan->writable;
     return kube_connect(kube, error);
 }
 
@@ -228,6 +231,11 @@ static void find_orphans(struct arena *arena, const struct caller *caller, struc
         auto_json json_object *record = json_parse(buffer_text(&bytes), bytes.length);
         const char *context = json_get_text(record, "context");
         const char *workspace = json_get_text(record, "workspace");
+        json_object *folders = json_get(record, "writable");
+        struct strings writable = {0};
+        for (size_t i = 0; i < json_length(folders); i++)
+            if (json_object_is_type(json_object_array_get_idx(folders, i), json_type_string))
+                strings_add(arena, &writable, json_object_get_string(json_object_array_get_idx(folders, i)));
         if (json_get_number(record, "version") == POD_RECORD_VERSION)
             list_add(arena, orphans,
                      (struct orphan){.name = arena_copy(arena, entry->d_name),
@@ -236,6 +244,7 @@ static void find_orphans(struct arena *arena, const struct caller *caller, struc
                                      .context = context ? arena_copy(arena, context) : NULL,
                                      .namespace = arena_copy(arena, pod_text(record, "namespace")),
                                      .workspace = workspace ? arena_copy(arena, workspace) : NULL,
+                                     .writable = writable,
                                      .is_stale = time(NULL) - status.st_mtime > RECORD_LIFE_SECONDS});
     }
 }

@@ -20,6 +20,8 @@ bool pod_record_take(struct pod_record *record, struct kube *kube, const char *n
     json_put_text(&failed, content, "context", kube->config.context);
     json_put_text(&failed, content, "namespace", kube->config.namespace);
     json_put_text(&failed, content, "workspace", kube->choice.workspace);
+    if (kube->choice.writable)
+        json_put_strings(&failed, content, "writable", kube->choice.writable);
     const char *text = content && !failed ? json_text(content) : NULL;
     const char *path = path_join(kube->arena, folder, name);
     /* It gets its name only once it is whole and locked. */
