@@ -6,6 +6,7 @@
 
 #define DEFAULT_CPU_SHARES 1024
 #define USUAL_NETWORK_WALL "network namespace"
+#define SOCKETS_WALL "TCP sockets bound to loopback"
 
 const char *level_name(enum level level)
 {
@@ -141,9 +142,11 @@ static bool promise_network(struct planner *planner)
 {
     if (planner->policy->network.ssh_agent)
         promise(planner, "ssh_agent", LEVEL_MEDIATED, "the proxy passes on only requests to list keys and to sign");
+    const char *wall =
+        planner->policy->backend == BACKEND_KUBERNETES ? USUAL_NETWORK_WALL " or " SOCKETS_WALL : USUAL_NETWORK_WALL;
     if (planner->plan->has_proxy && planner->policy->network.allow.count)
-        return promise_proxy(planner, USUAL_NETWORK_WALL);
-    promise(planner, "network", LEVEL_ENFORCED, USUAL_NETWORK_WALL);
+        return promise_proxy(planner, wall);
+    promise(planner, "network", LEVEL_ENFORCED, wall);
     return true;
 }
 
@@ -164,12 +167,13 @@ bool plan_open_network(struct arena *arena, struct plan *plan, cordon_error **er
     return arena_check(arena, error);
 }
 
-void plan_note_bound_sockets(struct plan *plan)
+void plan_note_pod_wall(struct plan *plan, bool has_namespace)
 {
+    const char *alone = has_namespace ? USUAL_NETWORK_WALL : SOCKETS_WALL;
+    const char *with_proxy = has_namespace ? USUAL_NETWORK_WALL " and proxy" : SOCKETS_WALL " and proxy";
     list_each (guarantee, &plan->guarantees)
         if (text_equal(guarantee->name, "network"))
-            guarantee->mechanism = guarantee->level == LEVEL_MEDIATED ? "TCP sockets bound to loopback and proxy"
-                                                                      : "TCP sockets bound to loopback";
+            guarantee->mechanism = guarantee->level == LEVEL_MEDIATED ? with_proxy : alone;
 }
 
 static void promise_paths(struct planner *planner)

@@ -151,8 +151,8 @@ bool plan_change_user(struct arena *arena, struct plan *plan, const struct facts
 void plan_change_timeout(struct arena *arena, struct plan *plan, int64_t timeout);
 /* Likewise, once the proxy of a running sandbox has begun to intercept. */
 void plan_add_trust(struct arena *arena, struct plan *plan);
-/* Brings the guarantees up to date when a pod turns out to allow no network namespace. */
-void plan_note_bound_sockets(struct plan *plan);
+/* Brings the guarantees up to date once it is known which network wall a pod allows. */
+void plan_note_pod_wall(struct plan *plan, bool has_namespace);
 /* Brings the guarantees up to date when a sandbox that had no allowed host gets one. --strict may refuse that. */
 bool plan_open_network(struct arena *arena, struct plan *plan, cordon_error **error);
 /* Adds the paths, relative to the workspace, that a plan hides, protects or keeps absent. */

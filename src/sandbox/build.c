@@ -131,8 +131,8 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     if ((is_engines_root && !link_assume_root(link, &sandbox->plan, error)) ||
         !link_confine(link, &sandbox->plan, &sandbox->instance.more_scratch, error))
         return false;
-    if (link->pod_wall == POD_WALL_SOCKETS)
-        plan_note_bound_sockets(&sandbox->plan);
+    if (link->pod_wall != POD_WALL_NONE)
+        plan_note_pod_wall(&sandbox->plan, link->pod_wall == POD_WALL_NAMESPACE);
     return link_limit_disk(link, &sandbox->plan, error);
 }
 

@@ -48,7 +48,8 @@ def test_two_callers_at_once_each_get_their_own(cordon, callers, https, authorit
         home = cordon.root / name
         for file in ["made", "written"] if mode == "long-lived" else ["made"]:
             assert (home / "work" / file).stat().st_mode & 0o777 == 0o666 & ~umask
-        assert [path.name for path in home.glob(".local/state/cordon/caches/*/data/*")] == [name]
+        cached = [path.name for path in home.glob(".local/state/cordon/caches/*/data/*")]
+        assert cached == ([] if cordon.is_remote else [name])
     assert list(cordon.workspace.iterdir()) == []
     assert mode == "named" or not cordon.state.exists()
 

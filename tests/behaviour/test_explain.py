@@ -37,6 +37,11 @@ def test_the_plan_promises_what_the_report_of_the_same_run_lists(cordon, options
     report = cordon.report(*options, "--", "env", env=env)
     assert report["exit_code"] == 0, report
     assert plan["backend"] == report["backend"] == cordon.backend
+    if cordon.backend == "kubernetes":  # only the pod shows which wall it allows
+        [network] = [each for each in plan["guarantees"] if each["name"] == "network"]
+        walls = ["network namespace", "TCP sockets bound to loopback"]
+        assert network["mechanism"].startswith(" or ".join(walls))
+        network["mechanism"] = network["mechanism"].replace(" or ".join(walls), walls[bool(cordon.namespace.level)])
     assert plan["guarantees"] == report["guarantees"] != []
 
     inside = dict(line.split("=", 1) for line in report["stdout"].splitlines())

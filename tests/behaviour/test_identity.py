@@ -25,7 +25,8 @@ def test_the_caller_owns_new_files_and_has_an_account(cordon):
     assert (done.returncode, done.stderr) == (0, "")
     name, _group, variable, home, account = done.stdout.splitlines()
     account = json.loads(account)
-    assert (account["uid"], account["username"], account["homedir"]) == (cordon.user.uid, name, home)
+    assert (account["username"], account["homedir"]) == (name, home)
+    assert (account["uid"] == cordon.user.uid) == (cordon.backend != "kubernetes")  # each pod has a uid of its own
     assert variable == name
     for path in ["d", "d/f"]:
         status = (cordon.workspace / path).stat()
