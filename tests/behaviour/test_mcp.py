@@ -440,7 +440,7 @@ def test_mcp_replaces_a_dead_sandbox_and_repeats_no_command(cordon):
         assert [report["exit_code"] for report in reports] == [0] * 3
         assert len({report["id"] for report in reports}) == 1
         status, errors = raw.finish()
-    if cordon.is_remote:
+    if cordon.is_remote and cordon.backend == "docker":  # a pod's files outlive its commands
         assert (status, "were not brought back" in text, "were not brought back" in errors) == (125, True, True)
         return
     assert (cordon.workspace / "count").read_text() == "ran\n" * 3

@@ -94,6 +94,7 @@ def test_each_device_permission_exposes_its_own_nodes(cordon):
         done = subprocess.run(command, env=cordon.env, cwd=cordon.workspace, input="", capture_output=True, text=True)
         if cordon.is_remote and expected:
             assert (done.returncode, done.stdout) == (125, "")
-            assert "a remote engine cannot reach this machine's" in done.stderr
+            place = "a pod" if cordon.backend == "kubernetes" else "a remote engine"
+            assert f"{place} cannot reach this machine's" in done.stderr
         else:
             assert (done.stdout.split(), done.stderr) == (expected, "")

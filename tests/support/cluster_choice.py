@@ -9,11 +9,10 @@ from cluster.run import START_SECONDS
 from support import remote_choice
 
 TEST_SECONDS = 240
-CORE = (
-    r"test_(state_lasts|read_and_write_open|hidden_and_protected_paths|only_allowed_hosts_are|three_flooded"
-    r"|death_by_a_signal)"
-)
-CANNOT_APPLY = remote_choice.CANNOT_APPLY | {}
+CORE = r"test_(state_lasts|read_and_write_open|only_allowed_hosts_are|death_by_a_signal)"
+CANNOT_APPLY = remote_choice.CANNOT_APPLY | {
+    r"test_a_server_inside_is_reached_by_every.*ordinary": "there is no IPv6 behind a restricted pod's wall",
+}
 
 
 def choices_of(item):

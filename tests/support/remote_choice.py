@@ -18,6 +18,9 @@ CANNOT_APPLY = {
     r"test_a_refused_config_write_names": "that hint comes from watching this machine's repository",
     r"test_wasm\.py": "a module is refused on a remote engine",
     r"test_landlock_repeats": "a FIFO is not copied",
+    r"test_(homes|private_paths)\.py": "--home is refused in a remote sandbox",
+    r"test_lfs_commits": "the image has no git-lfs",
+    r"test_a_denial_between_commands": "it signals through a file of this machine's, which is copied only at the start",
     r"test_caches\.py": "a remote engine keeps no caches",
     r"test_(toolchains|projects|setup)\.py": "a remote engine has none of this machine's toolchains",
 }
