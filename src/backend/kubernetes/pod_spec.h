@@ -2,11 +2,9 @@
 #pragma once
 
 #include "backend/kubernetes/init_map.h"
+#include "backend/kubernetes/pod_names.h"
 #include "plan/plan.h"
 
-/* A pod's name is this and the run's id. */
-#define POD_PREFIX "cordon-"
-#define POD_CONTAINER "sandbox"
 #define POD_INIT_FOLDER "/.cordon"
 #define POD_INIT POD_INIT_FOLDER "/" INIT_MAP_KEY
 

@@ -1,7 +1,7 @@
 #include "backend/kubernetes/pod_status.h"
 
 #include "backend/kubernetes/files.h"
-#include "backend/kubernetes/pod_spec.h"
+#include "backend/kubernetes/pod_names.h"
 #include "base/text.h"
 #include "engine/engine.h"
 

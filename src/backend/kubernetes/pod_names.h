@@ -1,0 +1,6 @@
+/* What a pod and its container are called. */
+#pragma once
+
+/* A pod's name is this and the run's id. */
+#define POD_PREFIX "cordon-"
+#define POD_CONTAINER "sandbox"
