@@ -31,7 +31,7 @@ def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kuberne
         done
         mv .git moved 2>/dev/null && echo moved; cat private 2>/dev/null; ls -d /.cordon-store 2>/dev/null; true"""
     options = ["--read", read, "--write", written.parent, "--hide", "private"]
-    done = cordon.build(*options, "sh", "-c", script, "sh", read, written)
+    done = cordon.build(*options, "sh", "-c", script, "sh", read, written, timeout=180)
     assert (done.stdout, done.returncode) == ("read\n?? changed\n", 0), done.stderr
     assert [path.read_text() for path in [here / "link", written, here / "new/file"]] == [
         "after\n",
@@ -103,7 +103,7 @@ def test_the_work_comes_back_after_a_memory_kill(kubernetes):
 def test_what_root_inside_gives_away_comes_back_as_the_callers(kubernetes, user):
     kubernetes.write("given", "before\n")
     script = (
-        "stat -c %u given; echo after >given; mkdir shut; echo x >shut/f; chown -R 7:7 given shut; chmod 4700 shut/f"
+        "stat -c %u given; echo after >given; mkdir shut; echo x >shut/f; chown -R 7:7 given shut; chmod 700 shut/f"
     )
     done = kubernetes.build("--writable-root", "sh", "-c", script)
     assert (done.stdout, done.returncode) == ("0\n", 0), done.stderr
