@@ -65,6 +65,26 @@ REMOVALS = {
     "tracked-private-paths": Removal(
         "src/storage/private_paths.c", '? "git tracks it"', "? NULL", "a_tracked_or_linked_path"
     ),
+    "pod-network-namespace": Removal(
+        "src/init/pod_network.c",
+        "    init->filter.pod_wall = POD_WALL_SOCKETS;\n",
+        "    if (may_enter_namespaces())\n        return (init->filter.pod_wall = POD_WALL_NAMESPACE);\n"
+        "    init->filter.pod_wall = POD_WALL_SOCKETS;\n",
+        "neither_the_node",
+    ),
+    # cordon-init's own check asks for sockets without flags, so these two leave it to the test to notice.
+    "pod-bound-sockets": Removal(
+        "src/init/filter.c",
+        "if (fd >= 0 && filter->pod_wall",
+        "if (fd >= 0 && type == SOCK_STREAM && filter->pod_wall",
+        "neither_the_node",
+    ),
+    "pod-socket-kinds": Removal(
+        "src/init/notifications.c",
+        "    if (has_own_network(call))",
+        "    if (given[1] == (SOCK_DGRAM | SOCK_CLOEXEC))",
+        "neither_the_node",
+    ),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
     ),
