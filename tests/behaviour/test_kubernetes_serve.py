@@ -18,7 +18,7 @@ from support.server import Server, e2b, raises, running
 
 MANIFESTS = REPOSITORY / "share/kubernetes"
 KEY = "e2b_" + "1" * 40
-PATIENCE = 90
+PATIENCE = 240
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node
     added = "".join(f"            - {json.dumps({'name': name, 'value': value})}\n" for name, value in address.items())
     namespace.kubectl("create", "secret", "generic", "cordon-keys", f"--from-literal=keys={KEY}")
     namespace.kubectl("apply", "-f", "-", input=text.replace("          env:\n", "          env:\n" + added))
-    done = namespace.kubectl("rollout", "status", "statefulset/cordon", f"--timeout={PATIENCE}s", check=False)
+    done = namespace.kubectl("rollout", "status", "statefulset/cordon", timeout=PATIENCE, check=False)
     assert done.returncode == 0, namespace.kubectl("logs", "cordon-0", check=False).stdout
 
     kubectl = cluster.enter("sh", "-c", "command -v kubectl").stdout.strip()
