@@ -31,6 +31,7 @@ ELSEWHERE = {
     r"cc examples/embed|build/embed": "test_the_example_in_the_manual_compiles_and_runs",
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
     r"cordon serve ": "test_the_manuals_command_and_example_run",
+    r"kubectl (create secret|apply -f role|port-forward)": "test_the_manifests_run_a_server_inside_the_cluster",
     r"systemd-sysusers|.*/etc/cordon|systemctl enable": "test_the_systemd_unit_is_valid_and_its_command_serves",
     r"own=/sys|mkdir \"\$own|exec my-service": "tests/cgroup2/checks.sh",
 }
