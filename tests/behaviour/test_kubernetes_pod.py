@@ -42,6 +42,7 @@ def template(cordon, content):
     return cordon.write(cordon.root / "pod.yaml", content if isinstance(content, str) else json.dumps(content))
 
 
+@full
 @restricted
 def test_a_pod_has_the_limits_and_the_template_and_nothing_of_the_cluster(kubernetes):
     options = ["--memory", "256M", "--cpus", "0.5", "--cpu-shares", "4096", "--pull", "never"]

@@ -6,10 +6,9 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/kubernetes/pod_names.h"
 #include "kube/client.h"
 #include "storage/upload.h"
-
-#define STORE_CONTAINER "store"
 
 /* It starts zeroed, and must not move. */
 struct pod_files {

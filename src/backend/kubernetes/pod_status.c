@@ -1,6 +1,5 @@
 #include "backend/kubernetes/pod_status.h"
 
-#include "backend/kubernetes/files.h"
 #include "backend/kubernetes/pod_names.h"
 #include "base/text.h"
 #include "engine/engine.h"
