@@ -24,7 +24,8 @@ static bool transfer(const struct stopped_call *call, long direction, uint64_t a
 {
     struct iovec theirs = {(void *)(uintptr_t)address, own.iov_len}; // NOLINT(performance-no-int-to-ptr)
     long count = syscall(direction, (long)call->request.pid, &own, 1L, &theirs, 1L, 0L);
-    if (count < 0 && errno == EPERM && call->has_many_ids && direction == SYS_process_vm_readv) {
+    /* The call is refused for another user's process, and by some runtimes' seccomp profiles for any. */
+    if (count < 0 && errno == EPERM && direction == SYS_process_vm_readv) {
         auto_close int memory = user_open_process_file((pid_t)call->request.pid, "mem", O_RDONLY);
         count = memory < 0 ? -1 : pread(memory, own.iov_base, own.iov_len, (off_t)address);
         errno = memory < 0 ? EPERM : EFAULT;

@@ -18,7 +18,7 @@ def test_fifty_sandboxes_at_once_each_give_their_own_result(kubernetes):
             folder = pathlib.Path(f"job-{number}").resolve()
             folder.mkdir()
             (folder / "question").write_text(str(number))
-            options = {"policy": "workspace-write", "workspace": folder}
+            options = {"policy": "workspace-write", "workspace": folder, "memory": "256M"}
             try:
                 with cordon.Sandbox(backend=BACKEND, **options) as box:
                     everyone.wait()

@@ -198,7 +198,8 @@ def test_the_command_has_no_privileges_and_no_signal_is_blocked_or_ignored(cordo
     # glibc's posix_spawn leaves its own two signals, 32 and 33, ignored in every child.
     assert int(status["SigIgn"], 16) & ~(0b11 << 31) == 0
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
-    assert status["Uid"].split() == [str(cordon.user.uid)] * 4
+    [uid] = {int(each) for each in status["Uid"].split()}
+    assert uid >= 200000 if cordon.backend == "kubernetes" else uid == cordon.user.uid
 
 
 def test_the_command_cannot_make_a_setuid_or_setgid_file(cordon):

@@ -143,4 +143,5 @@ class Namespace:
         cordon.env["KUBECONFIG"] = str(cordon.write(cordon.root / "kube/config", json.dumps(config), 0o600))
         cordon.namespace = self
         cordon.is_remote = True
+        cordon.slowness = 3
         return cordon

@@ -19,7 +19,7 @@ CANNOT_APPLY = {
     r"test_wasm\.py": "a module is refused on a remote engine",
     r"test_landlock_repeats": "a FIFO is not copied",
     r"test_(homes|private_paths)\.py": "--home is refused in a remote sandbox",
-    r"test_lfs_commits": "the image has no git-lfs",
+    r"test_(lfs_commits|apt_updates_and_downloads)": "the image has neither git-lfs nor apt",
     r"test_a_denial_between_commands": "it signals through a file of this machine's, which is copied only at the start",
     r"test_caches\.py": "a remote engine keeps no caches",
     r"test_(toolchains|projects|setup)\.py": "a remote engine has none of this machine's toolchains",

@@ -67,6 +67,7 @@ class Cordon:
 
     is_long_lived = False
     has_root_inside = False
+    slowness = 1  # multiplies the time that a program may take
     launcher = ()  # a command that starts each program, and becomes the user itself
 
     def __init__(self, installation, root, user, backend):
@@ -110,7 +111,7 @@ class Cordon:
     def host(self, *argv, timeout=60, check=False, **options):
         """Runs a program outside the sandbox, as the user. A variable set to None is unset."""
         argv = [str(word) for word in [*self.launcher, *argv]]
-        done = subprocess.run(argv, timeout=timeout, check=False, **self._options(**options))
+        done = subprocess.run(argv, timeout=timeout * self.slowness, check=False, **self._options(**options))
         assert not check or done.returncode == 0, (done.returncode, done.stdout, done.stderr)
         return done
 
