@@ -198,7 +198,7 @@ else
     check_without_manager "${wanted[@]}"
 fi
 [[ " $* " != *" test "* && " $* " != *" bench "* ]] || install_python_tools
-[[ $manager != apt-get || " $* " != *" test "* ]] || install_kubernetes
+[[ $manager != apt-get || (" $* " != *" test "* && " $* " != *" bench "*) ]] || install_kubernetes
 [[ " $* " != *" bench "* ]] || install_environment .venv/bench-sdk bench/sdk.txt
 if [[ " $* " == *" bench "* ]] && ! .venv/bin/python -c 'import sandlock' 2>/dev/null; then
     say "installing bench/requirements.txt into .venv"

@@ -39,7 +39,8 @@ def timed(*argv):
 
 def kubectl_run():
     name = f"cordon-bench-{secrets.token_hex(4)}"
-    return timed(*kubectl, "run", name, "--rm", "-i", "--quiet", "--restart=Never", "--image", image, "--", "true")
+    manner = ["--rm", "-i", "--quiet", "--restart=Never", "--pod-running-timeout=4m"]
+    return timed(*kubectl, "run", name, *manner, "--image", image, "--", "true")
 
 def runs():
     def pooled():
