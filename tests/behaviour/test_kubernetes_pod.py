@@ -42,7 +42,6 @@ def template(cordon, content):
     return cordon.write(cordon.root / "pod.yaml", content if isinstance(content, str) else json.dumps(content))
 
 
-@full
 @restricted
 def test_a_pod_has_the_limits_and_the_template_and_nothing_of_the_cluster(kubernetes):
     options = ["--memory", "256M", "--cpus", "0.5", "--cpu-shares", "4096", "--pull", "never"]
@@ -175,6 +174,8 @@ def fill_with_account(root):
     for name in ["sh", "id", "stat", "chgrp", "touch"]:
         (root / "bin" / name).symlink_to("busybox")
     (root / "srv").mkdir()
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
     (root / "etc").mkdir()
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\napp:x:1234:1235::/srv:/bin/sh\n")
     (root / "etc/group").write_text("root:x:0:\napp:x:1235:\nstaff:x:50:app\n")
@@ -183,7 +184,7 @@ def fill_with_account(root):
 @full
 @pytest.mark.parametrize("options", [["--user", "app"], ["--user", "1234"], ["--writable-root"]], ids=" ".join)
 def test_an_account_of_the_image_owns_the_workspace(kubernetes, cluster, options):
-    image = cluster.add_image("cordon.test/account:1", fill_with_account, User="app", WorkingDir="/srv")
+    image = cluster.add_image("cordon.test/account:2", fill_with_account, User="app", WorkingDir="/srv")
     line = "id -u; id -G; echo new >made; touch /tmp/own; chgrp staff /tmp/own; stat -c %g /tmp/own"
     done = kubernetes.build("--image", image, *options, "sh", "-c", line)
     assert done.stdout == "1234\n1235 50\n50\n", done.stderr
@@ -193,7 +194,7 @@ def test_an_account_of_the_image_owns_the_workspace(kubernetes, cluster, options
 
 @full
 def test_the_policy_container_starts_where_the_image_says(kubernetes, cluster):
-    image = cluster.add_image("cordon.test/account:1", fill_with_account, User="app", WorkingDir="/srv")
+    image = cluster.add_image("cordon.test/account:2", fill_with_account, User="app", WorkingDir="/srv")
     done = kubernetes.run("--image", image, "--policy", "container", "sh", "-c", "pwd; id -un")
     assert done.stdout == "/srv\napp\n", done.stderr
 
