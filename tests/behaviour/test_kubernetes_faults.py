@@ -244,7 +244,8 @@ def test_a_dead_callers_pod_ends_and_gc_removes_only_that(kubernetes, space):
     create(space, "pods", "cordon-strangers", spec=idle)
     create(space, "configmaps", "cordon-init-strangers")
     assert len(maps(space)) == 2
-    assert kubernetes("gc", check=True).stdout == "removed 2 leftovers\n"
+    # The pod, the ConfigMap and the run's folder.
+    assert kubernetes("gc", check=True).stdout == "removed 3 leftovers\n"
     assert (names(space.pods()), maps(space)) == ({"cordon-strangers"}, {"cordon-init-strangers"})
     space.relay.requests.clear()
     kubernetes("gc", check=True)
