@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#define CLIENT_LIMIT 128 /* one more displaces the oldest */
+#define CLIENT_LIMIT 128 /* open at once; one more displaces another */
 #define LENGTH_SIZE 2
 #define MESSAGE_LIMIT 512
 #define LISTENER UINT32_MAX
@@ -24,7 +24,7 @@ static int poller = -1;
 static int listener = -1;
 static struct sockaddr_in stub_address;
 static struct client clients[CLIENT_LIMIT];
-static uint32_t accepted;
+static uint32_t displaced;
 
 static bool watch(int fd, uint32_t slot)
 {
@@ -53,7 +53,11 @@ static void accept_client(const struct init *init)
     if (stream < 0)
         return;
     setsockopt(stream, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    uint32_t slot = accepted++ % CLIENT_LIMIT;
+    uint32_t slot = 0;
+    while (slot < CLIENT_LIMIT && clients[slot].is_open)
+        slot++;
+    if (slot == CLIENT_LIMIT)
+        slot = displaced++ % CLIENT_LIMIT;
     struct client *client = &clients[slot];
     drop(client);
     *client = (struct client){.is_open = true, .stream = stream};
