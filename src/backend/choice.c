@@ -26,8 +26,8 @@ static bool has_engine(const struct caller *caller)
 }
 
 /*
- * "auto" means native, then Docker. It never means the host or a cluster. With an image it tries one backend, since the two may
- * hold different images under a name: native if cordon stored the name or no engine is in reach, else Docker.
+ * "auto" means native, then Docker. It never means the host or a cluster. With an image it tries one backend, since the
+ * two may hold different images under a name: native if cordon stored the name or no engine is in reach, else Docker.
  */
 bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
                     cordon_error **error)
