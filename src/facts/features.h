@@ -29,5 +29,6 @@ struct features {
     bool needs_image_store;     /* an image comes as layers from cordon's store, not from an engine */
     bool has_image_accounts;    /* it can make an image's root writable, and run commands as the image's accounts */
     bool allows_nesting;        /* a command can mount, and get a fresh /proc, in namespaces of its own */
+    bool may_filter_sockets;    /* the network wall may be a filter on socket(), which leaves no UDP */
     bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

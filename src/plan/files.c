@@ -95,7 +95,7 @@ void plan_files(struct planner *planner)
     /* With --ask, an answer may take a minute. musl counts the time-out for all attempts together. */
     const char *patience = planner->policy->network.asks ? "timeout:60 attempts:3" : "timeout:5 attempts:5";
     /* A pod's wall may leave no UDP, which is known only once the pod runs. */
-    const char *transport = planner->policy->backend == BACKEND_KUBERNETES ? " use-vc" : "";
+    const char *transport = planner->facts->features.may_filter_sockets ? " use-vc" : "";
     add_etc_file(
         planner, ETC_RESOLV,
         arena_format(planner->arena, "nameserver " INSIDE_NAME_SERVER "\noptions %s%s\n", patience, transport));

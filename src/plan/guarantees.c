@@ -143,7 +143,7 @@ static bool promise_network(struct planner *planner)
     if (planner->policy->network.ssh_agent)
         promise(planner, "ssh_agent", LEVEL_MEDIATED, "the proxy passes on only requests to list keys and to sign");
     const char *wall =
-        planner->policy->backend == BACKEND_KUBERNETES ? USUAL_NETWORK_WALL " or " SOCKETS_WALL : USUAL_NETWORK_WALL;
+        planner->facts->features.may_filter_sockets ? USUAL_NETWORK_WALL " or " SOCKETS_WALL : USUAL_NETWORK_WALL;
     if (planner->plan->has_proxy && planner->policy->network.allow.count)
         return promise_proxy(planner, wall);
     promise(planner, "network", LEVEL_ENFORCED, wall);

@@ -1,12 +1,15 @@
 """The pod that cordon makes: what it is given, its limits, templates, and root inside."""
 
 import json
+import re
 import shutil
 
 import pytest
 
+from support.cluster import ROLE
 from support.named import started
 from support.python import script
+from support.runner import REPOSITORY
 
 full = pytest.mark.kubernetes_full
 restricted = pytest.mark.restricted
@@ -68,6 +71,13 @@ def test_a_pod_has_the_limits_and_the_template_and_nothing_of_the_cluster(kubern
     [stored] = [each for each in kubernetes.namespace.list("configmaps") if "cordon" in each["metadata"]["name"]]
     assert stored["immutable"]
     assert kubernetes.namespace.pods() == []
+
+
+def test_the_manual_shows_the_shipped_role_and_a_template_that_the_cluster_takes(kubernetes):
+    manual = (REPOSITORY / "docs/kubernetes.md").read_text()
+    role, example = re.findall(r"^```yaml\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    assert role in ROLE.read_text()
+    kubernetes("explain", "--backend", "kubernetes", "--pod-template", template(kubernetes, example), check=True)
 
 
 def test_a_template_opens_no_wall(kubernetes):

@@ -91,7 +91,9 @@ def examples():
         blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         for number, (language, text) in enumerate(blocks, 1):
             # The server's clients are run beside a server, in test_serve_operations.py. Its TypeScript is not run.
-            if language and not (page.stem in {"server", "e2b"} and language in {"python", "typescript"}):
+            # YAML is given to a cluster, in test_kubernetes_pod.py.
+            is_client = page.stem in {"server", "e2b"} and language in {"python", "typescript"}
+            if language not in {"", "yaml"} and not is_client:
                 yield pytest.param(page.stem, language, text, id=f"{page.stem}-{number}")
 
 

@@ -94,6 +94,7 @@ static bool kubernetes_probe(struct instance *instance, struct features *feature
         .is_isolated = true,
         .is_remote = true,
         .uses_kubeconfig = true,
+        .may_filter_sockets = true,
         .has_image_accounts = true,
         .memory = LEVEL_ENFORCED,
         .cpus = LEVEL_ENFORCED,
