@@ -27,6 +27,7 @@ ELSEWHERE = {
     r"docker login|cordon image pull": "tests/behaviour/test_pull.py",
     r"cordon image import docker:": "tests/behaviour/test_pull_peers.py",
     r"cordon run -- unshare": "tests/behaviour/test_walls.py",
+    r"cordon \w+ --backend kubernetes": "make test-kubernetes",
     r"DOCKER_HOST=ssh": "test_an_engine_is_reached_through_ssh",
     r"cc examples/embed|build/embed": "test_the_example_in_the_manual_compiles_and_runs",
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
