@@ -218,4 +218,4 @@ def test_example(project, page, language, text):
 
 def test_what_is_run_elsewhere_is_there():
     for place in ELSEWHERE.values():
-        assert place == "make test" or (REPOSITORY / place).exists() or address_of(place)
+        assert place.startswith("make test") or (REPOSITORY / place).exists() or address_of(place)

@@ -38,7 +38,8 @@ static int set_up(void **state)
     world->facts.identity = (struct identity){1000, 1000, "user", "user", true};
     add(world, &world->facts.system, LOCATION_FOLDER, "/usr");
     add(world, &world->facts.system, LOCATION_FOLDER, "/etc");
-    static const char *const files[] = {"/etc/passwd", "/etc/group", "/etc/hosts", "/etc/resolv.conf", "/etc/hostname"};
+    static const char *const files[ETC_FILE_COUNT] = {"/etc/passwd",      "/etc/group",    "/etc/hosts",
+                                                      "/etc/resolv.conf", "/etc/hostname", "/etc/profile"};
     for (size_t i = 0; i < ETC_FILE_COUNT; i++)
         world->facts.etc_files[i] = place(world, LOCATION_FILE, files[i]);
     return 0;
