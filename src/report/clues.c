@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <locale.h>
+#include <pthread.h>
 
 #define SEARCHED_BYTES 16384
 
@@ -90,11 +91,14 @@ struct clue clue_of_phrase(const struct clues *clues, const char *phrase)
 /* "" if this machine has no such locale. A name with a slash would have the C library load any file. */
 static const char *error_in_locale(struct arena *arena, int number, const char *name)
 {
+    /* glibc shares a locale's data between threads, under a lock that ThreadSanitizer cannot see. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     locale_t locale = strchr(name, '/') ? NULL : newlocale(LC_MESSAGES_MASK | LC_CTYPE_MASK, name, NULL);
-    if (!locale)
-        return "";
-    const char *text = arena_copy(arena, strerror_l(number, locale));
-    freelocale(locale);
+    const char *text = locale ? arena_copy(arena, strerror_l(number, locale)) : "";
+    if (locale)
+        freelocale(locale);
+    pthread_mutex_unlock(&lock);
     return text;
 }
 
