@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import secrets
 import socket
 import time
@@ -27,12 +28,18 @@ def processes_with(word):
     return found
 
 
+def start_of(process):
+    """In seconds since the boot, rounded up to the kernel's next tick."""
+    ticks = int((process / "stat").read_text().rpartition(")")[2].split()[19])
+    return (ticks + 1) / os.sysconf("SC_CLK_TCK")
+
+
 def helpers_of(cordon):
-    """The ids of the processes that run a program of this installation, which no other test is using."""
+    """The ids of the processes that have run a program of this installation since the test made its Cordon."""
     found = []
     for path in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if (path / "exe").readlink().is_relative_to(cordon.installation):
+            if (path / "exe").readlink().is_relative_to(cordon.installation) and start_of(path) >= cordon.made_at:
                 found.append(int(path.name))
     return found
 

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +72,7 @@ class Cordon:
     launcher = ()  # a command that starts each program, and becomes the user itself
 
     def __init__(self, installation, root, user, backend):
+        self.made_at = time.clock_gettime(time.CLOCK_BOOTTIME)
         self.installation = installation
         self.program = installation / "bin/cordon"
         self.root = root
