@@ -184,7 +184,7 @@ test:
 check:
 	@+$(BUILD_ALL) unit-tests CFLAGS='$(CFLAGS) -Werror'
 	@PATH=".venv/bin:$$PATH$${CORDON_VENV:+:$$CORDON_VENV/bin}" CORDON_BUILD=$(BUILD) \
-		pytest --quiet --numprocesses=4 --dist=loadgroup $(PYTEST_FLAGS)
+		pytest --quiet --numprocesses=5 --dist=loadgroup $(PYTEST_FLAGS)
 
 soak:
 	@CORDON_SOAK=full $(MAKE) --no-print-directory check PYTEST_FLAGS='tests/soak tests/faults --numprocesses=0 --capture=no'

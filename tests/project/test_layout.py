@@ -67,10 +67,12 @@ def test_only_the_backend_folder_names_a_backend():
     assert [source for source in naming if folder_of(source) != "backend"] == []
 
 
-def imports_of(source):
-    built = BUILD / "objects" / source.relative_to(REPOSITORY).with_suffix(".o")
-    listing = subprocess.run(["nm", "--undefined-only", built], capture_output=True, text=True, check=True).stdout
-    return {line.split()[-1] for line in listing.splitlines()}
+def imports_of(sources):
+    """Pairs of a source's path and a name that it imports."""
+    objects = [str(source.relative_to(REPOSITORY).with_suffix(".o")) for source in sources]
+    argv = ["nm", "--undefined-only", "--print-file-name", *objects]
+    listing = subprocess.check_output(argv, cwd=BUILD / "objects", text=True)
+    return [(line.partition(".o:")[0] + ".c", line.split()[-1]) for line in listing.splitlines()]
 
 
 # The planner's own functions, those on memory and text, and what a compiler adds.
@@ -85,7 +87,7 @@ PURE = re.compile(
 
 def impure_imports(folder):
     sources = (REPOSITORY / "src" / folder).glob("*.c")
-    return {name for source in sources for name in imports_of(source) if not PURE.fullmatch(name)}
+    return {name for _, name in imports_of(sources) if not PURE.fullmatch(name)}
 
 
 def test_the_planner_calls_nothing_that_does_io():
@@ -109,6 +111,6 @@ def test_the_library_reads_the_state_of_the_process_in_one_place():
         for source in (REPOSITORY / "src").rglob("*.c")
         if folder_of(source) not in ["cli", "init"] and source.parent.name != "program"
     ]
-    readers = {str(source.relative_to(REPOSITORY)) for source in library if imports_of(source) & state}
+    readers = {source for source, name in imports_of(library) if name in state}
     # helper.c reads CORDON_LIBEXEC, which is the process's own.
     assert readers == {"src/base/caller.c", "src/base/helper.c"}

@@ -5,6 +5,8 @@ import pytest
 
 from support.runner import REPOSITORY
 
+# These and the portable builds start early in a worker of their own, and take the time that other tests leave idle.
+pytestmark = pytest.mark.xdist_group("compilers")
 FAULTS = {
     "clang-format": ("spaced.h", "int  number ;\n"),
     "clang-tidy": ("null.c", "int main(void)\n{\n    int *nothing = 0;\n    return *nothing;\n}\n"),
@@ -15,10 +17,10 @@ FAULTS = {
 
 
 def lint(*files):
-    return subprocess.run([REPOSITORY / "scripts/lint.sh", *files], capture_output=True, text=True)
+    return subprocess.run(["nice", REPOSITORY / "scripts/lint.sh", *files], capture_output=True, text=True)
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(1500)
 def test_the_project_passes_lint():
     done = lint()
     assert done.returncode == 0, done.stdout + done.stderr

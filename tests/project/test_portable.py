@@ -11,14 +11,15 @@ import pytest
 
 from support.runner import BUILD, REPOSITORY, unavailable
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(1500), pytest.mark.xdist_group("compilers")]
 UNAVAILABLE = 77
 AUDIT_ARCH_AARCH64, AUDIT_ARCH_X86_64 = 0xC00000B7, 0xC000003E
 
 
 def make_for(target, *goals):
     build = BUILD / f"portable-{target}"
-    argv = [REPOSITORY / "scripts/make-for.sh", target, build, "--keep-going", "CFLAGS=-O0 -pipe -Werror"]
+    flags = ["--keep-going", "--jobs=2", "CFLAGS=-O0 -pipe -Werror"]
+    argv = ["nice", REPOSITORY / "scripts/make-for.sh", target, build, *flags]
     goals = [goal.format(build=build.resolve()) for goal in goals]
     made = subprocess.run([*argv, *goals], env=os.environ | {"MAKEFLAGS": ""}, capture_output=True, text=True)
     if made.returncode == UNAVAILABLE:

@@ -6,7 +6,7 @@ import subprocess
 
 from support.runner import BUILD, REPOSITORY
 
-BUILD_SECONDS = 600
+BUILD_SECONDS = 900
 ADDRESS_SANITIZERS = "address,undefined,fuzzer-no-link"
 BUILD_FOLDER = os.path.relpath(BUILD, REPOSITORY)
 
@@ -23,5 +23,5 @@ def sanitized(sanitizers, *targets):
     name = sanitizers.partition(",")[0]
     with open(BUILD / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        make(f"BUILD={BUILD_FOLDER}/{name}", "CC=clang", f"SANITIZE={sanitizers}", "CFLAGS=-O1 -g1 -Werror", *targets)
+        make(f"BUILD={BUILD_FOLDER}/{name}", "CC=clang", f"SANITIZE={sanitizers}", "CFLAGS=-O0 -g1 -Werror", *targets)
     return BUILD / name
