@@ -144,6 +144,12 @@
 #ifndef STATX_MODE
 #define STATX_MODE 0x2U
 #endif
+#ifndef STATX_BASIC_STATS
+#define STATX_BASIC_STATS 0x7ffU
+#endif
+#ifndef STATX_BTIME
+#define STATX_BTIME 0x800U
+#endif
 #ifndef STATX_MNT_ID
 #define STATX_MNT_ID 0x1000U
 #endif

@@ -1,6 +1,7 @@
 #include "sandbox/stamp.h"
 
 #include "base/clock.h"
+#include "base/compat.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"

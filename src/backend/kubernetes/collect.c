@@ -17,7 +17,7 @@
 
 #define NAME_PREFIX "cordon-"
 #define CALL_TIMEOUT (10 * SECOND)
-#define PAGE_SIZE 250
+#define LIST_LIMIT 250
 #define PAGE_LIMIT 1000
 #define RECORD_LIMIT 65536
 #define DAY_SECONDS 86400
@@ -92,7 +92,7 @@ static bool visit_all(struct sweep *sweep, const char *kind, const char *accept,
             .purpose = arena_format(&arena, "list %s", kind),
             .method = "GET",
             .path = arena_format(&arena, "/api/v1/namespaces/%s/%s?limit=%d&continue=%s", sweep->kube.config.namespace,
-                                 kind, PAGE_SIZE, next),
+                                 kind, LIST_LIMIT, next),
             .accept = accept};
         if (!arena_check(&arena, error) || !kube_call(&sweep->kube, &list, error) ||
             !kube_call_succeeded(&list, error)) {
@@ -107,7 +107,7 @@ static bool visit_all(struct sweep *sweep, const char *kind, const char *accept,
         if (!next[0])
             return arena_check(&arena, error) && arena_check(sweep->kube.arena, error);
     }
-    return fail(error, ERROR_PROTOCOL, "the namespace has more than %d %s", PAGE_SIZE * PAGE_LIMIT, kind);
+    return fail(error, ERROR_PROTOCOL, "the namespace has more than %d %s", LIST_LIMIT * PAGE_LIMIT, kind);
 }
 
 static bool is_older_than(const char *stamp, int64_t seconds)

@@ -2,6 +2,7 @@
 
 #include "backend/link_files.h"
 
+#include <limits.h>
 #include <string.h>
 
 /* An image need not have the file. */
