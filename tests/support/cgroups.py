@@ -34,7 +34,10 @@ class Delegation:
         return sorted({path for folder in self.folders.values() for path in folder.iterdir() if path.is_dir()})
 
     def is_idle(self):
-        return not any((path / "tasks").read_text() for path in [*self.folders.values(), *self.children()])
+        try:
+            return not any((path / "tasks").read_text() for path in [*self.folders.values(), *self.children()])
+        except OSError:  # a run's cgroup is being removed just now
+            return False
 
 
 @contextmanager
