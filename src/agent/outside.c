@@ -274,6 +274,8 @@ cordon_agent *cordon_agent_start_outside(const char *profile, const cordon_confi
     cordon_agent *agent = agent_load(profile, config, error);
     if (!agent || start(agent, arguments, error))
         return agent;
+    /* Some refusals come once the sandbox is up, and must not leave it ending in the background. */
+    cordon_result_free(cordon_agent_stop(agent, NULL));
     cordon_agent_free(agent);
     return NULL;
 }
