@@ -189,4 +189,4 @@ def test_a_remote_engine_is_refused_for_claude_code(remote):
     done = remote("agent", "claude", "--outside", "--backend", "docker")
     assert (done.returncode, done.stdout) == (125, "")
     assert "does not share its files with the host" in done.stderr
-    assert remote("ls", "--json").stdout.strip() == "[]"
+    assert json.loads(remote("ls", "--json").stdout)["sandboxes"] == []
