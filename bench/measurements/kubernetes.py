@@ -107,7 +107,7 @@ def measure(bench: Bench) -> list[Result]:
     cluster.kubectl("create", "namespace", namespace)
     bench.cleanup.callback(cluster.kubectl, "delete", "namespace", namespace, "--wait=false")
     cluster.kubectl("--namespace", namespace, "wait", "serviceaccount/default", "--for=create")
-    kubectl = cluster.enter("sh", "-c", "command -v kubectl").stdout.strip()
+    kubectl = str(importlib.import_module("cluster.run").PROGRAMS / "kubectl")
     bench.env |= {
         "HOME": str(bench.scratch),
         "KUBECONFIG": str(cluster.folder / "kubeconfig"),
