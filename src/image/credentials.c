@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/address.h"
 #include "image/reference.h"
+#include "policy/host_program.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -18,18 +19,6 @@
 #define AUTH_VARIABLE "DOCKER_AUTH_CONFIG"
 #define ANSWER_LIMIT ((size_t)64 << 10)
 #define HELPER_TIMEOUT (60 * SECOND) /* it may ask the user to unlock a key ring */
-
-struct strings credentials_exposed_folders(struct arena *arena, const struct policy *policy)
-{
-    struct strings folders = {0};
-    list_each (writable, &policy->write) {
-        const char *resolved = path_resolve(arena, *writable);
-        strings_add(arena, &folders, resolved ? resolved : *writable);
-    }
-    if (policy->workspace)
-        strings_add(arena, &folders, policy->workspace);
-    return folders;
-}
 
 static bool is_exposed(const struct credentials_query *query, const char *path)
 {
@@ -255,7 +244,7 @@ bool credentials_header(struct arena *arena, const struct policy *policy, const 
                         const char **header, cordon_error **error)
 {
     *header = NULL;
-    struct credentials_query query = {&policy->caller, registry, credentials_exposed_folders(arena, policy), cancel_fd};
+    struct credentials_query query = {&policy->caller, registry, host_exposed_folders(arena, policy), cancel_fd};
     struct credentials found = {0};
     return credentials_find(arena, &query, &found, error) &&
            ((!found.username && !found.token) || encode_header(arena, &found, server_of(registry), header, error));

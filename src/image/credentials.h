@@ -15,8 +15,6 @@ struct credentials_query {
     int cancel_fd;
 };
 
-/* The folders in which a sandboxed command could have planted a helper. */
-struct strings credentials_exposed_folders(struct arena *arena, const struct policy *policy);
 bool credentials_find(struct arena *arena, const struct credentials_query *query, struct credentials *found,
                       cordon_error **error);
 /* Sets *header to an X-Registry-Auth line, or to NULL when the user has nothing for this registry. */

@@ -5,6 +5,7 @@
 #include "image/call.h"
 #include "image/credentials.h"
 #include "image/sweep.h"
+#include "policy/host_program.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -105,7 +106,7 @@ static bool fetch(const struct image_store *store, const struct policy *policy, 
     list_add(store->arena, &words, verb);
     list_add(store->arena, &words, policy->image);
     list_add(store->arena, &words, is_own ? "own" : "cached");
-    struct strings exposed = credentials_exposed_folders(store->arena, policy);
+    struct strings exposed = host_exposed_folders(store->arena, policy);
     list_each (folder, &exposed)
         list_add(store->arena, &words, *folder);
     struct image_request request = {words.items, &policy->caller, -1, -1};
