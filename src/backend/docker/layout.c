@@ -14,7 +14,6 @@
 #include <sys/stat.h>
 
 #define HOST_MOUNTS_LIMIT ((size_t)16 << 20)
-#define PINS INSIDE_FOLDER "/pins"
 
 /* An engine mounts its own over each of these, unless the request has a mount at exactly that path. */
 static const char *const engine_files[] = {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"};
@@ -190,7 +189,7 @@ static bool collect_mounts(struct builder *builder, const struct plan *plan, cor
     list_each (mount, &plan->mounts) {
         if (text_equal(mount->target, "/"))
             return fail_with_hint(error, ERROR_UNSUPPORTED, "name the folders below it, or use --mount-at",
-                                  "an engine cannot mount anything at / (%s)", mount->reason);
+                                  "nothing can be mounted at / in a container (%s)", mount->reason);
         if (!mount_at(&builder->image->links, mount->target))
             add_mount(builder, *mount);
     }
@@ -330,7 +329,7 @@ static bool check_utf8(const char *path, cordon_error **error)
         step = text_character_length(path + at, length - at);
         if (step == 0)
             return fail_with_hint(error, ERROR_UNSUPPORTED, "rename it",
-                                  "an engine cannot mount %s, because the path is not UTF-8", path);
+                                  "a container cannot mount %s, because the path is not UTF-8", path);
     }
     return true;
 }
@@ -339,20 +338,22 @@ bool layout_make(struct arena *arena, const struct plan *plan, const struct imag
                  bool is_remote, struct layout *layout, cordon_error **error)
 {
     struct builder builder = {.arena = arena, .plan = plan, .image = image, .folder = folder, .layout = layout};
-    /* Another runtime may have a kernel that cannot tell two binds of one folder. A remote engine binds no folder. */
-    builder.has_plain_pins = is_remote || plan->policy->runtime;
+    /* Another runtime may have a kernel that cannot tell two binds of one folder. */
+    builder.has_plain_pins = plan->policy->runtime;
     if (!collect_mounts(&builder, plan, error))
         return false;
-    list_each (mount, &builder.wanted)
-        if (!pins_elsewhere(&builder, mount) && !make_mount(&builder, mount))
+    list_each (mount, &builder.wanted) {
+        mount->is_pin = pins_elsewhere(&builder, mount);
+        if ((is_remote || !mount->is_pin) && !make_mount(&builder, mount))
             return arena_check(arena, error) && fail_errno(error, "cannot prepare %s in %s", mount->target, folder);
+    }
 
     const struct mount *own = mount_at(&builder.wanted, INSIDE_FOLDER);
     if (own->kind != MOUNT_EMPTY)
         return fail_with_hint(error, ERROR_INVALID, "choose another path", INSIDE_FOLDER " is reserved for cordon");
     layout->link_folder = own->source;
     list_each (mount, &builder.wanted)
-        if (pins_elsewhere(&builder, mount) && !make_pin(&builder, mount))
+        if (!is_remote && mount->is_pin && !make_pin(&builder, mount))
             return arena_check(arena, error) && fail_errno(error, "cannot prepare %s in %s", mount->target, folder);
     list_each (mount, &layout->mounts)
         if (!check_utf8(mount->target, error) || (mount->kind == MOUNT_BIND && !check_utf8(mount->source, error)))

@@ -76,6 +76,10 @@ static bool create(struct remote *remote, struct container *container, const str
         struct mount moved = *mount;
         if (mount->kind == MOUNT_BIND)
             moved.source = path_join(arena, store, upload_locate(&remote->upload, mount));
+        if (mount->is_pin) {
+            moved.target = path_join(arena, INSIDE_STORE, upload_locate(&remote->upload, mount));
+            moved.writable = false;
+        }
         list_add(arena, &there.mounts, moved);
     }
     struct spec streamed = *spec;

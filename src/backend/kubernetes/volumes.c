@@ -17,6 +17,7 @@ struct builder {
     struct arena *arena;
     bool failed;
     json_object *volumes, *sandbox_mounts, *store_mounts, *store_command;
+    struct strings views; /* the parts that are mounted in PINS */
 };
 
 static json_object *array_in(bool *failed, json_object *parent, const char *key)
@@ -98,6 +99,31 @@ static void add_mount(struct builder *builder, const struct mount *mount)
                               path_below(mount->target, around->target)));
 }
 
+static void add_view(struct builder *builder, const char *place)
+{
+    json_object *entry =
+        put_mount(&builder->failed, builder->sandbox_mounts, STORE_VOLUME, path_join(builder->arena, PINS, place));
+    json_put_text(&builder->failed, entry, "subPath", place);
+    json_put_bool(&builder->failed, entry, "readOnly", true);
+}
+
+/* The folder becomes a mount point in a view of its part, so it cannot be renamed in the workspace either. */
+static void add_pin(struct builder *builder, const struct mount *pin)
+{
+    const char *place = place_of(builder, pin);
+    const char *part = arena_copy_bytes(builder->arena, place, strcspn(place, "/"));
+    if (!strings_contain(&builder->views, part)) {
+        list_add(builder->arena, &builder->views, part);
+        list_each (own, &builder->files->mounts)
+            if (text_equal(own->target, INSIDE_FOLDER))
+                add_node(builder, S_IFDIR | 0755,
+                         arena_format(builder->arena, "%s/%s/%s", place_of(builder, own), path_name(PINS), part));
+        add_view(builder, part);
+    }
+    add_node(builder, S_IFDIR | 0755, place);
+    add_view(builder, place);
+}
+
 static void put_amounts(bool *failed, json_object *resources, const char *key, const char *cpu, const char *memory)
 {
     json_object *amounts = json_put_object(failed, resources, key);
@@ -156,6 +182,6 @@ bool pod_files_add_to_spec(struct pod_files *files, json_object *spec, cordon_er
         json_put(failed, containers, NULL, json_object_get(json_object_array_get_idx(others, i)));
     add_volume(&builder, STORE_VOLUME, STORE_FOLDER);
     list_each (mount, &files->mounts)
-        add_mount(&builder, mount);
+        (mount->is_pin ? add_pin : add_mount)(&builder, mount);
     return builder.failed ? fail_no_memory(error) : arena_check(builder.arena, error);
 }
