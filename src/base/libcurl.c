@@ -61,7 +61,7 @@ const struct libcurl *libcurl_load(cordon_error **error)
     if (spare < 0)
         error_set_errno(error, "cannot load libcurl");
     error_set(error, ERROR_UNAVAILABLE,
-              "cannot load libcurl, which pulling images, the Docker backend and MCP over HTTP need");
+              "cannot load libcurl, which pulling images, the Docker and Kubernetes backends and MCP over HTTP need");
     error_hint(error, "install libcurl 7.66 or later (the package libcurl4 on Debian and Ubuntu)");
     return NULL;
 }

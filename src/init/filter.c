@@ -105,7 +105,7 @@ int filter_socket(const struct filter *filter, int family, int type, int protoco
 bool filter_install(struct filter *filter, enum filter_kind kind, bool has_root, cordon_error **error)
 {
     if (!has_root && may_keep_setuid())
-        return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that drops capabilities",
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine or a cluster that drops capabilities",
                               "the command would have CAP_FSETID, and could leave a setuid program");
     if (getrandom(&filter->key, sizeof filter->key, 0) != sizeof filter->key)
         return fail_errno(error, "cannot make the seccomp filter's key");

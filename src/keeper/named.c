@@ -83,7 +83,7 @@ static cordon_result *stop(const struct name *name, const struct log *log, cordo
     if (!keeper_await(connection, &answer, log, deadline_in(STOP_TIMEOUT), error)) {
         if ((*error)->number == ETIMEDOUT)
             error_hint(error,
-                       "it may still be saving a remote engine's changes, and 'cordon logs %s' will say how it ended; "
+                       "it may still be saving a remote sandbox's changes, and 'cordon logs %s' will say how it ended; "
                        "to give them up, kill the pid that 'cordon ls' shows",
                        name->text);
         return NULL;

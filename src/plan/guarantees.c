@@ -215,7 +215,7 @@ static bool promise_identity(struct planner *planner)
     if (plan->root.layers.count && plan->id_map.kind == ID_MAP_SINGLE)
         return concede(planner, "identity", LEVEL_UNSUPPORTED,
                        "one id, which is yours on the host; calls that change owner or user succeed and do nothing");
-    const char *root = "the engine's root, which is the host's unless the engine remaps ids";
+    const char *root = "the container's root, which is its host's unless the engine or the cluster remaps ids";
     if (plan->root.layers.count && plan->id_map.kind == ID_MAP_ROOT)
         root = "an unused id on the host";
     else if (plan->root.layers.count || planner->facts->features.caller_is_root_inside)
@@ -230,8 +230,8 @@ static bool check_nesting(struct planner *planner)
     if (!planner->facts->features.allows_nesting)
         return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
                               "use --backend native, or turn off the program's own sandbox",
-                              "--allow-nested cannot work under an engine, which covers parts of /proc, so that the "
-                              "kernel mounts no fresh one");
+                              "--allow-nested cannot work in a container or a pod, where parts of /proc are covered, "
+                              "so that the kernel mounts no fresh one");
     return !planner->plan->has_root_inside ||
            fail_with_hint(planner->error, ERROR_UNSUPPORTED,
                           "leave out --user, --writable-root or the policy container",

@@ -63,7 +63,7 @@ bool plan_wasm(struct planner *planner)
     struct plan *plan = planner->plan;
     if (planner->facts->features.is_remote)
         return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "pass --backend native, or use a local engine",
-                              "a WebAssembly module cannot run on a remote engine");
+                              "a WebAssembly module cannot run on a remote engine or in a pod");
     if (!preopen(planner, ".", plan->directory) ||
         (planner->policy->view == WORKSPACE_WHOLE && !preopen(planner, plan->workspace, plan->workspace)) ||
         !preopen_grants(planner, true) || !preopen(planner, "/tmp", "/tmp") ||

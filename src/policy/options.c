@@ -139,7 +139,7 @@ static const struct option options[] = {
      .key = "kubernetes.namespace", .apply = apply_kube_namespace, .deed = "choose the namespace"},
     {FLAG("pod-template", "FILE", "Backend", "for kubernetes: what to add to each pod, in JSON or YAML"),
      .key = "kubernetes.pod_template", .apply = apply_pod_template, .deed = "choose a pod template"},
-    {FLAG("retries", "N", "Backend", "further tries when the engine fails for a passing reason (2)"),
+    {FLAG("retries", "N", "Backend", "further tries when the backend fails for a passing reason (2)"),
      .key = "retries", .shape = SHAPE_NUMBER, .apply = apply_retries, .most = 10},
     {FLAG("pool", "N", "Backend", "for cordon mcp and serve, and managers: keep N fresh sandboxes ready (0)"),
      .shape = SHAPE_NUMBER, .apply = check_count, .most = 1024},

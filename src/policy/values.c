@@ -234,7 +234,7 @@ bool apply_stage(struct draft *draft, UNUSED const struct option *option, const 
 bool apply_runtime(struct draft *draft, UNUSED const struct option *option, const char *value, cordon_error **error)
 {
     if (!is_word(value, ALPHANUMERIC "._-"))
-        return fail_with_hint(error, ERROR_INVALID, "name one that the engine lists, such as runsc",
+        return fail_with_hint(error, ERROR_INVALID, "name one that the engine or the cluster lists, such as runsc",
                               "'%s' is not the name of a runtime", value);
     draft->policy->runtime = arena_copy(draft->arena, value);
     return true;

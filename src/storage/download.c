@@ -36,7 +36,7 @@ struct download {
 static bool fail_archive(struct download *download, const char *cause)
 {
     cause = cause ? cause : download->tar.error_string(download->archive);
-    return fail(download->error, ERROR_PROTOCOL, "the engine's archive is unsound: %s",
+    return fail(download->error, ERROR_PROTOCOL, "the sandbox's archive is unsound: %s",
                 cause ? cause : "it breaks off");
 }
 
@@ -440,8 +440,8 @@ bool download_changes(struct upload *upload, const char *target, archive_fetcher
             download_part(upload, part, fetch, context, &problem))
             continue;
         error_prefix(&problem, "the changes to %s were not brought back", part->mount->source);
-        error_hint(&problem,
-                   "the engine must stay reachable, and the state folder needs room for two copies of the files");
+        error_hint(&problem, "the sandbox must stay reachable, "
+                             "and the state folder needs room for two copies of the files");
         if (!worst || problem->cause == CAUSE_NOT_SAVED) {
             cordon_error *lesser = worst;
             worst = problem;

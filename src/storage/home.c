@@ -185,10 +185,10 @@ bool home_hold(struct home *home, struct arena *arena, const struct policy *poli
         return true;
     if (facts->features.is_remote && uses_image_accounts(policy))
         return fail_with_hint(error, ERROR_UNSUPPORTED, "use --backend native, or leave out --home",
-                              "--home keeps HOME in a folder of this machine, which an engine does not mount for an "
-                              "image's accounts");
+                              "--home keeps HOME in a folder of this machine, which a container or a pod does not "
+                              "mount for an image's accounts");
     if (facts->features.is_remote)
-        return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine on this machine, or leave out --home",
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "run the sandbox on this machine, or leave out --home",
                               "--home keeps HOME in a folder of this machine, which a remote sandbox cannot mount");
     if (!home->is_held && !home_open(home, arena, policy, error))
         return false;

@@ -205,8 +205,8 @@ static bool find_parts(struct upload *upload, cordon_error **error)
         if (stat(mount->source, &status) != 0)
             return fail_errno(error, "cannot read %s", mount->source);
         if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
-            return fail_with_hint(error, ERROR_UNSUPPORTED, "leave it out, or use a local engine",
-                                  "%s is neither a file nor a folder, so a remote engine cannot have it",
+            return fail_with_hint(error, ERROR_UNSUPPORTED, "leave it out, or run the sandbox on this machine",
+                                  "%s is neither a file nor a folder, so a remote sandbox cannot have it",
                                   mount->source);
         struct upload_part part = {.mount = mount, .folder = mount->source};
         if (S_ISREG(status.st_mode))

@@ -267,7 +267,7 @@ def test_an_unsound_archive_changes_nothing(remote, tmp_path, fault):
     assert [path.name for path in outside.iterdir()] == ["file"]
 
 
-@pytest.mark.parametrize(("status", "hint"), [(500, "the engine must stay reachable"), (404, "the container is gone")])
+@pytest.mark.parametrize(("status", "hint"), [(500, "the sandbox must stay reachable"), (404, "the container is gone")])
 def test_a_failed_download_says_what_became_of_the_changes(remote, tmp_path, status, hint):
     with Relay(tmp_path / "engine") as relay, tls_engine(tmp_path, relay.path) as env:
         relay.on(r"GET \S*/archive", answer(status, {"message": "injected"}))

@@ -27,7 +27,8 @@ static bool confirm_scratch(const struct mount_table *table, const struct mount 
     list_each (other, table)
         if (!found && is_capped(other, mount->size) && other->size >= mount->size)
             return true;
-    return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that can cap a tmpfs, or pass --tmp-size 0",
+    return fail_with_hint(error, ERROR_UNSUPPORTED,
+                          "use an engine or a cluster that can cap a tmpfs, or pass --tmp-size 0",
                           "the size limit of %s was not applied", mount->target);
 }
 
@@ -101,8 +102,8 @@ bool confirm_mounts(struct arena *arena, struct link *link, const struct spec *s
             return false;
     list_each (mounted, &table)
         if (is_wrongly_writable(&table, spec, mounted))
-            return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine that honours read-only mounts",
-                                  "the engine left %s writable", mounted->path);
+            return fail_with_hint(error, ERROR_UNSUPPORTED, "use an engine or a cluster that honours read-only mounts",
+                                  "the container's runtime left %s writable", mounted->path);
     return true;
 }
 
