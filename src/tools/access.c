@@ -39,6 +39,8 @@ static bool mode_allows(const struct walk *walk, const struct mount *mount, cons
         return false;
     bool is_unmapped = mount->is_system && walk->facts->features.has_stand_in_for_root;
     bool is_owner = status.st_uid == (geteuid() ? geteuid() : plan->uid) && !(is_unmapped && status.st_uid == 0);
+    /* A copy belongs to the command, whoever owns the original. */
+    is_owner |= walk->facts->features.is_remote;
     bool is_member = status.st_gid == (geteuid() ? getegid() : plan->gid) && !(is_unmapped && status.st_gid == 0);
     return ((int)(status.st_mode >> (is_owner ? 6 : is_member ? 3 : 0)) & wanted) == wanted;
 }
