@@ -178,6 +178,15 @@ def test_root_inside_has_a_writable_root_and_no_snapshot(kubernetes):
         assert run("id", "-u").stdout == "0\n"
 
 
+@pytest.mark.kubernetes_full
+def test_a_refused_snapshot_does_not_advise_a_writable_root(kubernetes):
+    with started(kubernetes) as run:
+        done = kubernetes("snapshot", "dev", "kept")
+        assert done.returncode == 125
+        assert "no way to store a pod's root" in done.stderr and "--writable-root" not in done.stderr
+        assert run("echo", "on").stdout == "on\n"
+
+
 def fill_with_account(root):
     (root / "bin").mkdir()
     shutil.copy(shutil.which("busybox"), root / "bin")
