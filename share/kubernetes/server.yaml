@@ -1,5 +1,5 @@
 # cordon serve, with its sandboxes as pods in the same namespace. It needs role.yaml, and the Secret cordon-keys.
-# Name your two images below; docs/kubernetes.md has the steps.
+# Name your two images below; docs/kubernetes-server.md has the steps.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -32,8 +32,11 @@ def use_a_sandbox():
     with e2b.Sandbox.create() as sandbox:
         sandbox.files.write("name.txt", "world")
         said = sandbox.commands.run("echo hello $(cat name.txt) $(id -un) $PWD").stdout
-        with raises(e2b.SandboxException, "no way to store a pod's root"):
-            sandbox.create_snapshot()
+        for call in [sandbox.create_snapshot, sandbox.pause, sandbox.fork]:
+            with raises(e2b.SandboxException, "no way to store a pod's root"):
+                call()
+        with raises(e2b.SandboxException, "cannot pause at its time-out"):
+            e2b.Sandbox.create(lifecycle={"on_timeout": "pause"})
         return said, sandbox.files.read("/home/user/name.txt")
 
 
@@ -105,6 +108,7 @@ def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node
             server.log.touch()
             server.env = {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_API_KEY": KEY}
             check_use(server)
+            assert "warning" not in namespace.kubectl("logs", "cordon-0").stdout
         finally:
             forward.terminate()
     namespace.kubectl("delete", "statefulset", "cordon", "--wait=false")

@@ -178,6 +178,9 @@ static bool read_life_cycle(json_object *body, struct guest_spec *spec, cordon_e
         !read_member(resuming, "enabled", json_type_boolean, &resumes, error))
         return false;
     spec->pauses_at_expiry = json_object_get_boolean(pauses);
+    if (spec->pauses_at_expiry && settings.policy.backend == BACKEND_KUBERNETES)
+        return fail_with_hint(error, ERROR_UNSUPPORTED, "leave out autoPause, and renew the time-out instead",
+                              "a sandbox cannot pause at its time-out, since Kubernetes cannot store a pod's root");
     spec->drops_memory_at_expiry = keeps_memory && !json_object_get_boolean(keeps_memory);
     spec->resumes_on_traffic = json_object_get_boolean(resumes);
     return !(spec->resumes_on_traffic && spec->drops_memory_at_expiry) ||

@@ -117,6 +117,12 @@ static bool refuse_for_room(cordon_error **error)
 
 bool storing_begin(struct storing *storing, const struct key *owner, cordon_error **error)
 {
+    /* Before there is a record, whose removal would look for the image on an engine. */
+    if (settings.policy.backend == BACKEND_KUBERNETES)
+        return fail_with_hint(error, ERROR_UNSUPPORTED,
+                              "read out the files that you need; a pause, a snapshot, a fork or a built template "
+                              "needs a server on another backend",
+                              "Kubernetes has no way to store a pod's root");
     char id[STORED_ID_SIZE];
     if (!text_random(id, sizeof id))
         return fail_errno(error, "cannot make an id");
