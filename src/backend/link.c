@@ -1,12 +1,14 @@
 #include "backend/link.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/file_limit.h"
 #include "base/text.h"
 #include "wire/frame.h"
 #include "wire/messages.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -335,6 +337,11 @@ bool link_wait(struct link *link, struct command_exit *exit, cordon_error **erro
     *exit = link->exits[0];
     memmove(link->exits, link->exits + 1, --link->exit_count * sizeof *exit);
     return true;
+}
+
+bool link_was_lost(const struct link *link, cordon_error **error)
+{
+    return error && *error && (*error)->code == ERROR_PROTOCOL && link->fd >= 0 && fd_wait(link->fd, POLLRDHUP, -1, 0);
 }
 
 void link_close(struct link *link)

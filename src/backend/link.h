@@ -108,5 +108,7 @@ bool link_resize(struct link *link, uint32_t id, uint32_t terminal_size);
 bool link_kill(struct link *link, uint32_t id);
 /* The next exit of any command. Call it when exit_count is not 0 or fd is readable. */
 bool link_wait(struct link *link, struct command_exit *exit, cordon_error **error);
+/* Whether the error is no refusal by cordon-init, and only says that the link has closed. */
+bool link_was_lost(const struct link *link, cordon_error **error);
 /* cordon-init then kills everything and exits. */
 void link_close(struct link *link);

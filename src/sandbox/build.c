@@ -169,6 +169,21 @@ static bool open_guard(struct sandbox *sandbox, cordon_error **error)
     return guard_open(&sandbox->guard, &setup, error);
 }
 
+/* No command has been sent, so another sandbox may be tried. It would run out of memory too, though. */
+static void explain_lost_link(struct instance *instance, cordon_error **error)
+{
+    struct usage usage = {0};
+    instance->backend->measure(instance, &usage);
+    if (usage.memory_kills || instance->loss)
+        error_clear(error);
+    if (usage.memory_kills) {
+        (void)fail_with_hint(error, ERROR_ENGINE, "raise --memory", "the sandbox ran out of memory as it started");
+        return;
+    }
+    error_move(error, &instance->loss);
+    error_mark_retryable(error);
+}
+
 static bool try_open(struct sandbox *sandbox, cordon_error **error)
 {
     if (!gather_and_plan(sandbox, true, error))
@@ -184,8 +199,14 @@ static bool try_open(struct sandbox *sandbox, cordon_error **error)
         !(sandbox->network = network_open(&sandbox->plan, &sandbox->log, sandbox->audit, &sandbox->report.traffic,
                                           sandbox->instance.cancel_fd, error)))
         return false;
-    return sandbox->instance.backend->open(&sandbox->instance, &sandbox->plan, error) && confine(sandbox, error) &&
-           (!sandbox->network || network_attach(sandbox->network, &sandbox->instance.link, error));
+    struct instance *instance = &sandbox->instance;
+    if (!instance->backend->open(instance, &sandbox->plan, error))
+        return false;
+    if (confine(sandbox, error) && (!sandbox->network || network_attach(sandbox->network, &instance->link, error)))
+        return true;
+    if (sandbox->facts->features.is_remote && link_was_lost(&instance->link, error))
+        explain_lost_link(instance, error);
+    return false;
 }
 
 static bool try_open_staged(struct sandbox *sandbox, cordon_error **error)

@@ -93,8 +93,11 @@ bool spare_is_for(const struct spare *spare, const struct order *order, const st
            config_asks_same(spare->config, &spare->call, order->config, &order->call);
 }
 
+/* A connection that was dropped on the way looks open until it is used, so a remote sandbox must answer first. */
 static bool is_alive(struct sandbox *sandbox)
 {
+    if (sandbox->facts->features.is_remote && !link_survey(&sandbox->instance.link, &(struct usage){0}, NULL))
+        return false;
     struct pollfd ready[SANDBOX_FD_COUNT];
     sandbox_awaited(sandbox, ready);
     poll(ready, COUNT_OF(ready), 0);

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.cluster import PATIENCE, RBAC, ROLE
 from support.leftovers import eventually
+from support.pools import pooled
 from support.runner import REPOSITORY
 
 full = pytest.mark.kubernetes_full
@@ -16,6 +18,7 @@ WAITING = "echo started; sleep 100"
 BUSY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 BROKEN = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
 CREATE = r"POST /\S+/pods(\?|$)"
+UPLOAD = r"GET \S+/exec\?.*container=store"
 lifetimes = pytest.mark.parametrize("lifetime", ["one-shot", pytest.param("long-lived", marks=full)])
 
 
@@ -223,6 +226,52 @@ def test_a_fault_before_the_command_is_outlasted(kubernetes, space, pattern, rep
     assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
     assert space.relay.rules[0]["left"] == 0
     assert len(space.relay.seen(CREATE)) == creates and space.pods() == []
+
+
+def lose_the_pod_at_the_upload(space, fault):
+    """The link is open by then, and the command has not been sent."""
+
+    def delete(_):
+        [name] = names(space.pods())
+        space.cluster.call("DELETE", f"{space.path}/pods/{name}?gracePeriodSeconds=0")
+
+    space.relay.before(UPLOAD, space.relay.cut if fault == "cut" else delete)
+
+
+@full
+@pytest.mark.parametrize("fault", ["cut", "deleted"])
+def test_a_pod_that_is_lost_before_the_command_is_sent_is_replaced(kubernetes, space, fault):
+    lose_the_pod_at_the_upload(space, fault)
+    done = kubernetes("build", *pod_options(kubernetes, "--retries", "1"), "-c", "echo ran >>log", timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    assert (kubernetes.workspace / "log").read_text() == "ran\n"
+    assert len(space.relay.seen(CREATE)) == 2 and space.pods() == []
+
+
+@full
+@pytest.mark.parametrize(("fault", "cause"), [("cut", "connection to the pod was cut"), ("deleted", "pod was deleted")])
+def test_with_no_retry_left_that_loss_is_named(kubernetes, space, fault, cause):
+    lose_the_pod_at_the_upload(space, fault)
+    assert cause in refusal(kubernetes, "long-lived")
+
+
+@full
+def test_a_ready_pod_whose_connection_was_dropped_unnoticed_is_passed_over(kubernetes, space):
+    source = """
+    def drop():
+        pathlib.Path("../ready").touch()
+        eventually(pathlib.Path("../dropped").exists)
+
+    with cordon.Manager(pool=1, backend=BACKEND, retries=0) as manager:
+        assert after(drop, manager, "echo ran").stdout == "ran\\n"
+    """
+    space.relay.reads_requests = True
+    with ThreadPoolExecutor(1) as threads:
+        running_script = threads.submit(pooled, kubernetes, source, timeout=180)
+        eventually(lambda: running_script.done() or (kubernetes.root / "ready").exists(), PATIENCE)
+        space.relay.drop_silently()
+        kubernetes.write(kubernetes.root / "dropped", "")
+        running_script.result()
 
 
 @full

@@ -29,7 +29,7 @@ class Handler(socketserver.BaseRequestHandler):
             client = stack.enter_context(serving.wrap_socket(client, server_side=True))
             calling = ssl.create_default_context(cafile=relay.node.authority)
             api = stack.enter_context(calling.wrap_socket(api, server_hostname="127.0.0.1"))
-            pump(client, api, lambda chunk: relay.inspect(chunk, client))
+            pump(client, api, lambda chunk: relay.inspect(chunk, client, handle))
 
 
 class ApiRelay(socketserver.ThreadingTCPServer):
@@ -50,6 +50,7 @@ class ApiRelay(socketserver.ThreadingTCPServer):
         self.requests = []  # such as "GET /version"
         self.rules = []
         self.connections = set()
+        self.forgotten = set()
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -61,11 +62,20 @@ class ApiRelay(socketserver.ThreadingTCPServer):
         self.cut()
         self.server_close()
 
-    def cut(self):
-        """Ends every open connection."""
-        for connection in self.connections.copy():
+    def cut(self, connections=None):
+        """Ends these connections, or every open one."""
+        for connection in self.connections.copy() if connections is None else connections:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def before(self, pattern, action):
+        """Calls the action once, with the other open connections, before a request that matches is passed on."""
+        self.reads_requests = True
+        self.rules.append({"pattern": pattern, "action": action, "left": 1})
+
+    def drop_silently(self):
+        """As a load balancer that forgets its connections: each open one ends only when its client next sends."""
+        self.forgotten = self.connections.copy()
 
     def on(self, pattern, reply=b"", times=float("inf")):
         """A request whose line matches gets these bytes (see relay.reply) and a hang-up, and is not passed on."""
@@ -75,7 +85,9 @@ class ApiRelay(socketserver.ThreadingTCPServer):
     def seen(self, pattern):
         return [line for line in self.requests if re.match(pattern, line)]
 
-    def inspect(self, chunk, client):
+    def inspect(self, chunk, client, handle):
+        if handle in self.forgotten:
+            raise ConnectionAbortedError
         if not (request := re.match(rb"([A-Z]+ /\S*) HTTP/1\.1\r\n", chunk)):
             return
         line = request[1].decode()
@@ -85,6 +97,9 @@ class ApiRelay(socketserver.ThreadingTCPServer):
             if not rule:
                 return
             rule["left"] -= 1
+        if "action" in rule:
+            rule["action"](self.connections - {handle})
+            return
         client.settimeout(PATIENCE)
         client.sendall(rule["reply"].replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
         # Closing with the request's body unread would reset the connection, and lose the reply.

@@ -76,9 +76,15 @@ static bool docker_probe(struct instance *instance, struct features *features, c
 static bool launch(struct instance *instance, const struct spec *spec, const struct image *bare, cordon_error **error)
 {
     struct docker *docker = instance->state;
-    if (docker->is_remote)
-        return remote_launch(&docker->remote, instance, &docker->container, spec, docker->lease.folder, error) &&
-               confirm_container(instance->arena, &instance->link, spec, error);
+    if (docker->is_remote) {
+        if (!remote_launch(&docker->remote, instance, &docker->container, spec, docker->lease.folder, error))
+            return false;
+        if (confirm_container(instance->arena, &instance->link, spec, error))
+            return true;
+        if (link_was_lost(&instance->link, error))
+            error_mark_retryable(error);
+        return false;
+    }
     auto_json json_object *request = spec_to_json(instance->arena, spec);
     if (!request)
         return fail_no_memory(error);
