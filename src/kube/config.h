@@ -30,6 +30,7 @@ struct kube_choice {
     const char *workspace;           /* a kubeconfig in it must have been trusted; may be NULL */
     const char *context, *namespace; /* NULL: as kubectl would choose */
     const struct strings *writable;  /* other folders that commands can write, as the workspace; may be NULL */
+    struct memo *login;              /* where clients share a plug-in's answer; may be NULL */
 };
 
 bool kube_config_load(struct arena *arena, const struct kube_choice *choice, struct kube_config *config,

@@ -1,6 +1,7 @@
 #include "kube/credentials.h"
 
 #include "base/fd.h"
+#include "base/memo.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -207,15 +208,60 @@ static bool find_plugin(struct arena *arena, const struct kube *kube, struct str
     return arena_check(arena, error);
 }
 
+static bool is_current(const struct kube_credentials *credentials)
+{
+    return credentials->is_known && (!credentials->expiry || time(NULL) + EXPIRY_MARGIN_SECONDS < credentials->expiry);
+}
+
+/* All that the plug-in is given, and the server that its answer goes to. Empty if that is over the limit. */
+static struct buffer describe_login(const struct kube *kube, const struct strings *argv)
+{
+    struct buffer question = BUFFER_UP_TO(CREDENTIAL_LIMIT);
+    buffer_format(&question, "%zu %s\n", argv->count, kube->config.server);
+    list_each (word, argv)
+        buffer_append(&question, *word, strlen(*word) + 1);
+    list_each (variable, &kube->config.plugin.environment)
+        buffer_append(&question, *variable, strlen(*variable) + 1);
+    if (question.failed)
+        wipe(&question);
+    return question;
+}
+
+/* memo may be NULL. What it has held since that time is used, unless it has expired. */
+static bool log_in(struct kube *kube, const struct strings *argv, struct memo *memo, int64_t since,
+                   cordon_error **error)
+{
+    struct buffer question = describe_login(kube, argv);
+    struct buffer said[] = {BUFFER_UP_TO(CREDENTIAL_LIMIT), BUFFER_UP_TO(CREDENTIAL_LIMIT)};
+    const struct buffer *kept = memo ? memo_get(memo, &question, since) : NULL;
+    bool ok = kept && take_answer(kube, kept, NULL) && is_current(&kube->credentials);
+    if (!ok) {
+        ok = run_plugin(kube, argv->items, said, error) && take_answer(kube, &said[0], error);
+        if (ok && memo)
+            memo_put(memo, &question, &said[0]);
+    }
+    wipe(&question);
+    wipe(&said[0]);
+    wipe(&said[1]);
+    return ok;
+}
+
 static bool ask_plugin(struct kube *kube, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     struct strings argv = {0};
-    struct buffer said[] = {BUFFER_UP_TO(CREDENTIAL_LIMIT), BUFFER_UP_TO(CREDENTIAL_LIMIT)};
-    bool ok = find_plugin(&arena, kube, &argv, error) && run_plugin(kube, argv.items, said, error) &&
-              take_answer(kube, &said[0], error);
-    wipe(&said[0]);
-    wipe(&said[1]);
+    if (!find_plugin(&arena, kube, &argv, error))
+        return false;
+    /* After a refusal, only an answer that is newer will do. */
+    const struct kube_credentials *held = &kube->credentials;
+    int64_t since = !held->is_known && (held->token.length || held->certificate.length) ? clock_now() : 0;
+    struct memo *memo = kube->choice.login;
+    bool is_locked = memo && memo_lock(memo, kube->cancel_fd, deadline_in(PLUGIN_TIMEOUT));
+    if (!is_locked && kube->cancel_fd >= 0 && fd_wait(kube->cancel_fd, POLLIN, -1, clock_now()))
+        return fail(error, ERROR_CANCELLED, "cancelled while logging in to the cluster");
+    bool ok = log_in(kube, &argv, is_locked ? memo : NULL, since, error);
+    if (is_locked)
+        memo_unlock(memo);
     return ok;
 }
 
@@ -223,10 +269,8 @@ bool kube_credentials_renew(struct kube *kube, cordon_error **error)
 {
     const struct kube_config *config = &kube->config;
     struct kube_credentials *credentials = &kube->credentials;
-    if (config->plugin.command.count) {
-        bool has_expired = credentials->expiry && time(NULL) + EXPIRY_MARGIN_SECONDS >= credentials->expiry;
-        return (credentials->is_known && !has_expired) || ask_plugin(kube, error);
-    }
+    if (config->plugin.command.count)
+        return is_current(credentials) || ask_plugin(kube, error);
     auto_buffer struct buffer token = DOCUMENT_TEXT;
     auto_error cordon_error *unread = NULL;
     if (config->token_file && document_read(config->token_file, "token file", &token, &unread) && token.length)

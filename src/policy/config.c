@@ -1,6 +1,7 @@
 #include "policy/config.h"
 
 #include "base/clock.h"
+#include "base/memo.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -13,10 +14,12 @@
 cordon_config *cordon_config_new(void)
 {
     cordon_config *config = calloc(1, sizeof *config);
-    if (config) {
-        config->reaper_interval = 300 * SECOND;
-        config->orphan_threshold = 600 * SECOND;
+    if (!config || !(config->login = memo_new())) {
+        free(config);
+        return NULL;
     }
+    config->reaper_interval = 300 * SECOND;
+    config->orphan_threshold = 600 * SECOND;
     return config;
 }
 
@@ -43,6 +46,7 @@ cordon_config *cordon_config_copy(const cordon_config *config)
     if (!copy)
         return NULL;
     *copy = *config;
+    memo_hold(copy->login);
     copy->arena = (struct arena){0};
     copy->from_environment = copy_settings(&copy->arena, &config->from_environment);
     copy->from_caller = copy_settings(&copy->arena, &config->from_caller);
@@ -54,8 +58,10 @@ cordon_config *cordon_config_copy(const cordon_config *config)
 
 void cordon_config_free(cordon_config *config)
 {
-    if (config)
-        arena_free(&config->arena);
+    if (!config)
+        return;
+    memo_release(config->login);
+    arena_free(&config->arena);
     free(config);
 }
 

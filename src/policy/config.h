@@ -16,6 +16,7 @@ struct call_choices {
     bool is_build;
     const struct mirrors *mirrors; /* in place of the saved ones */
     struct strings env;            /* "NAME=VALUE" */
+    bool is_stand_in;              /* no command of the caller's will run in this workspace */
 };
 
 /* What a server's sandbox has in place of a workspace. With neither image nor home, it gives the operator's ceiling. */

@@ -153,6 +153,8 @@ struct mirrors {
 struct kube_policy {
     const char *context, *namespace; /* NULL: as kubectl would choose */
     const char *pod_template;        /* a normal path */
+    const char *workspace;           /* where commands could have planted a kubeconfig or a plug-in */
+    struct memo *login;              /* an exec plug-in's last answer; it belongs to the configuration */
 };
 
 #define GUEST_USER "user"

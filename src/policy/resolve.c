@@ -252,6 +252,18 @@ static bool find_audit(struct draft *draft, const cordon_config *config, cordon_
     return false;
 }
 
+/* The workspace of a call that names none. NULL if there is none, as in the home folder. */
+static const char *usual_workspace(const cordon_config *config, struct arena *arena, const struct caller *caller)
+{
+    struct policy policy = {.caller = *caller};
+    auto_draft struct draft draft = {.arena = arena, .policy = &policy};
+    struct places places = {0};
+    bool is_found = find_places(&draft, config, &(struct call_choices){0}, &places, NULL) && !places.unfit;
+    error_clear(&places.unfit);
+    error_clear(&places.not_on_host);
+    return is_found ? policy.workspace : NULL;
+}
+
 bool config_resolve(const cordon_config *config, const struct call_choices *call, struct arena *arena,
                     struct policy *policy, cordon_error **error)
 {
@@ -262,6 +274,7 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
         .enabled = true,
         .reaper_interval = config->reaper_interval,
         .orphan_threshold = config->orphan_threshold,
+        .kube = {.login = config->login},
         .network = {.enabled = true, .proxy_port = DEFAULT_PROXY_PORT},
     };
     policy->caller.umask = caller_umask(&config->caller);
@@ -278,6 +291,7 @@ bool config_resolve(const cordon_config *config, const struct call_choices *call
     auto_error cordon_error *cause = NULL;
     bool is_merged =
         merge(&draft, config, call, &places, &cause) && chain_settle(arena, &policy->caller, &policy->network, &cause);
+    policy->kube.workspace = call->is_stand_in ? usual_workspace(config, arena, &policy->caller) : policy->workspace;
     if (call->mirrors)
         policy->mirrors = *call->mirrors;
     if (!settle_directory(&draft, config, call) && not_on_host) {

@@ -22,6 +22,7 @@ struct cordon_config {
     struct served_choices served;
     struct log log;
     struct caller caller; /* only the parts that were set */
+    struct memo *login;   /* shared with its copies */
 };
 
 /* Checks the value, and adds a copy to one of the configuration's two lists. */

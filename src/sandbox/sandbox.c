@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "storage/private_paths.h"
 
-const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr"};
+const struct call_choices no_workspace = {.workspace = "/usr", .directory = "/usr", .is_stand_in = true};
 
 static void route_line(void *context, cordon_log_level level, const char *line)
 {

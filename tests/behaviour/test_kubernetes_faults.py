@@ -17,6 +17,7 @@ OURS = {"app.kubernetes.io/managed-by": "cordon"}
 WAITING = "echo started; sleep 100"
 BUSY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 BROKEN = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
+REFUSED = b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n"
 CREATE = r"POST /\S+/pods(\?|$)"
 UPLOAD = r"GET \S+/exec\?.*container=store"
 lifetimes = pytest.mark.parametrize("lifetime", ["one-shot", pytest.param("long-lived", marks=full)])
@@ -272,6 +273,49 @@ def test_a_ready_pod_whose_connection_was_dropped_unnoticed_is_passed_over(kuber
         space.relay.drop_silently()
         kubernetes.write(kubernetes.root / "dropped", "")
         running_script.result()
+
+
+@full
+def test_sandboxes_of_one_manager_share_a_login_until_it_is_refused_or_the_plugin_changes(kubernetes, space):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": space.token}})
+    log = kubernetes.write(kubernetes.root / "logins", "")
+    login = kubernetes.write(kubernetes.root / "login", f"#!/bin/sh\necho $1 >>{log}; echo '{answer}'\n", 0o755)
+    config = json.loads((kubernetes.root / "kube/config").read_text())
+    config["users"][0]["user"] = {"exec": {"apiVersion": version, "command": str(login), "args": ["first"]}}
+    kubernetes.write(kubernetes.root / "kube/config", json.dumps(config), 0o600)
+    space.relay.on(r"POST /\S+/configmaps", REFUSED, times=1)
+    source = """
+    log, config = pathlib.Path("../logins"), pathlib.Path("../kube/config")
+    with cordon.Manager(backend=BACKEND) as manager:
+        manager.run("true").check()
+        assert log.read_text().split() == ["first", "first"], "once more after the refusal"
+        with ThreadPoolExecutor(2) as threads:
+            for result in threads.map(manager.run, ["true", "true"]):
+                result.check()
+        assert log.read_text().split() == ["first", "first"]
+        config.write_text(config.read_text().replace('"first"', '"second"'))
+        manager.run("true").check()
+        assert log.read_text().split() == ["first", "first", "second"]
+    """
+    pooled(kubernetes, source, timeout=180)
+
+
+def test_a_manager_starts_with_a_plugin_from_the_system_but_with_no_kubeconfig_from_the_workspace(kubernetes, space):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": space.token}})
+    config = json.loads((kubernetes.root / "kube/config").read_text())
+    config["users"][0]["user"] = {"exec": {"apiVersion": version, "command": "printf", "args": ["%s", answer]}}
+    source = """
+    try:
+        with cordon.Manager(backend=BACKEND):
+            print("started")
+    except cordon.Error as error:
+        print(error)
+    """
+    for folder, said in [(kubernetes.root, "started"), (kubernetes.workspace, "can run programs")]:
+        path = kubernetes.write(folder / "kubeconfig", json.dumps(config), 0o600)
+        assert said in pooled(kubernetes, source, env={"KUBECONFIG": path})
 
 
 @full
