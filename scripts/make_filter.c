@@ -12,6 +12,7 @@
 #include <linux/net.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdbool.h>
@@ -174,14 +175,18 @@ static label compile_test(const struct filter_rule *rule, enum filter_kind kind)
     label stop = notify(rule->error);
     switch (rule->test) {
     case TEST_CHMOD:
-        return if_special_mode(at, unless_keyed(stop));
+        return unless_keyed(low(at, branch(BPF_JSET, S_ISUID | S_ISGID, stop, verdict(PLACEHOLDER_PLAIN))));
     case TEST_CREATE:
         return if_special_mode(at, stop);
     case TEST_OPEN:
         return if_special_mode(at, low(at - 1, branch(BPF_JSET, O_CREAT | (O_TMPFILE & ~O_DIRECTORY), stop, allow)));
     case TEST_CHOWN:
-        stop = unless_keyed(stop);
-        return if_own_id(at, PLACEHOLDER_UID, if_own_id(at + 1, PLACEHOLDER_GID, allow, stop), stop);
+        return unless_keyed(
+            if_own_id(at, PLACEHOLDER_UID, if_own_id(at + 1, PLACEHOLDER_GID, verdict(PLACEHOLDER_PLAIN), stop), stop));
+    case TEST_CHOWN_16:
+        return unless_keyed(verdict(PLACEHOLDER_PLAIN));
+    case TEST_BIND:
+        return low(at, branch(BPF_JGE, sizeof(struct sockaddr_in), unless_keyed(verdict(PLACEHOLDER_BIND)), allow));
     case TEST_OTHER_UID:
     case TEST_OTHER_GID:
         /* In a user namespace of its own, the command has other ids. */
@@ -227,9 +232,9 @@ static int number_of(uint32_t arch, const struct filter_rule *rule)
     } newer[] = {{"quotactl_fd", 443}, {"memfd_secret", 447}, {"mount_setattr", 442},
                  {"fchmodat2", 452},   {"setxattrat", 463},   {"open_tree_attr", 467}},
       /* libseccomp gives no number for a call that socketcall also offers. */
-        x86[] = {{"socket", 359}, {"socketpair", 360}, {"chown", 212},    {"lchown", 198},
-                 {"fchown", 207}, {"setuid", 213},     {"setreuid", 203}, {"setresuid", 208},
-                 {"setgid", 214}, {"setregid", 204},   {"setresgid", 210}};
+        x86[] = {{"socket", 359},    {"socketpair", 360}, {"chown", 212},     {"lchown", 198},  {"fchown", 207},
+                 {"setuid", 213},    {"setreuid", 203},   {"setresuid", 208}, {"setgid", 214},  {"setregid", 204},
+                 {"setresgid", 210}, {"bind", 361},       {"chown16", 182},   {"lchown16", 16}, {"fchown16", 95}};
     for (size_t i = 0; i < COUNT_OF(newer); i++)
         if (strcmp(rule->name, newer[i].name) == 0)
             return newer[i].number;

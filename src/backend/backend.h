@@ -38,6 +38,7 @@ struct instance {
 /* A failure of probe or open that may be temporary is marked retryable. No command has run yet, so a retry is safe. */
 struct backend {
     const char *name;
+    struct features declared; /* those that callers need before a probe */
     /* Finds out what this machine can do. */
     bool (*probe)(struct instance *instance, struct features *features, cordon_error **error);
     /* After probe: builds the walls, confirms the limits, and leaves the link greeted. */
@@ -83,6 +84,8 @@ typedef bool backend_attempt(void *context, const struct backend *backend, cordo
 /* Calls attempt for each backend that the policy allows, best first, until one succeeds. */
 bool backend_choose(const struct policy *policy, const struct log *log, backend_attempt *attempt, void *context,
                     cordon_error **error);
+/* What is known of the backend that the policy names, with no probe and no I/O. */
+const struct features *backend_declared(const struct policy *policy);
 /* The backends that have a collect function. NULL ends the list. */
 extern const struct backend *const backends_to_collect[];
 /* Gives an error from making namespaces the remedy that fits this machine. */

@@ -9,6 +9,12 @@
 
 const struct backend *const backends_to_collect[] = {&native_backend, &docker_backend, &kubernetes_backend, NULL};
 
+const struct features *backend_declared(const struct policy *policy)
+{
+    static const struct features none;
+    return policy->backend == BACKEND_KUBERNETES ? &kubernetes_backend.declared : &none;
+}
+
 static bool are_alike(const cordon_error *a, const cordon_error *b)
 {
     return (a->cause == CAUSE_HOST_STATE && b->cause == CAUSE_HOST_STATE) || text_equal(a->message, b->message);

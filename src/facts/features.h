@@ -21,6 +21,7 @@ struct features {
     unsigned own_uid;           /* if not 0, the uid and gid that stand in for the caller's inside */
     bool is_remote;             /* the sandbox gets copies of the files, and its changes are downloaded */
     bool uses_kubeconfig;       /* so the command must not see it */
+    bool has_own_capacity;      /* this machine's memory and CPUs are no cap on its sandboxes */
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
     bool has_stand_in_for_root; /* uid 0 inside is an unused uid on the host, so root's private files need no mask */
     bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */
@@ -30,5 +31,6 @@ struct features {
     bool has_image_accounts;    /* it can make an image's root writable, and run commands as the image's accounts */
     bool allows_nesting;        /* a command can mount, and get a fresh /proc, in namespaces of its own */
     bool may_filter_sockets;    /* the network wall may be a filter on socket(), which leaves no UDP */
-    bool is_proven_by_opening;  /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
+    bool lacks_ptrace;         /* cordon-init cannot check a chmod or chown of root's after a seteuid, and refuses it */
+    bool is_proven_by_opening; /* the probe cannot tell whether a sandbox will open, and opening one is cheap */
 };

@@ -8,8 +8,10 @@
 
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 #define PROC_PATH_SIZE 48
 #define UNCHANGED UINT32_MAX
@@ -87,23 +89,65 @@ static bool act_as_caller(const struct stopped_call *call)
     return stopped_call_is_waiting(call) && user_borrow(&user);
 }
 
+/* The mode and owner of an entry of /proc are the whole machine's. */
+static bool is_in_proc(int fd)
+{
+    struct statfs system;
+    return fstatfs(fd, &system) != 0 || system.f_type == PROC_SUPER_MAGIC;
+}
+
+/* Root in a pod is the node's, and no mount can make /proc read-only there. So every chmod and chown comes here. */
+static bool guards_proc(const struct stopped_call *call)
+{
+    return call->has_many_ids && call->filter->pod_wall != POD_WALL_NONE;
+}
+
+/* Then the kernel guards /proc. A thread cannot change its credentials while it waits. */
+static bool is_unprivileged(const struct stopped_call *call)
+{
+    auto_arena struct arena arena = {0};
+    struct user user;
+    return user_of_process(&user, &arena, (pid_t)call->request.pid) && user.uid != 0 && !user.capabilities &&
+           stopped_call_is_waiting(call);
+}
+
+static int set_mode(const struct filter *filter, int fd, mode_t mode)
+{
+    char path[PROC_PATH_SIZE];
+    return (int)syscall(SYS_fchmodat, (long)AT_FDCWD, path_of(path, fd), (long)mode, 0L, 0L, filter->key);
+}
+
+int attributes_set_own_mode(const struct filter *filter, int fd, mode_t mode)
+{
+    if (is_in_proc(fd)) {
+        errno = EPERM;
+        return -1;
+    }
+    int status = (int)syscall(SYS_fchmod, (long)fd, (long)mode, 0L, 0L, 0L, filter->key);
+    return status != 0 && errno == EBADF ? set_mode(filter, fd, mode) : status;
+}
+
 /* On a folder, the setgid bit only chooses the group of new files, and the setuid bit does nothing. */
 int attributes_set_mode(const struct stopped_call *call)
 {
+    mode_t mode = call->request.data.args[call->rule->argument] & 07777;
+    bool is_special = mode & (S_ISUID | S_ISGID);
+    if (!is_special && is_unprivileged(call))
+        return ANSWER_CONTINUE;
     auto_close int fd = stopped_call_open_target(call);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
-        return errno == EPERM ? ANSWER_REFUSED : errno;
+        return errno != EPERM ? errno : is_special ? ANSWER_REFUSED : ANSWER_UNSEEN;
+    if (guards_proc(call) && is_in_proc(fd))
+        return ANSWER_IN_PROC;
     if (S_ISLNK(status.st_mode))
         return EOPNOTSUPP;
-    if (!S_ISDIR(status.st_mode) && !is_private(call, fd))
+    if (is_special && !S_ISDIR(status.st_mode) && !is_private(call, fd))
         return ANSWER_REFUSED;
     auto_return const struct stopped_call *borrowed = call;
     if (!act_as_caller(borrowed))
         return EPERM;
-    char path[PROC_PATH_SIZE];
-    long mode = (long)(call->request.data.args[call->rule->argument] & 07777);
-    return answer_of(syscall(SYS_fchmodat, (long)AT_FDCWD, path_of(path, fd), mode, 0L, 0L, call->filter->key));
+    return answer_of(set_mode(call->filter, fd, mode));
 }
 
 /*
@@ -158,13 +202,20 @@ static int set_owner(const struct stopped_call *call, int fd, uid_t user, gid_t 
 /* Owners are real, except in the host's folders. There the call succeeds and the file stays as it is. */
 static int set_owner_among_many(const struct stopped_call *call)
 {
+    const __u64 *ids = &call->request.data.args[call->rule->argument];
+    /* Outside a pod, the filter leaves such a call to the kernel. */
+    bool is_plain = ((uid_t)ids[0] == UNCHANGED || (uid_t)ids[0] == geteuid()) &&
+                    ((gid_t)ids[1] == UNCHANGED || (gid_t)ids[1] == getegid());
+    if (is_plain && is_unprivileged(call))
+        return ANSWER_CONTINUE;
     auto_close int fd = stopped_call_open_target(call);
     if (fd < 0)
-        return errno;
+        return errno == EPERM && guards_proc(call) ? ANSWER_UNSEEN : errno;
+    if (guards_proc(call) && is_in_proc(fd))
+        return ANSWER_IN_PROC;
     if (!shares_user_namespace(call))
         return is_private(call, fd) ? EPERM : 0;
-    const __u64 *ids = &call->request.data.args[call->rule->argument];
-    bool is_real = is_private(call, fd);
+    bool is_real = is_plain || is_private(call, fd);
     auto_return const struct stopped_call *borrowed = call;
     if (!act_as_caller(borrowed))
         return EPERM;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/compat.h"
 #include "base/text.h"
+#include "init/attributes.h"
 #include "init/confine.h"
 #include "init/exec_helper.h"
 #include "init/launch.h"
@@ -164,7 +165,7 @@ static void hand_over_streams(const struct init *init, const struct pipes *pipes
 {
     for (int i = 0; i < 3; i++)
         if ((has_terminal ? filter_set_owner(&init->filter, pipes->near[i], user->uid, user->gid)
-                          : fchmod(pipes->near[i], 0666)) != 0)
+                          : attributes_set_own_mode(&init->filter, pipes->near[i], 0666)) != 0)
             errno = 0;
 }
 

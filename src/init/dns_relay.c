@@ -1,6 +1,7 @@
 #include "init/dns_relay.h"
 
 #include "base/scope.h"
+#include "init/low_ports.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -107,8 +108,8 @@ bool dns_relay_start(const struct init *init, int stub)
     poller = epoll_create1(EPOLL_CLOEXEC);
     listener = filter_socket(&init->filter, AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     return getsockname(stub, address, &(socklen_t){sizeof stub_address}) == 0 &&
-           bind(listener, address, sizeof stub_address) == 0 && listen(listener, SOMAXCONN) == 0 &&
-           watch(listener, LISTENER);
+           low_ports_bind(&init->filter, listener, address, sizeof stub_address) == 0 &&
+           listen(listener, SOMAXCONN) == 0 && watch(listener, LISTENER);
 }
 
 int dns_relay_awaited(const struct init *init)

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "init/attributes.h"
 #include "init/files.h"
 #include "init/reply.h"
 
@@ -126,7 +127,7 @@ void entries_remove(struct init *init, struct frame *request)
     answer(init, request, files_are_in_order(init, request) && remove_tree(path));
 }
 
-static bool copy_tree(const char *from, const char *to, unsigned depth)
+static bool copy_tree(const struct filter *filter, const char *from, const char *to, unsigned depth)
 {
     auto_arena struct arena arena = {0};
     struct stat status;
@@ -143,7 +144,7 @@ static bool copy_tree(const char *from, const char *to, unsigned depth)
             return false;
         for (const struct dirent *entry; errno = 0, (entry = readdir(folder));)
             if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, "..") &&
-                !copy_tree(arena_format(&arena, "%s/%s", from, entry->d_name),
+                !copy_tree(filter, arena_format(&arena, "%s/%s", from, entry->d_name),
                            arena_format(&arena, "%s/%s", to, entry->d_name), depth + 1))
                 return false;
         if (errno)
@@ -158,14 +159,15 @@ static bool copy_tree(const char *from, const char *to, unsigned depth)
         if (length < 0 || setxattr(to, *name, value, (size_t)length, 0) != 0)
             return false;
     }
+    auto_close int copy = open(to, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     /* Only root can keep another's ownership. */
     return (lchown(to, status.st_uid, status.st_gid) == 0 || errno == EPERM || errno == EINVAL) &&
-           chmod(to, status.st_mode & ACCESSPERMS) == 0 &&
+           attributes_set_own_mode(filter, copy, status.st_mode & ACCESSPERMS) == 0 &&
            utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
 }
 
 /* Between mounts it copies, as mv does. The source goes only once the whole copy is in place. */
-static bool move(const char *from, const char *to)
+static bool move(const struct filter *filter, const char *from, const char *to)
 {
     struct stat status;
     if (lstat(from, &status) != 0 || !files_make_parents(to))
@@ -175,7 +177,7 @@ static bool move(const char *from, const char *to)
     char draft[PATH_MAX];
     if (errno != EXDEV || !files_name_draft(draft, to))
         return false;
-    if (copy_tree(from, draft, 0) && rename(draft, to) == 0)
+    if (copy_tree(filter, from, draft, 0) && rename(draft, to) == 0)
         return remove_tree(from);
     int cause = errno;
     remove_tree(draft);
@@ -188,7 +190,7 @@ void entries_move(struct init *init, struct frame *request)
     const char *from = frame_text(request);
     const char *to = frame_text(request);
     umask(022);
-    answer(init, request, files_are_in_order(init, request) && move(from, to));
+    answer(init, request, files_are_in_order(init, request) && move(&init->filter, from, to));
 }
 
 void entries_watch(struct init *init, struct frame *request)

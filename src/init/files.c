@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "init/attributes.h"
 #include "init/reply.h"
 
 #include <limits.h>
@@ -106,8 +107,9 @@ static int open_beside(struct draft_file *draft, mode_t mode)
     return fd;
 }
 
-static int open_to_write(struct draft_file *draft, const char *path, mode_t mode, struct stat *status)
+static int open_to_write(struct init *init, const char *path, mode_t mode, struct stat *status)
 {
+    struct draft_file *draft = &init->draft;
     /* Writing through a link that leads nowhere makes its target. */
     bool is_link = lstat(path, status) == 0 && S_ISLNK(status->st_mode);
     auto_close int old = open_plain(path, O_WRONLY | (is_link ? O_CREAT : 0), mode, status);
@@ -120,7 +122,7 @@ static int open_to_write(struct draft_file *draft, const char *path, mode_t mode
         return -1;
     auto_close int fd = can_be_replaced(old, status) ? open_beside(draft, 0600) : -1;
     if (fd >= 0)
-        return fchmod(fd, status->st_mode & ACCESSPERMS) == 0 ? take_fd(&fd) : -1;
+        return attributes_set_own_mode(&init->filter, fd, status->st_mode & ACCESSPERMS) == 0 ? take_fd(&fd) : -1;
     return open("/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
 }
 
@@ -184,7 +186,7 @@ void files_open(struct init *init, struct frame *request)
     files_close(init);
     umask(mask);
     if (purpose == OPEN_TO_WRITE)
-        init->file = open_to_write(&init->draft, path, mode, &status);
+        init->file = open_to_write(init, path, mode, &status);
     else
         init->file = open_plain(path, O_RDONLY | (purpose == OPEN_TO_LIST ? O_DIRECTORY : 0), 0, &status);
     if (purpose == OPEN_TO_LIST && init->file >= 0 && !(init->folder = fdopendir(init->file)))

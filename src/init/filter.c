@@ -38,13 +38,17 @@ static void fill_placeholders(const struct sock_fprog *program, const struct fil
     uint32_t on_internet =
         filter->pod_wall == POD_WALL_SOCKETS ? SECCOMP_RET_USER_NOTIF | EAFNOSUPPORT : SECCOMP_RET_ALLOW;
     uint32_t on_other_id = has_root ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | EPERM;
-    const uint32_t values[] = {geteuid(), getegid(), (uint32_t)key, (uint32_t)(key >> 32), on_internet, on_other_id};
+    uint32_t on_bind = filter->pod_wall == POD_WALL_NAMESPACE ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW;
+    uint32_t on_plain =
+        filter->pod_wall != POD_WALL_NONE && has_root ? SECCOMP_RET_USER_NOTIF | EPERM : SECCOMP_RET_ALLOW;
+    const uint32_t values[] = {geteuid(),   getegid(),   (uint32_t)key, (uint32_t)(key >> 32),
+                               on_internet, on_other_id, on_bind,       on_plain};
     for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++)
-        if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_OTHER_ID)
+        if (step->k >= PLACEHOLDER_UID && step->k <= PLACEHOLDER_PLAIN)
             step->k = values[step->k - PLACEHOLDER_UID];
 }
 
-/* Each notification becomes its errno. chown has none: root's does nothing, and anyone else's goes to the kernel. */
+/* Each notification becomes its errno. chown and bind have none: root's chown does nothing, and the rest go through. */
 static void remove_notifications(const struct sock_fprog *program)
 {
     for (struct sock_filter *step = program->filter; step < program->filter + program->len; step++) {

@@ -1,6 +1,7 @@
 #include "init/notifications.h"
 
 #include "init/attributes.h"
+#include "init/low_ports.h"
 #include "init/nested.h"
 #include "init/proc_text.h"
 
@@ -154,6 +155,8 @@ static int apply_rule(struct init *init, struct stopped_call *call)
         return nested_rename(call);
     case TEST_SOCKET:
         return answer_socket(init, call);
+    case TEST_BIND:
+        return low_ports_answer(call);
     case TEST_SOCKETCALL:
         return make_socket(init, call);
     default:
@@ -171,6 +174,14 @@ static int answer_to(struct init *init, struct stopped_call *call)
         return ENOSYS;
     }
     int answer = apply_rule(init, call);
+    if (answer == ANSWER_UNSEEN && rule->test == TEST_BIND) {
+        note(init, call, WALL_POD_PORT, 0);
+        return ANSWER_CONTINUE;
+    }
+    if (answer == ANSWER_UNSEEN || answer == ANSWER_IN_PROC) {
+        note(init, call, answer == ANSWER_UNSEEN ? WALL_POD_UNDUMPABLE : WALL_POD_PROC, 0);
+        return EPERM;
+    }
     if (answer != ANSWER_REFUSED)
         return answer;
     note(init, call, rule->wall,

@@ -49,10 +49,7 @@ static int exit_status_of(pid_t child)
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-/*
- * A pod's /proc/sys is read-only, so low ports stay privileged. PID 1 keeps the capability for them, to listen for the
- * proxy, and a command loses it at exec.
- */
+/* PID 1 keeps the capability for low ports (see low_ports.h), and a command loses it at exec. */
 static bool enter_namespaces(cordon_error **error)
 {
     /* Only a dumpable process can write its own maps. */

@@ -4,8 +4,10 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "init/attributes.h"
 #include "init/commands.h"
 #include "init/dns_relay.h"
+#include "init/low_ports.h"
 #include "init/reply.h"
 
 #include <arpa/inet.h>
@@ -41,7 +43,8 @@ static int bind_socket(const struct init *init, const char *text, uint16_t port,
     if (!size)
         return -1;
     auto_close int fd = filter_socket(&init->filter, address.any.sa_family, type, 0);
-    if (fd < 0 || bind(fd, &address.any, size) != 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
+    if (fd < 0 || low_ports_bind(&init->filter, fd, &address, size) != 0 ||
+        (type == SOCK_STREAM && listen(fd, SOMAXCONN) != 0))
         return -1;
     /* A pod's resolv.conf is written before its wall is known, so it asks for TCP behind either. */
     if (type == SOCK_DGRAM && init->filter.pod_wall != POD_WALL_NONE && !dns_relay_start(init, fd))
@@ -50,14 +53,14 @@ static int bind_socket(const struct init *init, const char *text, uint16_t port,
 }
 
 /* Any account of the sandbox may connect. A socket is bound with its own mode, less the umask. */
-static int bind_path(const char *path)
+static int bind_path(const struct init *init, const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || !text_format(address.sun_path, sizeof address.sun_path, "%s", path))
         return -1;
     mode_t mask = umask(0111);
-    bool is_bound = bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
+    bool is_bound = low_ports_bind(&init->filter, fd, &address, sizeof address) == 0;
     umask(mask);
     return is_bound && listen(fd, SOMAXCONN) == 0 ? take_fd(&fd) : -1;
 }
@@ -103,7 +106,7 @@ void service_listen(struct init *init, struct frame *request)
     int type = (int)frame_number(request);
     errno = EPROTO;
     auto_close int fd = !frame_is_whole(request) ? -1
-                        : address[0] == '/'      ? bind_path(address)
+                        : address[0] == '/'      ? bind_path(init, address)
                                                  : bind_socket(init, address, port, type);
     if (fd < 0) {
         reply_failure(init, request->id, errno, "cannot listen inside the sandbox");
@@ -147,7 +150,8 @@ void service_write(struct init *init, struct frame *request)
     size_t length = 0;
     const char *bytes = frame_bytes(request, &length);
     errno = EPROTO;
-    if (!frame_is_whole(request) || !file_create(AT_FDCWD, path, bytes, length, 0444)) {
+    auto_close int fd = frame_is_whole(request) ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444) : -1;
+    if (fd < 0 || attributes_set_own_mode(&init->filter, fd, 0444) != 0 || !fd_write_all(fd, bytes, length)) {
         reply_failure(init, request->id, errno, path);
         return;
     }

@@ -9,6 +9,8 @@
 #define ANSWER_CONTINUE (-1) /* the kernel runs the call; never after a check of what the caller can change */
 #define ANSWER_REFUSED (-2)  /* the rule's wall stands in the way */
 #define ANSWER_LATER (-3)    /* a child of PID 1 answers */
+#define ANSWER_IN_PROC (-4)  /* EPERM, since the file is in the node's /proc */
+#define ANSWER_UNSEEN (-5)   /* PID 1 cannot inspect the caller: a bind goes on to the kernel, and the rest get EPERM */
 
 struct stopped_call {
     const struct filter *filter;

@@ -31,13 +31,15 @@ const char *plan_move_certificates(struct planner *planner, const char *text)
     return text;
 }
 
-/* apt's own folders work in a writable root. With one id it cannot become _apt to download. NULL if nothing is needed.
+/*
+ * apt's own folders work in a writable root. With one id it cannot become _apt to download, and in a pod its chmod
+ * would fail once it had. NULL if nothing is needed.
  */
 static const char *apt_config(struct planner *planner)
 {
     const struct plan *plan = planner->plan;
-    const char *config =
-        plan->root.layers.count && plan->id_map.kind == ID_MAP_SINGLE ? "APT::Sandbox::User \"root\";\n" : "";
+    bool has_one_id = plan->root.layers.count && plan->id_map.kind == ID_MAP_SINGLE;
+    const char *config = has_one_id || planner->facts->features.lacks_ptrace ? "APT::Sandbox::User \"root\";\n" : "";
     if (plan->intercepts)
         config = arena_format(planner->arena, "%sAcquire::https::CaInfo \"" INSIDE_CA_BUNDLE "\";\n", config);
     return config[0] ? config : NULL;

@@ -16,6 +16,10 @@ static const char *const refused_things[WALL_COUNT] = {
     [WALL_IO_URING] = "io_uring; have the program use ordinary reads and writes",
     [WALL_POD_SOCKET] = ("a UDP or IPv6 socket, since this pod's wall leaves only TCP over IPv4; use 127.0.0.1 and the "
                          "proxy variables, or let the pod make user namespaces"),
+    [WALL_POD_PROC] = "to change a mode or an owner in /proc, which the whole node shares" NO_FLAG,
+    [WALL_POD_UNDUMPABLE] = ("chmod or chown to an undumpable process of root's, since a pod cannot check its file; "
+                             "run that program as another user"),
+    [WALL_POD_PORT] = "a port below 1024 to a process that this pod cannot inspect; listen on a higher one",
 };
 
 static const char *family_name(struct arena *arena, unsigned family)
@@ -78,6 +82,9 @@ void filter_notices_log(struct report *report, struct refusals met, const struct
     /* Likewise, many programs try IPv6 first. */
     if (!complains_of_sockets(errors))
         met.last[WALL_POD_SOCKET] = 0;
+    /* PID 1 could not see which port it was. */
+    if (!complains_of(errors, "ermission denied") && !complains_of(errors, "EACCES"))
+        met.last[WALL_POD_PORT] = 0;
     for (enum wall wall = 0; wall < WALL_COUNT; wall++)
         if (met.last[wall])
             name_wall(report, wall, met.last[wall] - 1U);

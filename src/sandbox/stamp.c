@@ -1,5 +1,6 @@
 #include "sandbox/stamp.h"
 
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/compat.h"
 #include "base/fd.h"
@@ -131,14 +132,13 @@ static void put_contexts(struct buffer *out, const struct policy *policy)
     const char *home = caller_variable(&policy->caller, "HOME");
     const char *docker = caller_variable(&policy->caller, "DOCKER_CONFIG");
     const char *kube = caller_variable(&policy->caller, "KUBECONFIG");
-    if (policy->backend != BACKEND_KUBERNETES && docker)
+    bool uses_kubeconfig = backend_declared(policy)->uses_kubeconfig;
+    if (!uses_kubeconfig && docker)
         list_add(&arena, &paths, path_join(&arena, docker, "config.json"));
-    else if (policy->backend == BACKEND_KUBERNETES && kube && kube[0])
+    else if (uses_kubeconfig && kube && kube[0])
         strings_split(&arena, &paths, kube, ":");
     else if (home)
-        list_add(
-            &arena, &paths,
-            path_join(&arena, home, policy->backend == BACKEND_KUBERNETES ? ".kube/config" : ".docker/config.json"));
+        list_add(&arena, &paths, path_join(&arena, home, uses_kubeconfig ? ".kube/config" : ".docker/config.json"));
     list_each (path, &paths)
         put_file(out, policy, caller_path(&arena, &policy->caller, *path));
     out->failed |= arena.failed;

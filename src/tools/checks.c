@@ -341,7 +341,7 @@ static const struct check machine_checks[] = {
 const struct check *doctor_checks(struct checkup *checkup)
 {
     auto_sandbox struct sandbox sandbox = {0};
-    checkup->is_of_cluster =
-        sandbox_resolve(&sandbox, checkup->config, &no_workspace, NULL) && sandbox.policy.backend == BACKEND_KUBERNETES;
+    checkup->is_of_cluster = sandbox_resolve(&sandbox, checkup->config, &no_workspace, NULL) &&
+                             backend_declared(&sandbox.policy)->uses_kubeconfig;
     return checkup->is_of_cluster ? cluster_checks : machine_checks;
 }

@@ -17,16 +17,19 @@ enum placeholder {
     PLACEHOLDER_KEY_HIGH,
     PLACEHOLDER_INTERNET, /* the verdict on an IPv4 or IPv6 socket */
     PLACEHOLDER_OTHER_ID, /* the verdict on a change to another user or group */
+    PLACEHOLDER_BIND,     /* the verdict on a bind that may be to a port */
+    PLACEHOLDER_PLAIN,    /* the verdict on a chmod or chown that only root in a pod could do harm with */
 };
 
 /* When a call is stopped. Each test reads the rule's argument. */
 enum filter_test {
     TEST_ABSENT, /* always, with ENOSYS and no notification */
     TEST_ALWAYS,
-    TEST_CHMOD,         /* the mode has the setuid or setgid bit */
-    TEST_CREATE,        /* likewise, for a new file */
+    TEST_CHMOD,         /* the mode has the setuid or setgid bit; with root in a pod, always */
+    TEST_CREATE,        /* the mode of a new file has such a bit */
     TEST_OPEN,          /* likewise, if the flags before the mode make a file */
-    TEST_CHOWN,         /* the uid, or the gid after it, is not the command's own */
+    TEST_CHOWN,         /* the uid, or the gid after it, is not the command's own; with root in a pod, always */
+    TEST_CHOWN_16,      /* only with root in a pod */
     TEST_OTHER_UID,     /* an id, up to this argument, is not the command's own; with no notification */
     TEST_OTHER_GID,     /* likewise */
     TEST_ACL,           /* the size is that of an access control list */
@@ -39,6 +42,7 @@ enum filter_test {
     TEST_RENAME,        /* likewise */
     TEST_SOCKET,        /* the family or netlink protocol is unusual; or PID 1 supplies Internet sockets */
     TEST_SOCKETCALL,    /* it makes a socket */
+    TEST_BIND,          /* the address is long enough to hold a port, in a pod's own network namespace */
     TEST_INJECTION,     /* the request types into a terminal */
     TEST_PID_1,         /* the pid is 1 */
     TEST_LIMIT_PID_1,   /* the pid is 1, and a new limit is given */
@@ -172,6 +176,10 @@ static const struct filter_rule filter_rules[] = {
     RULE_CHOWN("lchown", 1, TARGET_LINK),
     RULE_CHOWN("fchown", 1, TARGET_FD),
     RULE_CHOWN("fchownat", 2, TARGET_AT_FLAGS),
+    /* 32-bit x86 still has the calls with 16-bit ids, which no C library uses. */
+    RULE_IF("chown16", TEST_CHOWN_16, 0, WALL_CALL, EPERM),
+    RULE_IF("lchown16", TEST_CHOWN_16, 0, WALL_CALL, EPERM),
+    RULE_IF("fchown16", TEST_CHOWN_16, 0, WALL_CALL, EPERM),
 
     /* The kernel refuses these too, but with EINVAL for an id that is not mapped. Programs expect EPERM. */
     RULE_IF("setuid", TEST_OTHER_UID, 0, WALL_CALL, EPERM),
@@ -184,6 +192,7 @@ static const struct filter_rule filter_rules[] = {
     RULE_IF("socket", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),
     RULE_IF("socketpair", TEST_SOCKET, 0, WALL_SOCKET, EAFNOSUPPORT),
     RULE_IF("socketcall", TEST_SOCKETCALL, 0, WALL_SOCKET, EAFNOSUPPORT),
+    RULE_IF("bind", TEST_BIND, 2, WALL_POD_PORT, 0),
     RULE_IF("ioctl", TEST_INJECTION, 1, WALL_TERMINAL, EPERM),
     /* The newest listener would get the notifications, and could let the calls through. */
     RULE_IF("seccomp", TEST_LISTENER, 1, WALL_LISTENER, EBUSY),

@@ -15,6 +15,9 @@ enum wall {
     WALL_LISTENER,
     WALL_IO_URING,
     WALL_POD_SOCKET,
+    WALL_POD_PROC,
+    WALL_POD_UNDUMPABLE,
+    WALL_POD_PORT,
     WALL_COUNT,
 };
 

@@ -233,6 +233,27 @@ def test_many_threads_of_a_pod_look_names_up_at_once(kubernetes, wall):
     assert done.stdout == "20\n", done.stderr
 
 
+@pytest.mark.kubernetes_full
+def test_a_command_in_a_pod_listens_on_a_low_port_with_no_capability(kubernetes, wall):
+    program = """if 1:
+        import concurrent.futures, ctypes, socket, sys
+        def serve(host, port):
+            with socket.create_server((host, port), family=socket.getaddrinfo(host, 0)[0][0]) as server:
+                socket.create_connection(server.getsockname()[:2]).close()
+                print(server.getsockname()[1], flush=True)
+        print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("CapPrm")))
+        serve("127.0.0.1", 81)
+        concurrent.futures.ThreadPoolExecutor().submit(serve, sys.argv[1], 1023).result()
+        ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+        serve("127.0.0.1", 1024)
+        serve("127.0.0.1", 82)
+    """
+    host = "::1" if wall == "namespace" else "0.0.0.0"
+    done = kubernetes.run("--allow", "api.test", "--", "python3", "-c", program, host)
+    assert done.stdout.split() == ["0" * 16, "81", "1023", "1024", *["82"] * (wall == "sockets")], done.stderr
+    assert ("a port below 1024" in done.stderr) == (wall == "namespace")
+
+
 class Injector(BaseHTTPRequestHandler):
     """An admission webhook that adds the server's `sidecar` to each pod, as a mesh's does."""
 

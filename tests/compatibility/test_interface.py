@@ -98,6 +98,7 @@ def json_keys(cordon, http):
 def test_the_interface_only_grows_and_each_addition_is_recorded(plain, http):
     schema = json.loads((plain.installation / "share/cordon/policy.schema.json").read_text())
     variables = re.findall(r'"(SANDBOX_\w+)"', (REPOSITORY / "src/policy/environment.c").read_text())
+    variables += re.findall(r'"(CORDON_\w+)"', (REPOSITORY / "src/backend/kubernetes/pod_wait.c").read_text())
     found = {
         *c_declarations(),
         *flags(plain),

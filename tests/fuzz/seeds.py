@@ -115,6 +115,14 @@ SEEDS = {
         b"  user: {as: b, as-user-extra: {k: [0644]}, exec: {command: x, apiVersion: v}}\n",
         parts(b"\x02\x02\x01a\x89\x01", b'p\x80\x00\x82\x02\x02e\x82\x15\x03{"status":"Success"}'),
     ],
+    "pod_template": [
+        b"apiVersion: v1\nkind: Pod\nmetadata: {name: a, labels: {a: b}, annotations: {a.test/b: c}}\n"
+        b"spec:\n  hostNetwork: false\n  hostUsers: false\n  nodeSelector: {pool: a}\n  tolerations: [{key: a}]\n"
+        b"  securityContext: {seccompProfile: {type: RuntimeDefault}}\n  containers:\n  - name: a\n"
+        b"    securityContext: {privileged: false}\n    resources: {requests: {cpu: 1}, limits: {a.test/gpu: 1}}\n",
+        b'{"kind": "PodTemplate", "template": {"spec": {"nodeName": "a", "hostPID": true, "volumes": []}}}',
+        b'{"spec.nodeName": "a", "spec": {"containers[0].resources": {"limits.a": 1}}}',
+    ],
     "websocket": [parts(b"\x01\x07s3cr/et", b"\x89\x00\x80\x7e\x00\x07+va lue"), parts("s3cr%2F", "et\\u002bva+lue")],
     "sigv4": [
         parts(

@@ -59,6 +59,6 @@ def test_the_table_says_what_the_filter_does_with_every_call(arch):
     for number in range(last + 1):
         name = name_of(ARCHES[arch], number)
         if arch == "x86" and re.fullmatch(r"([lf]?chown|set(re|res)?[ug]id)(32)?", name):
-            name = name.removesuffix("32") if name.endswith("32") else "a call with 16-bit ids"
+            name = name.removesuffix("32") if name.endswith(("32", "chown")) else "a call with 16-bit ids"
         assert verdict(program, ARCHES[arch], number) == table.get(name, "yes"), (number, name)
     assert verdict(program, ARCHES[arch], last + 1) == verdict(program, 0, 0) == "`ENOSYS`"

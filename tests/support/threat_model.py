@@ -19,6 +19,7 @@ WALL_TESTS += re.findall(r"`(test_\w+)`", SERVER)
 # A kubeconfig is judged before there is a sandbox.
 WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A cluster's credentials\n")[1].split("\n## ")[0])
 WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A pod's files and link\n")[1].split("\n## ")[0])
+WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("## A pod's template and root\n")[1].split("\n## ")[0])
 WALL_TESTS += re.findall(r"`(test_\w+)`", MODEL.split("\n## A pod's network\n")[1].split("\n## ")[0])
 
 

@@ -50,6 +50,15 @@ REMOVALS = {
     "pod-read-only-mounts": Removal(
         "src/backend/kubernetes/volumes.c", "!is_scratch && !mount->writable", "false", "changes_come_back_and_read"
     ),
+    "pod-template-fields": Removal(
+        "src/backend/kubernetes/pod_template.c", '{"*", REFUSE, NULL}', '{"*", IGNORE, NULL}', "a_template_opens_no"
+    ),
+    "pod-template-trust": Removal(
+        "src/backend/kubernetes/pod_template.c", "pinned && text_equal(pinned, text)", "text", "chooses_neither_the"
+    ),
+    "pod-proc-modes": skipping(
+        "src/init/attributes.c", "guards_proc(const struct stopped_call *call)", "!call", "in_the_nodes_proc"
+    ),
     "separate-homes": Removal(
         "src/storage/home.c", "homes, policy->home);", 'homes, "a");', "a_home_lasts_under_its_name"
     ),

@@ -23,6 +23,7 @@
 #define FIRST_UID 200000
 #define UID_COUNT 1800000
 #define UID_IN_USER_NAMESPACE 1000
+#define DECLARED_FEATURES .uses_kubeconfig = true, .has_own_capacity = true
 
 struct pod {
     struct kube kube;
@@ -93,7 +94,8 @@ static bool kubernetes_probe(struct instance *instance, struct features *feature
     *features = (struct features){
         .is_isolated = true,
         .is_remote = true,
-        .uses_kubeconfig = true,
+        DECLARED_FEATURES,
+        .lacks_ptrace = true,
         .may_filter_sockets = true,
         .has_image_accounts = true,
         .memory = LEVEL_ENFORCED,
@@ -339,6 +341,7 @@ static void kubernetes_close(struct instance *instance)
 
 const struct backend kubernetes_backend = {
     .name = "kubernetes",
+    .declared = {DECLARED_FEATURES},
     .probe = kubernetes_probe,
     .open = kubernetes_open,
     .measure = kubernetes_measure,

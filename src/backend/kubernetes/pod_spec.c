@@ -88,24 +88,13 @@ static void put_container(bool *failed, struct arena *arena, json_object *contai
         put_list(failed, capabilities, "add", root_capabilities);
 }
 
-static void put_resolver_option(bool *failed, json_object *options, const char *name, const char *value)
-{
-    json_object *option = json_put_object(failed, options, NULL);
-    json_put_text(failed, option, "name", name);
-    if (value)
-        json_put_text(failed, option, "value", value);
-}
-
-static void put_network(bool *failed, json_object *spec, const struct network_policy *network)
+static void put_network(bool *failed, json_object *spec)
 {
     json_put_text(failed, spec, "hostname", INSIDE_HOSTNAME);
+    /* The plan mounts its own resolv.conf. "None" spares the cluster's DNS, and is refused without a name server. */
     json_put_text(failed, spec, "dnsPolicy", "None");
     json_object *resolver = json_put_object(failed, spec, "dnsConfig");
     put_list(failed, resolver, "nameservers", (const char *const[]){INSIDE_NAME_SERVER, NULL});
-    json_object *options = json_put_array(failed, resolver, "options");
-    /* Over TCP, since the wall may leave no UDP. With --ask, an answer may take a minute. */
-    put_resolver_option(failed, options, "use-vc", NULL);
-    put_resolver_option(failed, options, "timeout", network->asks ? "60" : "5");
     json_object *sysctls = json_put_array(failed, json_put_object(failed, spec, "securityContext"), "sysctls");
     json_object *low_ports = json_put_object(failed, sysctls, NULL);
     json_put_text(failed, low_ports, "name", "net.ipv4.ip_unprivileged_port_start");
@@ -135,7 +124,7 @@ json_object *pod_spec_to_json(struct arena *arena, const struct pod_spec *wanted
     json_put_text(&failed, nodes, "kubernetes.io/os", "linux");
     if (wanted->init_map->architecture)
         json_put_text(&failed, nodes, "kubernetes.io/arch", wanted->init_map->architecture);
-    put_network(&failed, spec, &wanted->plan->policy->network);
+    put_network(&failed, spec);
 
     json_object *volume = json_put_object(&failed, json_put_array(&failed, spec, "volumes"), NULL);
     json_put_text(&failed, volume, "name", INIT_MAP_KEY);

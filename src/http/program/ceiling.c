@@ -1,5 +1,6 @@
 #include "http/program/ceiling.h"
 
+#include "backend/backend.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/places.h"
@@ -78,7 +79,7 @@ bool ceiling_settle(cordon_error **error)
         return false;
     /* Pods use none of this machine's memory, and the namespace's quota is their cap. */
     if (!settings.max_memory)
-        settings.max_memory = policy->backend == BACKEND_KUBERNETES
+        settings.max_memory = backend_declared(policy)->has_own_capacity
                                   ? (uint64_t)INT64_MAX
                                   : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return check_options(policy, error) && (!policy->image || adopt_image(policy->image, error));
@@ -105,7 +106,7 @@ bool ceiling_fit(struct guest_spec *spec, cordon_error **error)
     if (!spec->memory)
         spec->memory = within(spec->template.memory ? spec->template.memory : usual, most);
     spec->millicpus = within(spec->millicpus ? spec->millicpus : spec->template.millicpus, limits->millicpus);
-    if (settings.policy.backend != BACKEND_KUBERNETES)
+    if (!backend_declared(&settings.policy)->has_own_capacity)
         spec->millicpus = MIN(spec->millicpus, (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) * 1000);
     return true;
 }
