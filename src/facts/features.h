@@ -22,6 +22,7 @@ struct features {
     bool is_remote;             /* the sandbox gets copies of the files, and its changes are downloaded */
     bool uses_kubeconfig;       /* so the command must not see it */
     bool has_own_capacity;      /* this machine's memory and CPUs are no cap on its sandboxes */
+    bool cannot_store_root;     /* so there are no snapshots */
     bool caller_is_root_inside; /* a rootless engine, where uid 0 is the caller */
     bool has_stand_in_for_root; /* uid 0 inside is an unused uid on the host, so root's private files need no mask */
     bool has_user_namespace;    /* the command keeps the caller's groups, and other users' files belong to nobody */

@@ -1,7 +1,7 @@
 /* Which cluster to talk to, and as whom: from kubeconfig files as kubectl reads them, or a pod's own account. */
 #pragma once
 
-#include "base/caller.h"
+#include "policy/policy.h"
 
 /* A program that prints credentials. */
 struct kube_plugin {
@@ -32,6 +32,13 @@ struct kube_choice {
     const struct strings *writable;  /* other folders that commands can write, as the workspace; may be NULL */
     struct memo *login;              /* where clients share a plug-in's answer; may be NULL */
 };
+
+static inline struct kube_choice kube_choice_of(const struct policy *policy)
+{
+    const struct kube_policy *kube = &policy->kube;
+    return (struct kube_choice){&policy->caller, kube->workspace, kube->context,
+                                kube->namespace, &policy->write,  kube->login};
+}
 
 bool kube_config_load(struct arena *arena, const struct kube_choice *choice, struct kube_config *config,
                       cordon_error **error);

@@ -2,7 +2,7 @@
 
 #define VERB_LIMIT 5
 
-static const struct rule {
+static const struct needed_right {
     const char *resource, *part;
     const char *verbs[VERB_LIMIT + 1];
 } rules[] = {
@@ -12,7 +12,8 @@ static const struct rule {
     {"events", "", {"list"}},
 };
 
-static bool ask(struct kube *kube, const struct rule *rule, const char *verb, bool *is_allowed, cordon_error **error)
+static bool ask(struct kube *kube, const struct needed_right *rule, const char *verb, bool *is_allowed,
+                cordon_error **error)
 {
     bool failed = false;
     auto_json json_object *review = json_object_new_object();
@@ -37,7 +38,7 @@ bool kube_check_rights(struct kube *kube, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     const char *missing = NULL;
-    for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+    for (const struct needed_right *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
         for (const char *const *verb = rule->verbs; *verb; verb++) {
             bool is_allowed = false;
             if (!ask(kube, rule, *verb, &is_allowed, error))

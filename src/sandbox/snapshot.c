@@ -117,7 +117,7 @@ bool long_lived_snapshot(cordon_sandbox *handle, const char *name, bool is_last,
 {
     struct sandbox *sandbox = sandbox_of(handle);
     /* A writable root would not help in a pod, and that backend gives its own reason. */
-    if (!sandbox->policy.writable_root && sandbox->policy.backend != BACKEND_KUBERNETES)
+    if (!sandbox->policy.writable_root && !backend_declared(&sandbox->policy)->cannot_store_root)
         return fail_with_hint(error, ERROR_INVALID, "start it with --image and --writable-root, or --policy container",
                               "the sandbox has no writable root, so it has no files of its own to store");
     if (!image_check_name(name, error) || !reference_check_portable(name, error))

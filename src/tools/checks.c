@@ -280,9 +280,7 @@ static bool check_cluster(struct checkup *checkup, cordon_error **error)
             return false;
     }
     const struct policy *policy = &sandbox.policy;
-    struct kube kube = {
-        &sandbox.arena, -1,
-        .choice = {&policy->caller, policy->workspace, policy->kube.context, policy->kube.namespace, &policy->write}};
+    struct kube kube = {&sandbox.arena, -1, .choice = kube_choice_of(policy)};
     bool has_rights = kube_connect(&kube, error) && kube_check_rights(&kube, error);
     if (has_rights) {
         checkup->backend = "kubernetes";

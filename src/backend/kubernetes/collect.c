@@ -172,10 +172,8 @@ static bool connect_for(struct sweep *sweep, const struct orphan *orphan, cordon
     const struct policy *policy = sweep->instance->policy;
     const struct caller *caller = &policy->caller;
     struct kube *kube = &sweep->kube;
-    *kube = (struct kube){.arena = sweep->instance->arena,
-                          .cancel_fd = sweep->instance->cancel_fd,
-                          .choice = {caller, policy->workspace, policy->kube.context, policy->kube.namespace,
-                                     &policy->write, policy->kube.login}};
+    *kube = (struct kube){
+        .arena = sweep->instance->arena, .cancel_fd = sweep->instance->cancel_fd, .choice = kube_choice_of(policy)};
     if (!sweep->only_if_due && caller->directory)
         kube->choice.workspace = workspace_find(kube->arena, caller, caller->directory, NULL);
     if (!orphan)

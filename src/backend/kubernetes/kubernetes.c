@@ -23,7 +23,7 @@
 #define FIRST_UID 200000
 #define UID_COUNT 1800000
 #define UID_IN_USER_NAMESPACE 1000
-#define DECLARED_FEATURES .uses_kubeconfig = true, .has_own_capacity = true
+#define DECLARED_FEATURES .uses_kubeconfig = true, .has_own_capacity = true, .cannot_store_root = true
 
 struct pod {
     struct kube kube;
@@ -79,12 +79,10 @@ static bool kubernetes_probe(struct instance *instance, struct features *feature
     struct pod *pod = instance->state = arena_alloc(instance->arena, sizeof *pod);
     if (!pod)
         return fail_no_memory(error);
-    *pod = (struct pod){.kube = {.arena = instance->arena,
-                                 .cancel_fd = instance->cancel_fd,
-                                 .choice = {&policy->caller, policy->workspace, policy->kube.context,
-                                            policy->kube.namespace, &policy->write}},
-                        .lease = NO_LEASE,
-                        .name = arena_format(instance->arena, POD_PREFIX "%s", instance->id)};
+    *pod = (struct pod){
+        .kube = {.arena = instance->arena, .cancel_fd = instance->cancel_fd, .choice = kube_choice_of(policy)},
+        .lease = NO_LEASE,
+        .name = arena_format(instance->arena, POD_PREFIX "%s", instance->id)};
     if (!pod_template_read(instance->arena, policy, &pod->template, error) || !kube_connect(&pod->kube, error) ||
         !init_map_look_up(&pod->init_map, &pod->kube, error) || (pod->template && !check_template(instance, error)))
         return false;

@@ -1,5 +1,6 @@
 #include "http/e2b/sandbox_body.h"
 
+#include "backend/backend.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "http/program/egress.h"
@@ -178,7 +179,7 @@ static bool read_life_cycle(json_object *body, struct guest_spec *spec, cordon_e
         !read_member(resuming, "enabled", json_type_boolean, &resumes, error))
         return false;
     spec->pauses_at_expiry = json_object_get_boolean(pauses);
-    if (spec->pauses_at_expiry && settings.policy.backend == BACKEND_KUBERNETES)
+    if (spec->pauses_at_expiry && backend_declared(&settings.policy)->cannot_store_root)
         return fail_with_hint(error, ERROR_UNSUPPORTED, "leave out autoPause, and renew the time-out instead",
                               "a sandbox cannot pause at its time-out, since Kubernetes cannot store a pod's root");
     spec->drops_memory_at_expiry = keeps_memory && !json_object_get_boolean(keeps_memory);

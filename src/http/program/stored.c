@@ -1,6 +1,7 @@
 /* The record is written before the files and removed after them, so whatever a crash leaves has one. */
 #include "http/program/stored.h"
 
+#include "backend/backend.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "engine/engine.h"
@@ -118,7 +119,7 @@ static bool refuse_for_room(cordon_error **error)
 bool storing_begin(struct storing *storing, const struct key *owner, cordon_error **error)
 {
     /* Before there is a record, whose removal would look for the image on an engine. */
-    if (settings.policy.backend == BACKEND_KUBERNETES)
+    if (backend_declared(&settings.policy)->cannot_store_root)
         return fail_with_hint(error, ERROR_UNSUPPORTED,
                               "read out the files that you need; a pause, a snapshot, a fork or a built template "
                               "needs a server on another backend",
