@@ -389,6 +389,14 @@ void upstream_begin(struct exchange *exchange)
         exchange_fail(exchange, 502, "libcurl cannot start the request; it must be built with OpenSSL");
 }
 
+static const char *remedy_for(const struct exchange *exchange, CURLcode result)
+{
+    /* libcurl 7.88 connects a connected socket again, which the Unix socket that stands in for a remote one refuses. */
+    if (exchange->is_inside && result == CURLE_COULDNT_CONNECT)
+        return "; reach a server in a remote sandbox directly, as NO_PROXY says, or through CONNECT";
+    return result == CURLE_PEER_FAILED_VERIFICATION ? "; to trust another CA, add --upstream-ca FILE" : "";
+}
+
 static void fail_transfer(struct exchange *exchange, CURLcode result)
 {
     const struct destination *destination = &exchange->route.destination;
@@ -398,8 +406,7 @@ static void fail_transfer(struct exchange *exchange, CURLcode result)
         exchange->failure = connect_explain(&exchange->route, proxy_status);
     exchange_fail(exchange, result == CURLE_OPERATION_TIMEDOUT ? 504 : 502, "the request to %s port %u%s failed: %s%s",
                   destination->host, destination->port, exchange->route.hop ? " through the upstream proxy" : "",
-                  *exchange->problem ? exchange->problem : curl_easy_strerror(result),
-                  result == CURLE_PEER_FAILED_VERIFICATION ? "; to trust another CA, add --upstream-ca FILE" : "");
+                  *exchange->problem ? exchange->problem : curl_easy_strerror(result), remedy_for(exchange, result));
 }
 
 void upstream_continue(struct exchange *exchange)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster.run import PROGRAMS
 from support.agents import Network
 from support.leftovers import eventually
 from support.pools import pooled
@@ -98,7 +99,7 @@ def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node
     done = namespace.kubectl("rollout", "status", "statefulset/cordon", timeout=PATIENCE, check=False)
     assert done.returncode == 0, namespace.kubectl("logs", "cordon-0", check=False).stdout
 
-    kubectl = cluster.enter("sh", "-c", "command -v kubectl").stdout.strip()
+    kubectl = PROGRAMS / "kubectl"
     argv = ["nsenter", f"--net={node_network.path}", kubectl, "-n", namespace.name, "port-forward", "cordon-0", ":7878"]
     env = {"KUBECONFIG": str(cluster.folder / "kubeconfig"), "HOME": str(kubernetes.home), "PATH": "/usr/bin"}
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env) as forward:

@@ -313,7 +313,7 @@ def test_a_sidecar_is_out_of_reach_or_the_run_is_refused(kubernetes, kube_namesp
     with kubernetes.start("--", "python3", "-uc", f"print(); input(); {connect}", **pipes) as run:
         assert run.stdout.readline() == "\n", run.communicate()
         [pod] = kube_namespace.pods()
-        beside = ["exec", pod["metadata"]["name"], "--container=sandbox", "--", "python3", "-c", connect]
+        beside = ["exec", pod["metadata"]["name"], "--container=sidecar", "--", "python3", "-c", connect]
         eventually(lambda: kube_namespace.kubectl(*beside, check=False).returncode == 0, PATIENCE)
         assert "ConnectionRefusedError" in run.communicate("\n")[1]
 

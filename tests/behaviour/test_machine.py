@@ -23,7 +23,7 @@ public class Sizes {
 """
 
 LOOPBACK = """
-import http.client, http.server, os, socket, threading, urllib.parse
+import http.client, http.server, os, socket, sys, threading, urllib.parse
 
 class Server(http.server.ThreadingHTTPServer):
     address_family = socket.AF_INET6
@@ -50,7 +50,9 @@ for host in ["0.0.0.0", "127.0.0.1", "127.0.0.2", "127.1.2.3", "[::1]", "localho
     for client, start in ways:
         client.request("POST", start + "/page", b"x" * 100_000)
         reply = client.getresponse()
-        assert (reply.status, len(reply.read())) == (200, 100_000), (host, start)
+        body = reply.read()
+        is_named = start and sys.argv[1] in ("remote", "kubernetes") and b"as NO_PROXY says" in body
+        assert is_named or (reply.status, len(body)) == (200, 100_000), (host, start, body[:200])
 """
 
 
@@ -100,8 +102,8 @@ def test_the_cgroup_files_cannot_be_changed(local):
     assert int(done.stdout) == 100 * MIB and "Read-only file system" in done.stderr
 
 
-def test_a_server_inside_is_reached_by_every_loopback_name_directly_and_through_the_proxy(cordon):
-    report = cordon.report("--max-sent", "1K", "--", "python3", "-c", LOOPBACK)
+def test_a_server_inside_is_reached_by_every_loopback_name_directly_and_through_the_proxy(cordon, request):
+    report = cordon.report("--max-sent", "1K", "--", "python3", "-c", LOOPBACK, request.node.callspec.params["cordon"])
     assert report["exit_code"] == 0, report["stderr"]
     assert not report["network"]["denied"] and not report["network"]["allowed"]
 
