@@ -1,11 +1,14 @@
-"""Runs libFuzzer targets: run.py BUILD SECONDS [TARGET...]. Corpora and findings are kept in BUILD/corpus."""
+"""Runs libFuzzer targets: run.py BUILD CPU_SECONDS [TARGET...]. Corpora and findings are kept in BUILD/corpus."""
 
+import functools
+import math
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from fuzz.seeds import SEEDS
@@ -24,17 +27,28 @@ def fuzz(build, target, corpus, *options):
     return done.returncode, done.stderr
 
 
+def cpu_seconds_of_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def passes(build, seconds, target):
+    """libFuzzer counts by the clock, so on a busy machine it gets more turns. One process runs one target at a time."""
+    start, inputs, edges = cpu_seconds_of_children(), 0, 0
+    while (spent := cpu_seconds_of_children() - start) < seconds:
+        status, log = fuzz(build, target, build / "corpus" / target, f"-max_total_time={math.ceil(seconds - spent)}")
+        if status != 0:
+            print(log[-5000:], flush=True)
+            return False
+        count, edges = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", log).groups()
+        inputs += int(count)
+    print(f"{target}: {inputs} inputs, {edges} edges, {spent:.0f} CPU seconds", flush=True)
+    return True
+
+
 def main():
-    build, seconds, targets = Path(sys.argv[1]).resolve(), sys.argv[2], sys.argv[3:] or list(SEEDS)
-
-    def passes(target):
-        status, log = fuzz(build, target, build / "corpus" / target, f"-max_total_time={seconds}")
-        ending = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", log)
-        print(f"{target}: {ending[1]} inputs, {ending[2]} edges" if status == 0 else log[-5000:], flush=True)
-        return status == 0
-
-    with ThreadPoolExecutor(int(os.environ.get("FUZZ_JOBS", len(os.sched_getaffinity(0))))) as pool:
-        return int(not all(list(pool.map(passes, targets))))
+    build, seconds, targets = Path(sys.argv[1]).resolve(), int(sys.argv[2]), sys.argv[3:] or list(SEEDS)
+    with ProcessPoolExecutor(int(os.environ.get("FUZZ_JOBS", len(os.sched_getaffinity(0))))) as pool:
+        return int(not all(list(pool.map(functools.partial(passes, build, seconds), targets))))
 
 
 if __name__ == "__main__":
