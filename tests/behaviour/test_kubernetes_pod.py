@@ -143,6 +143,22 @@ def test_a_run_that_cannot_work_says_why(kubernetes):
 
 @full
 @restricted
+def test_a_refusals_remedy_names_the_option_that_was_given(kubernetes):
+    def remedy(*options):
+        done = kubernetes.run(*options, "true")
+        assert done.returncode == 125
+        return done.stderr.splitlines()[-1]
+
+    assert "any --user" in remedy("--user", "1234")
+    assert "--policy container" in remedy("--policy", "container")
+    assert "the namespace's name" in remedy("--kube-namespace", f"{kubernetes.namespace.name}-typo")
+    for option, limit, request in [("--memory", "512M", {"memory": "1Gi"}), ("--cpus", "1", {"cpu": "2"})]:
+        greedy = template(kubernetes, container(resources={"requests": request}))
+        assert f"raise {option}," in remedy("--pod-template", greedy, option, limit)
+
+
+@full
+@restricted
 def test_a_memory_kill_is_reported_as_one(kubernetes):
     fill = ["python3", "-c", "print(len(b'x' * (150 << 20)))"]
     done = kubernetes.run("--memory", "64M", *fill)

@@ -21,7 +21,9 @@
 #define BUSY_NODE_TIMEOUT (30 * SECOND)
 #define KILLED_STATUS 137
 
-#define ROLE_HINT "bind the Role in docs/kubernetes.md; 'cordon doctor --backend kubernetes' lists what is missing"
+#define ROLE_HINT                                                                                                      \
+    "check the namespace's name, and bind the Role in docs/kubernetes.md there; 'cordon doctor --backend "             \
+    "kubernetes' lists what is missing"
 #define PULL_HINT                                                                                                      \
     "check the name, and that the nodes reach its registry; a private one needs imagePullSecrets in --pod-template"
 
@@ -255,7 +257,7 @@ bool pod_explain_loss(struct kube *kube, json_object *running, bool has_relay_en
     return is_memory_kill(end);
 }
 
-/* The API server gives all of these the reason Forbidden, so only its words tell them apart. */
+/* The API server gives most of these the reason Forbidden, so only its words tell them apart. */
 static const struct {
     const char *words, *hint;
     bool may_pass;
@@ -267,7 +269,12 @@ static const struct {
     {"status unknown for quota", "run it again, once the cluster has counted the quota's use", true},
     {"failed quota", "the quota needs limits: pass --memory and --cpus, or set resources in --pod-template", false},
     {"usage per ", "choose --memory and --cpus within the namespace's LimitRange", false},
-    {"violates PodSecurity", "leave out --user root and --writable-root, or use a namespace that admits them", false},
+    {"violates PodSecurity",
+     "any --user, --writable-root and --policy container need root in the pod; leave them out, or use a namespace that "
+     "admits \"baseline\"",
+     false},
+    {"less than or equal to memory limit", "raise --memory, or lower the memory request in --pod-template", false},
+    {"less than or equal to cpu limit", "raise --cpus, or lower the CPU request in --pod-template", false},
     {"RuntimeClass", "pass a --runtime that 'kubectl get runtimeclass' lists", false},
     {"being terminated", "pass another --kube-namespace", false},
     {"service account", "create that service account, or run it again if the namespace is new", true},
