@@ -1,11 +1,20 @@
-"""bubblewrap's command line for the mounts that cordon plans, so that both do the same work."""
+"""bubblewrap's command line: the short one that people write, and one with the mounts that cordon plans."""
 
 import json
 import secrets
+from pathlib import Path
 
 from bench.harness import Bench
 
 KERNEL_MOUNTS = ["--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys/devices/system", "/sys/devices/system"]
+
+
+def with_few_mounts(bench: Bench) -> list[str]:
+    argv = ["bwrap", "--unshare-all", "--ro-bind", "/usr", "/usr", "--ro-bind", "/etc", "/etc"]
+    for link in filter(Path.is_symlink, map(Path, ["/bin", "/lib", "/lib64"])):
+        argv += ["--symlink", str(link.readlink()), str(link)]
+    workspace = str(bench.workspace)
+    return [*argv, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", workspace, workspace]
 
 
 def with_same_mounts(bench: Bench, *options: str) -> list[str]:

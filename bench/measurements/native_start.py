@@ -1,19 +1,27 @@
 """The time of a whole run of `true` in a native sandbox under the default policy."""
 
-from bench.bubblewrap import with_same_mounts
+from functools import partial
+
+from bench.bubblewrap import with_few_mounts, with_same_mounts
 from bench.harness import Bench, Result, interleave
 
 ROUNDS = 301
-TARGET = 0.5
+TARGETS = [0.75, 0.5]
 FIREJAIL = ["firejail", "--quiet", "--noprofile", "--net=none", "--private", "--seccomp", "--caps.drop=all", "true"]
 
 
-def measure_as(bench: Bench, who: str) -> Result:
-    cordon = [bench.cordon, "run", "--backend", "native", "--", "true"]
-    bubblewrap = [*with_same_mounts(bench), "true"]
-    contenders = {"cordon run": lambda: bench.milliseconds(cordon), "bwrap": lambda: bench.milliseconds(bubblewrap)}
-    ours, peer = interleave(contenders, ROUNDS, warm_up=10)
-    return Result(f"native start, {who}", "ms", ours, peer, ratio_target=TARGET, is_charted=True)
+def measure_as(bench: Bench, who: str) -> list[Result]:
+    lines = {
+        "cordon run": [bench.cordon, "run", "--backend", "native", "--", "true"],
+        "bwrap, short line": [*with_few_mounts(bench), "true"],
+        "bwrap, same mounts": [*with_same_mounts(bench), "true"],
+    }
+    contenders = {name: partial(bench.milliseconds, argv) for name, argv in lines.items()}
+    ours, *peers = interleave(contenders, ROUNDS, warm_up=10)
+    return [
+        Result(f"native start, {who}", "ms", ours, peer, ratio_target=target, is_charted=True)
+        for peer, target in zip(peers, TARGETS, strict=True)
+    ]
 
 
 def beside_firejail(bench: Bench) -> Result:
@@ -25,4 +33,5 @@ def beside_firejail(bench: Bench) -> Result:
 
 
 def measure(bench: Bench) -> list[Result]:
-    return [measure_as(each, who) for who, each in bench.users.items()] + [beside_firejail(bench)]
+    results = [result for who, each in bench.users.items() for result in measure_as(each, who)]
+    return [*results, beside_firejail(bench)]

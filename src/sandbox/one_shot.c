@@ -27,6 +27,7 @@ bool one_shot_start(struct one_shot *run, const cordon_config *config, struct sa
     struct exec *exec = &run->exec;
     struct sandbox *ready = take_ready(pool, config, exec->request);
     struct sandbox *sandbox = exec->sandbox = ready ? ready : &run->own;
+    run->pool = ready ? pool : NULL;
     auto_error cordon_error *cause = NULL;
     bool is_prepared = true;
     if (!ready) {
@@ -69,6 +70,8 @@ static void close_sandbox(struct one_shot *run)
     }
     /* A stage can be read or mounted again only once its overlay is gone. */
     sandbox->instance.is_empty = exec->end.has_exited && !sandbox->stage;
+    /* With an image from the store, the teardown also gives the workspace's files back to their owner. */
+    sandbox->defers_teardown = run->pool && sandbox->instance.is_empty && !sandbox->plan.root.layers.count;
     /* Nothing that a failed atomic run wrote is kept, unless a stage is named. */
     if (sandbox->policy.atomic && !sandbox->policy.stage && exec->end.has_exited && exec->end.exit.status != 0)
         sandbox->search.is_due = false;
@@ -112,6 +115,10 @@ void one_shot_free(struct one_shot *run)
 {
     struct sandbox *sandbox = run->exec.sandbox;
     exec_free(&run->exec);
+    if (run->pool && sandbox->defers_teardown && sandbox_pool_retire(run->pool, sandbox)) {
+        run->own.instance.exiting = NO_PROCESS;
+        return;
+    }
     sandbox_free(sandbox);
     if (sandbox == &run->own)
         return;

@@ -6,7 +6,8 @@
 
 struct one_shot {
     struct exec exec;
-    struct sandbox own; /* exec.sandbox is this one, or else one from a pool */
+    struct sandbox own;        /* exec.sandbox is this one, or else one from a pool */
+    struct sandbox_pool *pool; /* that pool, or NULL */
 };
 
 /*

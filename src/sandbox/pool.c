@@ -9,6 +9,8 @@
 #include <sys/eventfd.h>
 
 #define THREAD_LIMIT 4
+/* Opening a sandbox keeps two cores busy, so a short command gets this long to end first. */
+#define REFILL_DELAY (3 * MILLISECOND)
 
 struct sandbox_pool {
     size_t size;
@@ -20,6 +22,7 @@ struct sandbox_pool {
     struct spare *spares; /* the newest first */
     pthread_t threads[THREAD_LIMIT];
     size_t thread_count;
+    int64_t refill_at; /* no sandbox is opened before this */
     bool is_emptying;
     bool has_told_obstacle;
     cordon_error *failure; /* why the last sandbox could not be opened, until a caller has been told */
@@ -35,8 +38,8 @@ bool sandbox_pool_new(struct sandbox_pool **pool, const cordon_config *config, c
         return fail_errno(error, "cannot make the pool");
     if (!(*pool = malloc(sizeof **pool)))
         return fail_no_memory(error);
-    **pool = (struct sandbox_pool){size, getpid(), take_fd(&cancel_fd), .lock = PTHREAD_MUTEX_INITIALIZER,
-                                   .changed = PTHREAD_COND_INITIALIZER};
+    **pool = (struct sandbox_pool){size, getpid(), take_fd(&cancel_fd), .lock = PTHREAD_MUTEX_INITIALIZER};
+    condition_init(&(*pool)->changed);
     return true;
 }
 
@@ -122,6 +125,8 @@ static void *work(void *context)
             pthread_mutex_unlock(&pool->lock);
             spare_free(retired);
             pthread_mutex_lock(&pool->lock);
+        } else if (ordered && clock_now() < pool->refill_at) {
+            condition_wait_until(&pool->changed, &pool->lock, pool->refill_at);
         } else if (ordered) {
             open_ordered(pool, ordered);
         } else if (pool->is_emptying) {
@@ -219,6 +224,9 @@ struct sandbox *sandbox_pool_take(struct sandbox_pool *pool, const struct order 
     for (struct spare *other = pool->spares; is_stale && other; other = other->next)
         if (other->state == SPARE_READY && spare_is_for(other, order, &wanted.policy))
             retire(other);
+    /* Under steady calls, orders that already wait are not put off again. */
+    if (sandbox && !order->is_long_lived && !find_in_state(pool, SPARE_ORDERED))
+        pool->refill_at = deadline_in(REFILL_DELAY);
     place_orders(pool, order, &wanted.policy, !spare);
     if (!spare)
         failure = take(pool->failure);
@@ -230,6 +238,24 @@ struct sandbox *sandbox_pool_take(struct sandbox_pool *pool, const struct order 
         error_prefix(&failure, "the pool could not open a sandbox ahead");
     log_error(config_log(order->config), failure);
     return sandbox;
+}
+
+bool sandbox_pool_retire(struct sandbox_pool *pool, struct sandbox *sandbox)
+{
+    struct spare *spare = pool->owner == getpid() ? malloc(sizeof *spare) : NULL;
+    if (!spare)
+        return false;
+    *spare = (struct spare){.config = sandbox->config, .sandbox = sandbox, .state = SPARE_RETIRED};
+    pthread_mutex_lock(&pool->lock);
+    bool is_taken = !pool->is_emptying && pool->thread_count;
+    if (is_taken)
+        list(pool, spare);
+    else
+        free(spare);
+    pool->refill_at = 0;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->changed);
+    return is_taken;
 }
 
 void sandbox_pool_empty(struct sandbox_pool *pool)

@@ -17,6 +17,8 @@ void sandbox_pool_fill(struct sandbox_pool *pool, const struct order *order);
  * It is from malloc, and its config is the caller's to free. This never waits for a sandbox.
  */
 struct sandbox *sandbox_pool_take(struct sandbox_pool *pool, const struct order *order);
+/* Takes a used sandbox with its config, for a thread to free. False if it stays the caller's. */
+bool sandbox_pool_retire(struct sandbox_pool *pool, struct sandbox *sandbox);
 /* Closes what is ready, and ends the threads. A later order fills it again. */
 void sandbox_pool_empty(struct sandbox_pool *pool);
 void sandbox_pool_free(struct sandbox_pool *pool);

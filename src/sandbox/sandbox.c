@@ -154,9 +154,9 @@ void sandbox_close(struct sandbox *sandbox)
     while (sandbox->idle_count > 0)
         close_fd(&sandbox->idle_helpers[--sandbox->idle_count]);
     pthread_mutex_lock(&sandbox->storage_lock);
-    if (sandbox->has_instance)
+    if (sandbox->has_instance && !sandbox->defers_teardown)
         sandbox->instance.backend->close(&sandbox->instance);
-    sandbox->has_instance = false;
+    sandbox->has_instance &= sandbox->defers_teardown;
     pthread_mutex_unlock(&sandbox->storage_lock);
     guard_close(take(sandbox->guard));
     cache_release(&sandbox->cache);
@@ -173,6 +173,7 @@ void sandbox_close(struct sandbox *sandbox)
 
 void sandbox_free(struct sandbox *sandbox)
 {
+    sandbox->defers_teardown = false;
     sandbox_close(sandbox);
     git_baseline_release(&sandbox->git);
     network_free(take(sandbox->network));

@@ -65,6 +65,7 @@ struct sandbox {
     bool has_instance;            /* the backend has yet to close it */
     pthread_mutex_t storage_lock; /* over the backend's download, update_stage and close */
     bool has_downloaded;
+    bool defers_teardown; /* no command is left in it, so sandbox_close leaves its empty walls to a pool's thread */
     cordon_error *download_error;
     struct audit *audit; /* NULL unless events are recorded */
     char audit_id[AUDIT_ID_SIZE];

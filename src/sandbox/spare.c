@@ -10,6 +10,8 @@
 
 #include <stdio.h>
 
+#define HELPER_END_TIMEOUT (10 * SECOND)
+
 /* A sandbox that nobody has asked for yet keeps its notices for whoever takes it. */
 static const struct log silence;
 
@@ -139,10 +141,11 @@ struct sandbox *spare_hand_over(struct spare *spare, const struct order *order)
 void spare_free(struct spare *spare)
 {
     if (spare->sandbox) {
-        /* Nothing ran in it, so there is nothing to fetch or to look for. */
+        /* Nothing ran in it, or its run has been concluded, so there is nothing to fetch or to look for. */
         spare->sandbox->has_downloaded = true;
         spare->sandbox->is_one_shot = false;
         sandbox_free(spare->sandbox);
+        process_finish(&spare->sandbox->instance.exiting, deadline_in(HELPER_END_TIMEOUT));
         if (config_served_home(spare->config))
             tree_remove(AT_FDCWD, config_served_home(spare->config));
     }

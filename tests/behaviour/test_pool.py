@@ -70,6 +70,21 @@ def test_a_change_to_the_policy_to_gits_config_or_to_a_hidden_file_outdates_what
     pooled(local, source)
 
 
+def test_a_used_sandbox_has_no_command_left_when_its_call_returns_and_the_pool_removes_the_rest(local):
+    source = """
+    with cordon.Manager(pool=1, backend=BACKEND, policy="workspace-write") as manager:
+        await_ready(1)
+        held = len(os.listdir("/proc/self/fd")), len(helpers())
+        for _ in range(2):
+            from_pool(manager, "exec 9>lock; flock 9; setsid sleep 100 >/dev/null 2>&1 &").check()
+            subprocess.run(["flock", "--nonblock", "lock", "true"], check=True)
+        await_ready(3)
+        eventually(lambda: len(os.listdir("/proc/self/fd")) <= held[0] and len(helpers()) == held[1])
+    assert not helpers()
+    """
+    pooled(local, source)
+
+
 def test_a_host_that_is_no_longer_allowed_and_a_secret_that_was_changed_are_not_kept(local, http):
     source = """
     def write_policy(hosts):
