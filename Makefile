@@ -283,7 +283,8 @@ install: all
 	find $(BUILD)/share -type f -printf '%P\0' | \
 		xargs -0 -I{} install -D -m 644 $(BUILD)/share/{} "$(DESTDIR)$(PREFIX)/share/{}"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon" LICENSE *.md
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon/docs" docs/*
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon/docs" docs/*.*
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cordon/docs/guides" docs/guides/*
 
 clean:
 	rm -rf $(BUILD)

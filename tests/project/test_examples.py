@@ -16,6 +16,8 @@ from support import images
 from support.python import script
 from support.remote import pump
 from support.runner import REPOSITORY, unavailable
+from support.server import served
+from support.server_tls import NAME, served_over_tls
 from support.servers import Authority, serving
 from support.threat_model import address_of
 
@@ -31,11 +33,14 @@ ELSEWHERE = {
     r"DOCKER_HOST=ssh": "test_an_engine_is_reached_through_ssh",
     r"cc examples/embed|build/embed": "test_the_example_in_the_manual_compiles_and_runs",
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
+    r"kubectl (create|label) namespace|kubectl -n sandboxes": "tests/support/cluster.py",
+    r"cc check.c": "tests/project/test_packages.py",
     r"cordon serve ": "test_the_manuals_command_and_example_run",
     r"kubectl (create secret|apply -f role|port-forward)": "test_the_manifests_run_a_server_inside_the_cluster",
     r"systemd-sysusers|.*/etc/cordon|systemctl enable": "test_the_systemd_unit_is_valid_and_its_command_serves",
     r"own=/sys|mkdir \"\$own|exec my-service": "tests/cgroup2/checks.sh",
 }
+GUIDES = REPOSITORY / "docs/guides"
 SOURCE = "int main(void) { return 0; }\n"
 FILES = {
     "Makefile": "all test lint deploy:\n\t@echo $@\nformat:\n\techo >> src/main.c\n",
@@ -48,6 +53,7 @@ FILES = {
     "mcp.json": json.dumps({"mcpServers": {"calc": {"command": sys.executable, "args": ["calc.py"]}}}),
     ".vscode/mcp.json": '{"servers": {}}',
     "calc.py": (REPOSITORY / "tests/support/mcp_official.py").read_text(),
+    **dict.fromkeys(["requirements.txt", "solution.py"], ""),
     **dict.fromkeys(["agent.py", "tool.py", "notes.txt", "in.csv", "out/kept", "ci/kept", "../home/data/kept"], ""),
 }
 # Other people's programs, and git where it would speak ssh or reach a forge.
@@ -87,10 +93,13 @@ with cordon.Code(tools) as code:
 """
 
 
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def examples():
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]:
-        blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        for number, (language, text) in enumerate(blocks, 1):
+        for number, (language, text) in enumerate(blocks_of(page), 1):
             # The server's clients are run beside a server, in test_serve_operations.py. Its TypeScript is not run.
             # YAML is given to a cluster, in test_kubernetes_pod.py.
             is_client = page.stem in {"server", "e2b"} and language in {"python", "typescript"}
@@ -145,6 +154,7 @@ def add_wasm(project):
 
 def add_image(project):
     tools = [images.file(f"bin/{name}", "#!/bin/sh\n", mode=0o755) for name in ["pip", "pytest"]]
+    tools.append(images.file("bin/bash", '#!/bin/sh\nexec sh "$@"\n', mode=0o755))
     images.busybox_tar(project.workspace / "rootfs.tar", images.file("etc/os-release", "ID=test\n"), *tools)
     project("image", "import", "rootfs.tar", "task", check=True)
 
@@ -199,12 +209,7 @@ def run_settings(project, language, text):
         project.run("--policy", project.write(project.home / "policy.json", text), "--", "true", check=True)
 
 
-@pytest.mark.parametrize(("page", "language", "text"), list(examples()))
-def test_example(project, page, language, text):
-    if page == "wasm":
-        add_wasm(project)
-    if page == "images":
-        add_image(project)
+def run_example(project, page, language, text):
     if page == "code-workers":
         script(project, WORKER_FRAME, text, language)
     elif language == "python":
@@ -214,6 +219,50 @@ def test_example(project, page, language, text):
         run_settings(project, language, text)
     else:
         {"sh": run_shell, "console": run_console, "c": run_c}[language](project, text)
+
+
+@pytest.mark.parametrize(("page", "language", "text"), list(examples()))
+def test_example(project, page, language, text):
+    if page == "wasm":
+        add_wasm(project)
+    if page == "images":
+        add_image(project)
+    run_example(project, page, language, text)
+
+
+@pytest.mark.parametrize("guide", sorted({page.stem for page in GUIDES.glob("*.md")} - {"service"}))
+def test_a_guide_can_be_followed_from_start_to_finish(project, guide):
+    if guide == "evaluations":
+        add_image(project)
+    for language, text in blocks_of(GUIDES / f"{guide}.md"):
+        if "cordon allow claude" in text:  # The stand-in has ended, where a real agent would still run.
+            run_shell(project, f"cordon start claude; trap 'cordon stop claude' EXIT\n{text}")
+        elif language == "yaml":  # A cluster is given the reference's template, which must hold all of this one.
+            assert set(text.splitlines()) <= set((REPOSITORY / "docs/kubernetes.md").read_text().splitlines())
+        else:
+            run_example(project, guide, language, text)
+    assert (project.workspace / "notes.txt").read_text() == ("changed\n" if guide == "coding-agent" else "")
+
+
+def test_each_server_of_the_guide_to_a_service_runs_its_client(project):
+    def run(source):
+        printed = []
+        exec(source, {"print": printed.append})
+        return printed
+
+    def options_of(text):
+        text = text.replace("registry.example.com/sandbox:1", "task").replace("sandboxes.example.com", NAME)
+        text = text.replace("/etc/cordon/chain.pem", f"{project.root}/tls/server.pem")
+        return text.replace("/etc/cordon/key.pem", f"{project.root}/tls/server.key").replace("\\\n", "").split()
+
+    add_image(project)
+    guide = (GUIDES / "service.md").read_text()
+    [source] = [text for language, text in blocks_of(GUIDES / "service.md") if language == "python"]
+    first, second = re.findall(r"^cordon serve (.*)", guide, re.MULTILINE)
+    [installed] = re.findall(r'^CORDON_OPTIONS="([^"]*)"', guide, re.MULTILINE)
+    for start, text in [(served, first), (served, second), (served_over_tls, installed)]:
+        with start(project, *options_of(text)) as server:
+            assert server.sdk(run, source) == ["1\n2\n3\n"]
 
 
 def test_what_is_run_elsewhere_is_there():
