@@ -12,7 +12,7 @@ static bool takes_path(const cordon_option *option)
 static const char *choices_of(const cordon_option *option)
 {
     if (strcmp(option->name, "policy") == 0)
-        return "readonly|workspace-write|full-access|plugin";
+        return "readonly|workspace-write|container|full-access|plugin";
     return islower((unsigned char)option->argument[0]) ? option->argument : NULL;
 }
 
@@ -61,10 +61,10 @@ static void print_zsh_text(const char *text)
     print_escaped(text, (const char *const[]){"''\\''", "[\\[", "]\\]", ":\\:", NULL});
 }
 
-static void print_zsh_option(const cordon_option *option)
+static void print_zsh_option(const struct subcommand *subcommand, const cordon_option *option)
 {
     printf(" \\\n        '*--%s%s[", option->name, option->argument ? "=" : "");
-    print_zsh_text(option->help);
+    print_zsh_text(describe_option(subcommand, option).line);
     putchar(']');
     if (option->argument && takes_path(option) && choices_of(option))
         print_choices(":value:{compadd ", option, "; _files}");
@@ -88,7 +88,7 @@ void print_zsh(void)
         struct option_list list = list_options(*each);
         printf("%s)\n    _arguments -S", (*each)->name);
         for (size_t i = 0; i < list.count; i++)
-            print_zsh_option(list.items[i]);
+            print_zsh_option(*each, list.items[i]);
         printf(" \\\n        '%s'\n    ;;\n", (*each)->takes_program ? "*::program:_normal" : "*:file:_files");
     }
     puts("esac");
@@ -118,7 +118,7 @@ void print_fish(void)
                 fputs(takes_path(option) ? " -r" : " -x", stdout);
             if (option->argument && choices_of(option))
                 print_choices(" -a '", option, "'");
-            print_fish_description(option->help);
+            print_fish_description(describe_option(*each, option).line);
         }
     }
 }

@@ -1,4 +1,7 @@
-/* Prints the manual pages, the completions and the policy schema, from the tables that cordon itself runs on. */
+/*
+ * Prints the manual pages, the completions, the policy schema and docs/options.md, from the tables that cordon itself
+ * runs on.
+ */
 #pragma once
 
 #include "cli/cli.h"
@@ -10,6 +13,7 @@ void print_manual(const struct subcommand *subcommand);
 void print_bash(void);
 void print_zsh(void);
 void print_fish(void);
+void print_options_page(void);
 bool print_schema(void);
 
 /* replacements is a NULL-terminated list: each is a character, and then what stands for it. */

@@ -1,4 +1,4 @@
-/* describe FOLDER: writes what an installation has in share/. */
+/* describe FOLDER: writes what an installation has in share/. With --options, it prints docs/options.md. */
 #include "scripts/describe/describe.h"
 
 #include "base/arena.h"
@@ -41,6 +41,11 @@ int main(int argc, char **argv)
 {
     if (argc != 2)
         return 2;
+    if (text_equal(argv[1], "--options")) {
+        print_options_page();
+        finish_file();
+        return 0;
+    }
     begin_file(argv[1], "man/man1", "cordon.1");
     print_manual(NULL);
     for (const struct subcommand *const *each = subcommands; *each; each++) {

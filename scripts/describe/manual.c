@@ -43,7 +43,7 @@ void print_manual(const struct subcommand *subcommand)
         print_roff("\\fB\\-\\-", option->name, "\\fR");
         if (option->argument)
             print_roff(" \\fI", option->argument, "\\fR");
-        print_roff("\n", option->help, "\n");
+        print_roff("\n", describe_option(subcommand, option).line, "\n");
     }
     if (subcommand->takes_program)
         print_roff(".SH EXIT STATUS\n", EXIT_STATUSES, "\n");

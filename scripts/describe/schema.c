@@ -41,7 +41,7 @@ static void add_option(bool *failed, json_object *properties, const struct optio
     json_object *entry =
         json_tokener_parse(option->shape == SHAPE_LIST && option->most ? numbers : shapes[option->shape]);
     if (option->flag.help)
-        json_put_text(failed, entry, "description", option->flag.help);
+        json_put_text(failed, entry, "description", describe_option(NULL, &option->flag).summary);
     json_put(failed, properties, dot ? dot + 1 : option->key, entry);
 }
 

@@ -95,6 +95,17 @@ struct report_file;
 int conclude_run(const struct invocation *invocation, struct report_file *file, cordon_result *result,
                  cordon_error *error);
 
+/* option_scope.c: what a subcommand says of an option. It may accept more than it lists. */
+struct option_text {
+    char summary[160];   /* with no default */
+    char line[272];      /* with it */
+    char by_default[96]; /* empty if there is none to state */
+};
+
+bool lists_option(const struct subcommand *subcommand, const cordon_option *option);
+/* With no subcommand, the default is that of the option's table. */
+struct option_text describe_option(const struct subcommand *subcommand, const cordon_option *option);
+
 /* subcommands.c */
 #define OPTION_LIMIT 128
 

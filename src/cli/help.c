@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define OPTION_WIDTH 32
 
@@ -15,7 +16,7 @@ void print_overview(void)
          "'cordon COMMAND --help' lists a command's options.");
 }
 
-static void print_option(const cordon_option *option)
+static void print_option(const struct subcommand *subcommand, const cordon_option *option)
 {
     int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
     width += printf("--%s %s", option->name, option->argument ? option->argument : "");
@@ -23,7 +24,7 @@ static void print_option(const cordon_option *option)
         putchar('\n');
         width = 0;
     }
-    printf("%*s%s\n", OPTION_WIDTH - width, "", option->help);
+    printf("%*s%s\n", OPTION_WIDTH - width, "", describe_option(subcommand, option).line);
 }
 
 void print_help(const struct subcommand *subcommand)
@@ -34,11 +35,13 @@ void print_help(const struct subcommand *subcommand)
     for (size_t i = 0; i < list.count; i++) {
         if (opens_section(&list, i))
             printf("\n%s:\n", list.items[i]->section);
-        print_option(list.items[i]);
+        print_option(subcommand, list.items[i]);
     }
-    if (subcommand == &run_subcommand || subcommand == &build_subcommand)
-        printf("\nThe default policy is %s, with a trusted cordon.json on top.\n",
-               subcommand == &build_subcommand ? "workspace-write" : "readonly");
+    for (size_t i = 0; i < list.count; i++)
+        if (strcmp(list.items[i]->name, "policy") == 0 && subcommand != &setup_subcommand &&
+            subcommand != &serve_subcommand)
+            printf("\nThe default policy is %s, with a trusted cordon.json on top.\n",
+                   describe_option(subcommand, list.items[i]).by_default);
     if (subcommand->takes_program)
         puts("\nExit status: " EXIT_STATUSES);
 }

@@ -41,7 +41,7 @@ struct option_list list_options(const struct subcommand *subcommand)
     for (size_t i = 0; subcommand->takes_server && cordon_serve_option_at(i); i++)
         insert(&list, cordon_serve_option_at(i));
     for (size_t i = 0; list.count < OPTION_LIMIT - FLAG_COUNT && cordon_option_at(i); i++)
-        if (accepts_option(subcommand, cordon_option_at(i)))
+        if (lists_option(subcommand, cordon_option_at(i)))
             insert(&list, cordon_option_at(i));
     for (unsigned flag = 0; flag < FLAG_COUNT; flag++)
         if (subcommand->flags & WITH(flag))

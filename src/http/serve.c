@@ -11,23 +11,23 @@
 
 // clang-format off
 static const cordon_option options[] = {
-    {"listen", "ADDRESS:PORT", "Server", "where to listen; port 0 picks a free one (127.0.0.1:7878)", 0},
+    {"listen", "ADDRESS:PORT", "Server", "where to listen; port 0 picks a free one (default: 127.0.0.1:7878)", 0},
     {"key-file", "FILE", "Server", "the API keys, one a line (default: one key that cordon makes and keeps)", 0},
     {"template", "NAME=IMAGE", "Server", "offer this image as a template (default: 'base' is this machine's programs)", 0},
     {"allow-image", "GLOB", "Server", "let templates be built from these images, besides those of --template", 0},
     {"tls-cert", "FILE", "Server", "serve HTTPS with this certificate chain", 0},
-    {"tls-key", "FILE", "Server", "and this private key", 0},
+    {"tls-key", "FILE", "Server", "the private key of that certificate", 0},
     {"allow-plain-http", NULL, "Server", "listen beyond loopback without TLS, as behind a proxy that has it", 0},
-    {"domain", "NAME[:PORT]", "Server", "the name beneath which clients find api. and PORT-ID. (localhost:PORT)", 0},
+    {"domain", "NAME[:PORT]", "Server", "the name beneath which clients find api. and PORT-ID. (default: localhost:PORT)", 0},
     {"public-ports", NULL, "Server", "let anyone visit a sandbox's ports, unless it was made without public traffic", 0},
-    {"state", "NAME", "Server", "keep the key, templates and paused sandboxes under this name (default)", 0},
-    {"max-sandboxes", "N", "Server", "sandboxes at once (1000)", 0},
-    {"max-memory", "SIZE", "Server", "the sum of their memory limits (the machine's memory)", 0},
-    {"max-life", "TIME", "Server", "the longest time-out that a sandbox may ask for (24h)", 0},
-    {"max-connections", "N", "Server", "connections at once (4096)", 0},
-    {"max-body", "SIZE", "Server", "one upload (10G)", 0},
-    {"max-buffered", "SIZE", "Server", "output that may wait for one slow client (8M)", 0},
-    {"max-stored", "SIZE", "Server", "snapshots, templates and paused files for each key (100G)", 0},
+    {"state", "NAME", "Server", "keep the key, templates and paused sandboxes under this name (default: default)", 0},
+    {"max-sandboxes", "N", "Server", "sandboxes at once (default: 1000)", 0},
+    {"max-memory", "SIZE", "Server", "the sum of their memory limits (default: the machine's memory)", 0},
+    {"max-life", "TIME", "Server", "the longest time-out that a sandbox may ask for (default: 24h)", 0},
+    {"max-connections", "N", "Server", "connections at once (default: 4096)", 0},
+    {"max-body", "SIZE", "Server", "one upload (default: 10G)", 0},
+    {"max-buffered", "SIZE", "Server", "output that may wait for one slow client (default: 8M)", 0},
+    {"max-stored", "SIZE", "Server", "snapshots, templates and paused files for each key (default: 100G)", 0},
 };
 // clang-format on
 

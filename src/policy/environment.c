@@ -1,4 +1,5 @@
-/* The SANDBOX_* variables. One that is empty counts as unset. */
+#include "policy/environment.h"
+
 #include "base/text.h"
 #include "base/units.h"
 #include "policy/config.h"
@@ -6,19 +7,6 @@
 #include "policy/values.h"
 
 #define BLANKS " \t\r\n"
-
-struct variable;
-
-typedef bool variable_reader(cordon_config *config, const struct variable *variable, const char *value,
-                             cordon_error **error);
-
-struct variable {
-    const char *name;
-    variable_reader *read;
-    const char *option;
-    const char *unit; /* of a bare number */
-    size_t field;     /* an offset in cordon_config, for those with no option */
-};
 
 static bool read_text(cordon_config *config, const struct variable *variable, const char *value, cordon_error **error)
 {
@@ -73,9 +61,16 @@ static const struct variable variables[] = {
     {"SANDBOX_IMAGE", read_text, .option = "image"},
     {"SANDBOX_AUTO_PULL", read_auto_pull, .option = "pull"},
     {"SANDBOX_EXTRA_DOMAINS", read_rules, .option = "allow"},
-    {"SANDBOX_REAPER_INTERVAL_SECS", read_seconds, .field = offsetof(cordon_config, reaper_interval)},
-    {"SANDBOX_ORPHAN_THRESHOLD_SECS", read_seconds, .field = offsetof(cordon_config, orphan_threshold)},
+    {"SANDBOX_REAPER_INTERVAL_SECS", read_seconds, .field = offsetof(cordon_config, reaper_interval),
+     .help = "how often runs look for what killed runs left behind (default: 300)"},
+    {"SANDBOX_ORPHAN_THRESHOLD_SECS", read_seconds, .field = offsetof(cordon_config, orphan_threshold),
+     .help = "how old such a leftover must be before it is removed (default: 600)"},
 };
+
+const struct variable *environment_variable_at(size_t index)
+{
+    return index < COUNT_OF(variables) ? &variables[index] : NULL;
+}
 
 /* A file of exports that was saved on Windows leaves a carriage return on each value. */
 static const char *trimmed(struct arena *arena, const char *text)

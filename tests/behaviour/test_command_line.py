@@ -6,12 +6,8 @@ import re
 
 import pytest
 
+from support.options import subcommands
 from support.runner import REPOSITORY
-
-
-def subcommands(cordon):
-    listing = cordon("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
-    return [line.split()[0] for line in listing.splitlines()]
 
 
 def test_every_command_has_help_with_examples_and_every_option_is_in_the_manual(plain):

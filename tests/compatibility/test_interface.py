@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from support.options import listed, subcommands, words_for
 from support.python import script
 from support.runner import REPOSITORY
 from support.servers import PINS
@@ -44,9 +45,15 @@ def c_declarations():
 
 
 def flags(cordon):
-    for name in re.findall(r"^  ([a-z]+)  ", cordon("--help").stdout, re.MULTILINE):
-        found = re.findall(r"^  (?:(-\w), |    )(--[\w-]+)( \S+)?", cordon(name, "--help").stdout, re.MULTILINE)
-        yield from (f"flag {name} {each}{' VALUE' * bool(value)}" for *both, value in found for each in both if each)
+    """Those that each help lists, and the recorded ones that are still parsed."""
+    kinds = {flag: value for flag, (_, value, _) in (listed(cordon, "run") | listed(cordon, "start")).items()}
+    for name in subcommands(cordon):
+        for flag, (letter, value, _) in listed(cordon, name).items():
+            yield from (f"flag {name} {each}{' VALUE' * bool(value)}" for each in [letter, flag] if each)
+        recorded = re.findall(rf"^(flag {name} (\S+)( VALUE)?)$", RECORD.read_text(), re.MULTILINE)
+        words = [word for _, flag, value in recorded for word in words_for(flag, value and kinds.get(flag, "N"))]
+        cordon(name, *words, "--help", check=True)
+        yield from (line for line, _, _ in recorded)
 
 
 def mcp_tools(cordon):
