@@ -37,8 +37,10 @@ static bool advance(struct reader *reader)
         return fail_no_memory(reader->error);
     if (parser->error == YAML_READER_ERROR)
         return fail(reader->error, ERROR_INVALID, "byte %zu: %s", parser->problem_offset + 1, parser->problem);
-    return fail(reader->error, ERROR_INVALID, "line %zu, column %zu: %s", parser->problem_mark.line + 1,
-                parser->problem_mark.column + 1, parser->problem);
+    bool may_be_tab = strstr(parser->problem, "cannot start any token") != NULL;
+    return fail(reader->error, ERROR_INVALID, "line %zu, column %zu: %s%s", parser->problem_mark.line + 1,
+                parser->problem_mark.column + 1, parser->problem,
+                may_be_tab ? ", such as a tab; indent with spaces" : "");
 }
 
 static bool charge(struct reader *reader, size_t bytes, int depth)

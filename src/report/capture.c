@@ -83,6 +83,16 @@ bool capture_render(const struct capture *capture, struct buffer *out)
     return buffer_append(out, buffer_text(&capture->tail) + (resume - head->length), end - resume);
 }
 
+static bool mentions(const struct buffer *text, const char *words)
+{
+    return text->length && memmem(text->bytes, text->length, words, strlen(words));
+}
+
+bool capture_mentions(const struct capture *capture, const char *words)
+{
+    return capture && (mentions(&capture->head, words) || mentions(&capture->tail, words));
+}
+
 void capture_free(struct capture *capture)
 {
     buffer_free(&capture->head);

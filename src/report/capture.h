@@ -17,6 +17,8 @@ struct capture {
 struct capture capture_new(size_t limit);
 void capture_add(struct capture *capture, const char *bytes, size_t length);
 bool capture_is_truncated(const struct capture *capture);
+/* capture may be NULL. */
+bool capture_mentions(const struct capture *capture, const char *words);
 /* Appends at most limit bytes, marker included, cut between characters. */
 bool capture_render(const struct capture *capture, struct buffer *out);
 void capture_free(struct capture *capture);

@@ -31,22 +31,12 @@ static const char *family_name(struct arena *arena, unsigned family)
     return family < COUNT_OF(names) && names[family] ? names[family] : arena_format(arena, "%u", family);
 }
 
-static bool mentions(const struct buffer *text, const char *word)
-{
-    return text->length && memmem(text->bytes, text->length, word, strlen(word));
-}
-
-static bool complains_of(const struct capture *errors, const char *word)
-{
-    return errors && (mentions(&errors->head, word) || mentions(&errors->tail, word));
-}
-
 /* How programs word a refused socket, and how those with musl word a look-up, for which it needs UDP. */
 static bool complains_of_sockets(const struct capture *errors)
 {
     static const char *const words[] = {"not supported", "NOSUPPORT", "bad address", "EAI_", "resol", "System error"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (complains_of(errors, words[i]))
+        if (capture_mentions(errors, words[i]))
             return true;
     return false;
 }
@@ -77,13 +67,13 @@ void filter_notices_log(struct report *report, struct refusals met, const struct
     if ((report->outcome != OUTCOME_EXITED && report->outcome != OUTCOME_SIGNALED) || report->exit_code == 0)
         return;
     /* Node tries io_uring at every start and does without it, so that refusal alone explains no failure. */
-    if (!complains_of(errors, "io_uring"))
+    if (!capture_mentions(errors, "io_uring"))
         met.last[WALL_IO_URING] = 0;
     /* Likewise, many programs try IPv6 first. */
     if (!complains_of_sockets(errors))
         met.last[WALL_POD_SOCKET] = 0;
     /* PID 1 could not see which port it was. */
-    if (!complains_of(errors, "ermission denied") && !complains_of(errors, "EACCES"))
+    if (!capture_mentions(errors, "ermission denied") && !capture_mentions(errors, "EACCES"))
         met.last[WALL_POD_PORT] = 0;
     for (enum wall wall = 0; wall < WALL_COUNT; wall++)
         if (met.last[wall])

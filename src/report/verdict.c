@@ -54,6 +54,16 @@ static int exit_code_of(const struct report *report, const struct command_end *e
     }
 }
 
+/* A supervised limit is seen only in samples, and a shell that meets it may end between two. */
+static bool could_not_fork(const struct report *report, const struct command_end *end)
+{
+    static const char *const complaints[] = {"Cannot fork", "can't fork", "fork: retry", "fork: Resource temporarily"};
+    for (size_t i = 0; report->plan->supervised.pids && report->exit_code != 0 && i < COUNT_OF(complaints); i++)
+        if (capture_mentions(end->captures[1], complaints[i]))
+            return true;
+    return false;
+}
+
 static void name_limits(struct report *report, const struct command_end *end)
 {
     const struct log *log = report->log;
@@ -77,7 +87,7 @@ static void name_limits(struct report *report, const struct command_end *end)
     if (report->usage.disk_stops > 0)
         report_suggest(report, "the sandbox added more than %s to the disk, and its commands were killed; raise --disk",
                        units_format_size(amount, limits->disk));
-    if (report->usage.refused_forks > 0)
+    if (report->usage.refused_forks > 0 || could_not_fork(report, end))
         report_suggest(report, "the command reached its limit of %" PRIu64 " processes and threads; raise --pids",
                        limits->pids);
 }

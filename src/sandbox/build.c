@@ -133,6 +133,9 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
         return false;
     if (link->pod_wall != POD_WALL_NONE)
         plan_note_pod_wall(&sandbox->plan, link->pod_wall == POD_WALL_NAMESPACE);
+    if (link->pod_wall == POD_WALL_SOCKETS && sandbox->policy.allow_namespaces && !sandbox->plan.has_root_inside)
+        log_warning(&sandbox->log, "--allow-namespaces has no effect, since this pod may not make user namespaces; use "
+                                   "a Kubernetes namespace that does not demand the runtime's seccomp profile");
     return link_limit_disk(link, &sandbox->plan, error);
 }
 

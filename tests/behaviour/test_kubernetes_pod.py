@@ -80,6 +80,15 @@ def test_the_manual_shows_the_shipped_role_and_a_template_that_the_cluster_takes
     kubernetes("explain", "--backend", "kubernetes", "--pod-template", template(kubernetes, example), check=True)
 
 
+@full
+@pytest.mark.parametrize(
+    ("text", "remedy"), [("metadata: {labels: {version: 1}}", "in quotes"), ("spec:\n\ta: b", "a tab")]
+)
+def test_a_slip_in_a_template_is_named_with_its_remedy(kubernetes, text, remedy):
+    done = kubernetes("explain", "--backend", "kubernetes", "--pod-template", template(kubernetes, text))
+    assert done.returncode == 125 and remedy in done.stderr
+
+
 def test_a_template_opens_no_wall(kubernetes):
     cases = {
         "spec.hostNetwork": {"spec": {"hostNetwork": True}},
@@ -177,7 +186,7 @@ def test_processes_are_limited(kubernetes, options):
     line = "for i in $(seq 60); do sleep 2 & done; wait; echo all"
     done = kubernetes.run(*options, "--pids", "30", "sh", "-c", line)
     assert done.stdout == ""
-    assert "raise --pids" in done.stderr or "fork" in done.stderr
+    assert "raise --pids" in done.stderr
     assert kubernetes.run(*options, "--pids", "100", "sh", "-c", line).stdout == "all\n"
 
 

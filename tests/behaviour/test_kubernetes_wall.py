@@ -254,6 +254,12 @@ def test_a_command_in_a_pod_listens_on_a_low_port_with_no_capability(kubernetes,
     assert ("a port below 1024" in done.stderr) == (wall == "namespace")
 
 
+@pytest.mark.kubernetes_full
+def test_a_pod_that_can_make_no_namespace_says_so_when_they_are_allowed(kubernetes, wall):
+    done = kubernetes.run("--allow-namespaces", "--", "unshare", "--user", "true")
+    assert (done.returncode == 0, "has no effect" in done.stderr) == (wall == "namespace", wall == "sockets")
+
+
 class Injector(BaseHTTPRequestHandler):
     """An admission webhook that adds the server's `sidecar` to each pod, as a mesh's does."""
 
@@ -332,7 +338,7 @@ def test_a_listener_that_the_node_puts_in_the_pod_refuses_the_run(kubernetes, ku
     """
     served = set()
 
-    def inspect(chunk, _):
+    def inspect(chunk, *_):
         if found := re.match(rb"[A-Z]+ \S*/pods/([^/]+)/exec", chunk):
             if found[1] not in served:
                 kube_namespace.kubectl("exec", found[1].decode(), "--", "python3", "-c", listen)

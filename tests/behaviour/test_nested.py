@@ -63,7 +63,7 @@ def is_refused(cordon):
         return False
     done = nested(cordon, "echo ran")
     assert (done.returncode, done.stdout) == (125, "")
-    assert ("an image's accounts" if cordon.has_root_inside else "covers parts of /proc") in done.stderr
+    assert ("an image's accounts" if cordon.has_root_inside else "parts of /proc are covered") in done.stderr
     return True
 
 

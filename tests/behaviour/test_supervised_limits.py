@@ -77,6 +77,12 @@ def test_shared_memory_counts_once(supervised, way):
     assert (done.returncode, done.stdout, done.stderr) == (0, "held\n", "")
 
 
+def test_a_shell_that_meets_the_limit_on_processes_and_ends_at_once_is_told_which_limit(supervised):
+    line = "for i in $(seq 12); do sleep 9 & done"
+    assert "raise --pids" in supervised.run("--pids", "8", "-c", line).stderr
+    assert supervised.run("--pids", "20", "-c", line, check=True).stderr == ""
+
+
 def test_scratch_space_with_no_size_of_its_own_counts(supervised):
     line = "head -c 60M /dev/zero > /tmp/file; sleep 15"
     assert supervised.report("--memory", "32M", "--tmp-size", "0", "-c", line)["outcome"] == "out_of_memory"

@@ -163,6 +163,8 @@ def test_pid_1_cannot_be_traced_read_or_killed_but_a_child_can(cordon):
     probes["capable"] = "grep '^CapPrm:.*[1-9a-f]' /proc/1/status"
     if cordon.has_root_inside:  # PID 1 needs its eight capabilities, and SYS_PTRACE
         probes["capable"] = "! grep '^CapPrm:.0*804fb$' /proc/1/status"
+    elif cordon.backend == "kubernetes":  # in a network namespace of its own, it binds low ports
+        probes["capable"] = "! grep -E '^CapPrm:.0*(400)?$' /proc/1/status"
     probes["survives"] = "kill -KILL 1; kill -STOP 1; kill -TERM 1; true"
     assert attempt(cordon.run, probes) == {"trace-child", "fds-child", "survives"}
 

@@ -13,6 +13,11 @@ CORE = r"test_(state_lasts|read_and_write_open|only_allowed_hosts_are|death_by_a
 CANNOT_APPLY = remote_choice.CANNOT_APPLY | {
     r"test_a_server_inside_is_reached_by_every.*ordinary": "there is no IPv6 behind a restricted pod's wall",
     r"test_loopback_is_the_only_network_interface.*ordinary": "a restricted pod lists an interface that it cannot use",
+    r"test_(only_the_usual_socket_families|a_32_bit_program).*ordinary": "a restricted pod has no UDP or IPv6 socket",
+    r"test_(the_filters_walls_are_named|namespaces_can_be_made).*ordinary": (
+        "in a restricted pod the runtime's profile refuses those calls first, as test_kubernetes_wall.py shows"
+    ),
+    r"test_harmless_calls_that_an_engine": "the image has neither setarch nor prlimit",
     r"test_tools_that_set_owners.*root": "a pod's command is an ordinary user, even when root is the caller",
 }
 

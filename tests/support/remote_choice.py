@@ -21,6 +21,7 @@ CANNOT_APPLY = {
     r"test_(homes|private_paths)\.py": "--home is refused in a remote sandbox",
     r"test_(lfs_commits|apt_updates_and_downloads)": "the image has neither git-lfs nor apt",
     r"test_a_denial_between_commands": "it signals through a file of this machine's, which is copied only at the start",
+    r"test_nothing_runs_in_a_paused": "it watches a file of this machine's, which comes back only at the end",
     r"test_a_planted_file_is_named_at_its_exec": "a remote sandbox's files are searched when they come back",
     r"test_caches\.py": "a remote engine keeps no caches",
     r"test_(toolchains|projects|setup)\.py": "a remote engine has none of this machine's toolchains",

@@ -268,8 +268,9 @@ static bool kubernetes_open(struct instance *instance, const struct plan *plan, 
     pod->is_open = is_started && confirm_limits(instance, plan, error) &&
                    pod_files_confirm(&pod->files, &instance->link, error) &&
                    pod_files_upload(&pod->files, &pod->kube, pod->name, error);
-    return pod->is_open;
-    if (!pod->is_open && error && pod_link_is_lost(&pod->stream)) {
+    /* The API server may tell of a deleted pod before its link ends. */
+    if (!pod->is_open && error && pod->running &&
+        (pod_link_is_lost(&pod->stream) || strstr(cordon_error_message(*error), "404: pods"))) {
         explain_loss(instance);
         if (instance->loss)
             error_clear(error);

@@ -142,6 +142,9 @@ static bool merge_field(struct arena *arena, const char *path, const char *key, 
     if (field->treatment == REFUSE || (field->treatment == ADD && own))
         return fail_with_hint(error, ERROR_INVALID, field->hint ? field->hint : USUAL_FIELDS,
                               "a template may not set %s", path);
+    bool takes_text = text_after(path, "metadata.") || text_after(path, "spec.nodeSelector.");
+    if (takes_text && !json_object_is_type(value, json_type_string))
+        return fail_with_hint(error, ERROR_INVALID, "put its value in quotes", "%s must be text", path);
     bool failed = false;
     json_put(&failed, parent, key, json_object_get(value));
     return !failed || fail_no_memory(error);
