@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 bool fd_wait(int fd, short events, int cancel_fd, int64_t deadline)
@@ -36,6 +37,16 @@ bool fd_lock(int fd, int cancel_fd, int64_t deadline)
             return false;
     }
     return true;
+}
+
+bool fd_is_at(int fd, int folder, const char *path, int flags)
+{
+    struct stat held;
+    struct stat named;
+    if (fstat(fd, &held) != 0 || fstatat(folder, path, &named, flags) != 0)
+        return false;
+    errno = ENOENT;
+    return held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
 bool fd_write_all(int fd, const void *bytes, size_t length)

@@ -75,6 +75,29 @@ bool file_write_text(int folder, const char *path, const char *text)
     return fd >= 0 && fd_write_all(fd, text, strlen(text));
 }
 
+DIR *folder_open(int folder, const char *path)
+{
+    return folder_from_fd(openat(folder, path, OPEN_FOLDER));
+}
+
+DIR *folder_from_fd(int fd)
+{
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (!dir)
+        close_fd(&fd);
+    return dir;
+}
+
+const struct dirent *folder_next(DIR *dir)
+{
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(dir);
+        if (!entry || !(text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..")))
+            return entry;
+    }
+}
+
 bool folder_make(int folder, const char *path, mode_t mode)
 {
     if (mkdirat(folder, path, mode) == 0 || errno == EEXIST)
@@ -119,18 +142,14 @@ static bool remove_below(struct removal *removal, int folder, const char *path, 
         return true;
     if (depth == OPEN_FOLDER_LIMIT)
         return move_to_top(removal, folder, path);
-    auto_close int fd = openat(folder, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_open(folder, path);
     if (!dir)
         return errno == ENOENT;
-    take_fd(&fd);
     if (depth == 0)
         removal->top = dirfd(dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        bool is_dots = text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..");
-        if (!is_dots && !remove_below(removal, dirfd(dir), entry->d_name, depth + 1))
+    for (const struct dirent *entry; (entry = folder_next(dir));)
+        if (!remove_below(removal, dirfd(dir), entry->d_name, depth + 1))
             return false;
-    }
     return (depth == 0 && removal->has_moved) || unlinkat(folder, path, AT_REMOVEDIR) == 0 || errno == ENOENT;
 }
 

@@ -3,8 +3,11 @@
 
 #include "base/buffer.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/types.h>
+
+#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 /* Appends what fd holds, up to its end. EFBIG past the buffer's limit. */
 bool file_read_fd(int fd, struct buffer *content);
@@ -16,6 +19,12 @@ bool file_create(int folder, const char *path, const void *bytes, size_t length,
 bool file_replace(int folder, const char *path, const void *bytes, size_t length, mode_t mode);
 /* Writes to a file that exists, such as one of the kernel's. */
 bool file_write_text(int folder, const char *path, const char *text);
+/* Opens a folder for listing, unless the last part of path is a link. NULL and errno otherwise. */
+DIR *folder_open(int folder, const char *path);
+/* The same for a descriptor, which it takes over even when it fails. fd may be the -1 of a failed open. */
+DIR *folder_from_fd(int fd);
+/* readdir without "." and "..". At NULL, errno is 0 unless reading failed. */
+const struct dirent *folder_next(DIR *dir);
 /* Like mkdir -p. */
 bool folder_make(int folder, const char *path, mode_t mode);
 /* Like rm -rf: follows no link, and succeeds if nothing is there. Any depth and any modes will do. */

@@ -132,8 +132,7 @@ static bool is_folder_entry(DIR *dir, const struct dirent *entry)
 static bool walk(struct search *search, int above, const char *name, const char *path, unsigned depth,
                  struct locations *found)
 {
-    auto_close int fd = openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_open(above, name);
     if (!dir) {
         /* What cannot be searched is hidden whole, since the command could change its mode. */
         if (errno == EACCES && depth)
@@ -141,15 +140,12 @@ static bool walk(struct search *search, int above, const char *name, const char 
         return errno == EACCES || errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
                fail_errno(search->error, "cannot search %s for @secrets", path);
     }
-    take_fd(&fd);
     auto_arena struct arena local = {0};
     struct strings below = {0};
     size_t first = found->count;
     bool is_repository = false;
     bool is_generated = false;
-    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));) {
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
+    for (const struct dirent *entry; (entry = folder_next(dir));) {
         if (++search->entries > ENTRY_LIMIT || depth > DEPTH_LIMIT)
             return fail_with_hint(search->error, ERROR_INVALID, "name the files with --hide, in place of @secrets",
                                   "@secrets looks at %d names and %d levels of folders at most, and %s is past that",

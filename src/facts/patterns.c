@@ -2,6 +2,7 @@
  * Finds what the patterns of --hide and --protect match. glob(3) has no "**", no bound, and follows links.
  * A folder is listed once a pattern, with the set of the pattern's parts that could match next.
  */
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "facts/credentials.h"
@@ -108,20 +109,16 @@ static bool may_pass_over(int above, const char *name)
 
 static bool search(struct walk *walk, int above, const char *name, const char *path, uint64_t states, unsigned depth)
 {
-    auto_close int fd = openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_open(above, name);
     if (!dir)
         return may_pass_over(above, name) ||
                fail_with_cause(walk->error, errno, ERROR_DENIED, "make that folder readable, or narrow the pattern",
                                "cannot search %s for '%s': %s", path, walk->pattern->text, text_of_errno(errno));
-    take_fd(&fd);
     if (depth > DEPTH_LIMIT)
         return give_up(walk, "levels of folders", DEPTH_LIMIT);
 
     const struct strings *parts = &walk->pattern->parts;
-    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));) {
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
+    for (const struct dirent *entry; (entry = folder_next(dir));) {
         if (++walk->entries > ENTRY_LIMIT)
             return give_up(walk, "names to look at", ENTRY_LIMIT);
         uint64_t next = advance(parts, states, entry->d_name);

@@ -41,11 +41,10 @@ static bool find_private(struct arena *arena, const char *folder, unsigned depth
     auto_dir DIR *dir = depth < ETC_DEPTH_LIMIT ? opendir(folder) : NULL;
     if (!dir)
         return false;
-    for (const struct dirent *entry; (entry = readdir(dir));) {
+    for (const struct dirent *entry; (entry = folder_next(dir));) {
         const char *name = entry->d_name;
         struct stat status;
-        if (entry->d_type == DT_LNK || text_equal(name, ".") || text_equal(name, "..") ||
-            fstatat(dirfd(dir), name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        if (entry->d_type == DT_LNK || fstatat(dirfd(dir), name, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
         bool is_folder = S_ISDIR(status.st_mode);
         mode_t needed = is_folder ? S_IROTH | S_IXOTH : S_IROTH;

@@ -178,11 +178,7 @@ static uint64_t digest(int above, const char *name, unsigned depth, size_t *budg
     text_format(facts, sizeof facts, "%ju %jd %jd.%ld", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
                 (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     uint64_t sum = hash_add(HASH_START, facts, strlen(facts));
-    auto_close int fd =
-        S_ISDIR(status.st_mode) ? openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-    if (dir)
-        take_fd(&fd);
+    auto_dir DIR *dir = S_ISDIR(status.st_mode) ? folder_open(above, name) : NULL;
     for (const struct dirent *child; dir && (child = readdir(dir));) {
         if (*budget == 0 || depth == DIGEST_DEPTH_LIMIT)
             return (uint64_t)clock_now();

@@ -68,15 +68,6 @@ void image_store_close(struct image_store *store)
     close_fd(&store->folder);
 }
 
-static bool is_still_at(const struct image_store *store, const char *path, int fd)
-{
-    struct stat held;
-    struct stat named;
-    bool is_same = fstat(fd, &held) == 0 && fstatat(store->folder, path, &named, 0) == 0 && held.st_ino == named.st_ino;
-    errno = ENOENT;
-    return is_same;
-}
-
 int image_store_lock(const struct image_store *store, const char *name, int cancel_fd, cordon_error **error)
 {
     const char *path = arena_format(store->arena, "locks/%s", name);
@@ -84,7 +75,7 @@ int image_store_lock(const struct image_store *store, const char *name, int canc
         auto_close int fd = openat(store->folder, path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (fd < 0 || !fd_lock(fd, cancel_fd, deadline))
             break;
-        if (is_still_at(store, path, fd))
+        if (fd_is_at(fd, store->folder, path, 0))
             return take_fd(&fd);
     }
     if (errno == ECANCELED)
@@ -99,7 +90,7 @@ int image_store_hold(const struct image_store *store, const char *path, int oper
         auto_close int fd = openat(store->folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
         if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, operation)) != 0)
             return -1;
-        if (is_still_at(store, path, fd))
+        if (fd_is_at(fd, store->folder, path, 0))
             return take_fd(&fd);
     }
     return -1;

@@ -1,5 +1,6 @@
 #include "init/disk_usage.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -37,15 +38,6 @@ static uint64_t cost_of(const struct stat *status)
     return (uint64_t)status->st_blocks * 512 / names + DISK_INODE_COST;
 }
 
-static DIR *open_folder(int parent, const char *name)
-{
-    auto_close int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (folder)
-        take_fd(&fd);
-    return folder;
-}
-
 // NOLINTNEXTLINE(misc-no-recursion): DEPTH_LIMIT bounds it
 static void visit(struct walk *walk, int parent, const char *name, const struct stat *status, unsigned depth)
 {
@@ -56,12 +48,10 @@ static void visit(struct walk *walk, int parent, const char *name, const struct 
         walk->usage.bytes += cost_of(status);
     if (!S_ISDIR(status->st_mode))
         return;
-    auto_dir DIR *folder = depth < DEPTH_LIMIT ? open_folder(parent, name) : NULL;
+    auto_dir DIR *folder = depth < DEPTH_LIMIT ? folder_open(parent, name) : NULL;
     walk->usage.is_partial |= !folder && is_changed && (depth == DEPTH_LIMIT || errno != ENOENT);
-    for (const struct dirent *entry; folder && walk->usage.bytes <= walk->enough && (entry = readdir(folder));) {
+    for (const struct dirent *entry; folder && walk->usage.bytes <= walk->enough && (entry = folder_next(folder));) {
         struct stat below;
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
         if (fstatat(dirfd(folder), entry->d_name, &below, AT_SYMLINK_NOFOLLOW) == 0)
             visit(walk, dirfd(folder), entry->d_name, &below, depth + 1);
         else
@@ -118,7 +108,7 @@ static void add_descriptor(struct deleted *deleted, int descriptors, const char 
 
 static void add_process(struct deleted *deleted, const char *path)
 {
-    auto_dir DIR *descriptors = open_folder(AT_FDCWD, path);
+    auto_dir DIR *descriptors = folder_open(AT_FDCWD, path);
     for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));)
         add_descriptor(deleted, dirfd(descriptors), entry->d_name);
 }

@@ -142,9 +142,8 @@ static bool copy_tree(const struct filter *filter, const char *from, const char 
         auto_dir DIR *folder = depth < COPY_DEPTH_LIMIT ? opendir(from) : NULL;
         if (!folder || mkdir(to, 0700) != 0)
             return false;
-        for (const struct dirent *entry; errno = 0, (entry = readdir(folder));)
-            if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, "..") &&
-                !copy_tree(filter, arena_format(&arena, "%s/%s", from, entry->d_name),
+        for (const struct dirent *entry; (entry = folder_next(folder));)
+            if (!copy_tree(filter, arena_format(&arena, "%s/%s", from, entry->d_name),
                            arena_format(&arena, "%s/%s", to, entry->d_name), depth + 1))
                 return false;
         if (errno)

@@ -201,12 +201,9 @@ static ssize_t read_names(DIR *folder, char *chunk)
 {
     size_t used = 0;
     while (used + NAME_MAX + 1 <= LINK_FILE_LIMIT) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
+        const struct dirent *entry = folder_next(folder);
         if (!entry)
             return errno ? -1 : (ssize_t)used;
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
         size_t size = strlen(entry->d_name) + 1;
         memcpy(chunk + used, entry->d_name, size);
         used += size;

@@ -1,6 +1,7 @@
 #include "init/process_stats.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "init/proc_text.h"
 #include "init/relay.h"
 
@@ -66,10 +67,7 @@ void process_stats_divide_pages(struct process_stats *stats, int proc)
 static const char *living_thread(int proc, const char *pid, char path[64])
 {
     text_format(path, 64, "%s/task", pid);
-    int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    auto_dir DIR *threads = fd < 0 ? NULL : fdopendir(fd);
-    if (!threads)
-        close_fd(&fd);
+    auto_dir DIR *threads = folder_open(proc, path);
     for (const struct dirent *entry; threads && (entry = readdir(threads));)
         if (entry->d_name[0] != '.' && !text_equal(entry->d_name, pid) &&
             text_format(path, 64, "%s/task/%s", pid, entry->d_name))

@@ -1,11 +1,10 @@
 #include "init/reclaim.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
-
-#define OPEN_FOLDER (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 /* The sandbox's ids as the monitor sees them, and whom their files go to. */
 struct claim {
@@ -45,11 +44,10 @@ static struct level *visit(const struct claim *claim, int folder, struct level *
     if (!level)
         return NULL;
     level->above = above;
-    auto_dir DIR *entries = fstat(folder, &level->status) == 0 ? fdopendir(openat(folder, ".", OPEN_FOLDER)) : NULL;
-    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+    auto_dir DIR *entries = fstat(folder, &level->status) == 0 ? folder_open(folder, ".") : NULL;
+    for (const struct dirent *entry; entries && (entry = folder_next(entries));) {
         struct stat status;
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..") ||
-            fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        if (fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
         if (is_claimed(claim, &status, status.st_uid) || is_claimed(claim, &status, status.st_gid))
             give_back(claim, folder, entry->d_name);

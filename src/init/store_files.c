@@ -94,12 +94,9 @@ static bool pack_folder(struct tar_entry *entry, const char *path)
     size_t length = strlen(entry->path);
     auto_dir DIR *folder = opendir(path);
     while (folder) {
-        errno = 0;
-        const struct dirent *found = readdir(folder);
+        const struct dirent *found = folder_next(folder);
         if (!found)
             return errno == 0;
-        if (text_equal(found->d_name, ".") || text_equal(found->d_name, ".."))
-            continue;
         errno = ENAMETOOLONG;
         if (!text_format(entry->path + length, PATH_MAX - length, "/%s", found->d_name) ||
             !pack_entry(entry, dirfd(folder), found->d_name))

@@ -24,13 +24,8 @@
 /* Fails with EWOULDBLOCK or ENOENT if another holds the folder, or has just removed it. */
 static int try_lock(const char *path)
 {
-    struct stat held;
-    struct stat named;
     auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0 || fstat(fd, &held) != 0 || stat(path, &named) != 0)
-        return -1;
-    errno = ENOENT;
-    return held.st_ino == named.st_ino ? take_fd(&fd) : -1;
+    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && fd_is_at(fd, AT_FDCWD, path, 0) ? take_fd(&fd) : -1;
 }
 
 static bool finish_abandoned(const struct apply_lock *lock, const struct row *target, const struct row *source,

@@ -1,5 +1,6 @@
 #include "storage/cache.h"
 
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/path.h"
@@ -112,7 +113,7 @@ static bool drop_all(struct arena *arena, size_t *dropped, size_t *in_use, cordo
     list_each (name, &names) {
         auto_close int fd = openat(dirfd(dir), *name, OPEN_FOLDER);
         bool is_locked = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
-        if (is_locked && !folder_is_at(fd, dirfd(dir), *name))
+        if (is_locked && !fd_is_at(fd, dirfd(dir), *name, AT_SYMLINK_NOFOLLOW))
             continue;
         if (is_locked && drop(dirfd(dir), *name))
             ++*dropped;

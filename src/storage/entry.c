@@ -125,19 +125,12 @@ bool entry_same_content(int root, int other_root, const char *path, mode_t mode)
 
 bool entry_list(struct arena *arena, int root, const char *path, struct strings *names)
 {
-    auto_close int fd = entry_open(root, path, O_RDONLY | O_DIRECTORY);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_from_fd(entry_open(root, path, O_RDONLY | O_DIRECTORY));
     if (!dir)
         return false;
-    take_fd(&fd);
-    for (;;) {
-        errno = 0;
-        const struct dirent *found = readdir(dir);
-        if (!found)
-            return errno == 0;
-        if (!text_equal(found->d_name, ".") && !text_equal(found->d_name, ".."))
-            strings_add(arena, names, found->d_name);
-    }
+    for (const struct dirent *found; (found = folder_next(dir));)
+        strings_add(arena, names, found->d_name);
+    return errno == 0;
 }
 
 const char *entry_path(struct arena *arena, const char *folder, const char *name)

@@ -1,6 +1,7 @@
 #include "storage/file_index.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -32,11 +33,9 @@ struct file_index {
 /* Takes fd over. hash is that of the folder's path and a slash. */
 static void index_folder(struct file_index *file_index, int fd, uint64_t hash, unsigned depth)
 {
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-    if (!dir) {
-        close_fd(&fd);
+    auto_dir DIR *dir = folder_from_fd(fd);
+    if (!dir)
         return;
-    }
     if (file_index->folders++ == FIRST_FOLDERS) {
         /* A step of the wall clock only changes the pause, and stopping still ends it. */
         struct timespec now;
@@ -47,9 +46,7 @@ static void index_folder(struct file_index *file_index, int fd, uint64_t hash, u
     auto_arena struct arena arena = {0};
     struct strings folders = {0};
     const struct dirent *found;
-    for (errno = 0; !file_index->is_stopped && (found = readdir(dir)); errno = 0) {
-        if (text_equal(found->d_name, ".") || text_equal(found->d_name, ".."))
-            continue;
+    for (errno = 0; !file_index->is_stopped && (found = folder_next(dir)); errno = 0) {
         uint64_t named = hash_add(hash, found->d_name, strlen(found->d_name));
         if (!buffer_append(&file_index->hashes, &named, sizeof named))
             return;

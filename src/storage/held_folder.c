@@ -1,5 +1,6 @@
 #include "storage/held_folder.h"
 
+#include "base/fd.h"
 #include "base/file.h"
 
 #include <limits.h>
@@ -10,14 +11,6 @@
 
 #define LOCK_TRIES 100
 #define LOCK_PAUSE_MILLISECONDS 2
-
-bool folder_is_at(int fd, int folder, const char *path)
-{
-    struct stat held;
-    struct stat named;
-    return fstat(fd, &held) == 0 && fstatat(folder, path, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
-}
 
 /* Whoever removes the folder renames it as soon as they have the lock. The folder is then made again. */
 int folder_hold(const char *path)
@@ -31,7 +24,7 @@ int folder_hold(const char *path)
         bool is_locked = flock(fd, LOCK_SH | LOCK_NB) == 0;
         if (!is_locked && errno != EWOULDBLOCK)
             return -1;
-        if (is_locked && folder_is_at(fd, AT_FDCWD, path))
+        if (is_locked && fd_is_at(fd, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW))
             return take_fd(&fd);
         poll(NULL, 0, LOCK_PAUSE_MILLISECONDS);
     }

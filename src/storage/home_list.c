@@ -1,4 +1,5 @@
 /* Listing and removing homes. Nothing else ever removes one. */
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/path.h"
@@ -100,7 +101,7 @@ bool cordon_home_remove(const cordon_config *config, const char *name, cordon_er
     if (folder < 0 && errno == ENOENT)
         return fail_with_hint(error, ERROR_NOT_FOUND, "'cordon home ls' lists them", "there is no home '%s'", name);
     if (folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) == 0)
-        return !folder_is_at(folder, AT_FDCWD, path) || store_remove_folder(path, error);
+        return !fd_is_at(folder, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW) || store_remove_folder(path, error);
     if (errno != EWOULDBLOCK)
         return fail_errno(error, "cannot remove %s", path);
     return fail_with_hint(error, ERROR_DENIED, "end it first; 'cordon ls' lists the named ones",

@@ -214,8 +214,7 @@ static void visit(struct walk *walk, int folder, const struct dirent *entry, enu
 
 static void search(struct walk *walk, int above, const char *name, enum zone zone, unsigned depth)
 {
-    auto_close int fd = openat(above, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_open(above, name);
     if (!dir) {
         /* Another user's private folder, such as a database's, was shut to the command too. */
         struct stat status;
@@ -223,7 +222,6 @@ static void search(struct walk *walk, int above, const char *name, enum zone zon
             fstatat(above, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && (geteuid() == 0 || status.st_uid == geteuid());
         return;
     }
-    take_fd(&fd);
     size_t count = 0;
     for (const struct dirent *entry; (entry = readdir(dir)); count++) {
         if (depth > DEPTH_LIMIT || (count % 256 == 0 && clock_now() > walk->deadline)) {

@@ -1,5 +1,6 @@
 #include "storage/store.h"
 
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/path.h"
@@ -62,12 +63,9 @@ static bool read_header(struct store *store, cordon_error **error)
 /* Whoever held it before may have removed it meanwhile. */
 static bool lock(const struct store *store, cordon_error **error)
 {
-    struct stat held;
-    struct stat named;
     if (flock(store->folder, LOCK_EX | LOCK_NB) != 0 && errno != EWOULDBLOCK)
         return fail_errno(error, "cannot lock %s", store->path);
-    return (flock(store->folder, LOCK_EX | LOCK_NB) == 0 && fstat(store->folder, &held) == 0 &&
-            stat(store->path, &named) == 0 && held.st_ino == named.st_ino) ||
+    return (flock(store->folder, LOCK_EX | LOCK_NB) == 0 && fd_is_at(store->folder, AT_FDCWD, store->path, 0)) ||
            fail_with_hint(error, ERROR_DENIED,
                           "wait for that run to end, or stop that sandbox; "
                           "apply can pause one from `cordon start`, but no single run",

@@ -39,14 +39,11 @@ static bool has_changed(int parent, const char *name, int64_t since, unsigned de
         return true;
     if (!S_ISDIR(status.st_mode))
         return false;
-    auto_close int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    auto_dir DIR *dir = folder_open(parent, name);
     if (!dir)
         return true;
-    take_fd(&fd);
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, "..") &&
-            has_changed(dirfd(dir), entry->d_name, since, depth + 1, budget))
+    for (const struct dirent *entry; (entry = folder_next(dir));)
+        if (has_changed(dirfd(dir), entry->d_name, since, depth + 1, budget))
             return true;
     return false;
 }

@@ -138,9 +138,8 @@ static bool rebuild_etc(struct builder *builder, cordon_error **error)
     if (!dir)
         return fail_errno(error, "cannot list %s", etc.source);
     add_mount(builder, (struct mount){MOUNT_EMPTY, etc.target, .is_folder = true, .reason = etc.reason});
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-            add_etc_entry(builder, &etc, entry->d_name);
+    for (const struct dirent *entry; (entry = folder_next(dir));)
+        add_etc_entry(builder, &etc, entry->d_name);
     return true;
 }
 
