@@ -1,6 +1,7 @@
 /* This runs before every command starts, so it looks only at named paths, and walks a tree only for a glob. */
 #include "facts/facts.h"
 
+#include "base/accounts.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "base/places.h"
@@ -12,21 +13,15 @@
 
 #define ACCOUNTS_LIMIT ((size_t)1 << 20)
 
-/* Both files give NAME:PASSWORD:ID. getpwuid would load the name service's modules, and perhaps ask a server. */
+/* getpwuid would load the name service's modules, and perhaps ask a server. */
 static const char *account_name(struct arena *arena, const char *file, unsigned id, const char *fallback)
 {
     if (id == 0)
         return "root";
     auto_buffer struct buffer accounts = BUFFER_UP_TO(ACCOUNTS_LIMIT);
     file_read(AT_FDCWD, file, &accounts);
-    const char *wanted = arena_format(arena, ":%u:", id);
-    for (const char *line = buffer_text(&accounts); *line; line += strcspn(line, "\n"), line += strspn(line, "\n")) {
-        size_t length = strcspn(line, ":\n");
-        const char *password = line + length + 1;
-        if (length && line[length] == ':' && text_after(password + strcspn(password, ":\n"), wanted))
-            return arena_copy_bytes(arena, line, length);
-    }
-    return fallback;
+    struct account_field name = accounts_name_of(buffer_text(&accounts), id);
+    return name.length ? accounts_copy(arena, name) : fallback;
 }
 
 /* A caller whose account is in a directory service is known by $USER. */

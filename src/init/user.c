@@ -1,5 +1,6 @@
 #include "init/user.h"
 
+#include "base/accounts.h"
 #include "base/file.h"
 #include "base/id_map.h"
 #include "base/text.h"
@@ -12,98 +13,45 @@
 #include <sys/syscall.h>
 
 #define TABLE_LIMIT ((size_t)4 << 20)
-#define FIELD_COUNT 7
-
-enum field {
-    FIELD_NAME,
-    FIELD_ID = 2,
-    FIELD_GID,
-    FIELD_MEMBERS = FIELD_GID,
-    FIELD_HOME = 5
-};
-
-struct row {
-    const char *fields[FIELD_COUNT];
-};
-
-struct rows LIST_OF(struct row);
 
 /* The last lets PID 1 inspect other users' processes. */
 static uint32_t init_capabilities = ROOT_CAPABILITIES | 1U << CAP_SYS_PTRACE;
 
-static bool parse_id(const char *text, unsigned *id)
+/* A table that cannot be read has no entries. */
+static const char *read_table(const char *path, struct buffer *content)
 {
-    char *end = NULL;
-    unsigned long long number = strtoull(text, &end, 10);
-    *id = number < UINT32_MAX ? (unsigned)number : UINT32_MAX;
-    return isdigit((unsigned char)text[0]) && !*end;
-}
-
-/* A table that cannot be read has no rows. */
-static struct rows read_table(struct arena *arena, const char *path)
-{
-    auto_buffer struct buffer content = BUFFER_UP_TO(TABLE_LIMIT);
-    struct strings lines = {0};
-    struct rows rows = {0};
-    if (file_read(AT_FDCWD, path, &content))
-        strings_split(arena, &lines, buffer_text(&content), "\n");
-    list_each (line, &lines) {
-        struct row row;
-        const char *at = *line;
-        for (size_t i = 0; i < FIELD_COUNT; i++) {
-            size_t length = strcspn(at, ":");
-            row.fields[i] = arena_copy_bytes(arena, at, length);
-            at += length + (at[length] == ':');
-        }
-        list_add(arena, &rows, row);
-    }
-    return rows;
-}
-
-static const struct row *find_row(const struct rows *rows, const char *text)
-{
-    unsigned id;
-    enum field key = parse_id(text, &id) ? FIELD_ID : FIELD_NAME;
-    list_each (row, rows)
-        if (text_equal(row->fields[key], text))
-            return row;
-    return NULL;
-}
-
-static void add_groups(struct user *user, struct arena *arena, const struct rows *groups)
-{
-    list_each (row, groups) {
-        struct strings members = {0};
-        unsigned id;
-        strings_split(arena, &members, row->fields[FIELD_MEMBERS], ",");
-        if (strings_contain(&members, user->name) && parse_id(row->fields[FIELD_ID], &id) && id < ID_MAP_COUNT)
-            list_add(arena, &user->groups, id);
-    }
+    return file_read(AT_FDCWD, path, content) ? buffer_text(content) : NULL;
 }
 
 bool user_find(struct user *user, struct arena *arena, const char *text, cordon_error **error)
 {
-    *user = (struct user){0};
-    const char *name = arena_copy_bytes(arena, text, strcspn(text, ":"));
-    const char *group = strchr(text, ':');
-    struct rows accounts = read_table(arena, "/etc/passwd");
-    struct rows groups = read_table(arena, "/etc/group");
-    const struct row *account = find_row(&accounts, name);
-    const char *uid = account ? account->fields[FIELD_ID] : text_equal(name, "root") ? "0" : name;
-    if (!parse_id(uid, &user->uid) || (account && !parse_id(account->fields[FIELD_GID], &user->gid)))
+    auto_buffer struct buffer passwd_text = BUFFER_UP_TO(TABLE_LIMIT);
+    auto_buffer struct buffer group_text = BUFFER_UP_TO(TABLE_LIMIT);
+    const char *accounts = read_table("/etc/passwd", &passwd_text);
+    const char *groups = read_table("/etc/group", &group_text);
+    struct account_field wanted = {text, strcspn(text, ":")};
+    const char *name = accounts_copy(arena, wanted);
+    struct account_entry account;
+    bool is_found = accounts_find(accounts, wanted, &account) || text_equal(name, "root");
+    *user = (struct user){.uid = account.id};
+    if (!is_found || (account.name.length && !accounts_parse_id(account.gid, &user->gid)))
         return fail_with_hint(error, ERROR_NOT_FOUND, "add the account first, or give a number",
                               "the sandbox's /etc/passwd has no user %s", name);
-    if (account) {
-        user->name = account->fields[FIELD_NAME];
-        user->home = account->fields[FIELD_HOME];
+    if (account.name.length) {
+        user->name = accounts_copy(arena, account.name);
+        user->home = accounts_copy(arena, account.home);
     }
-    if (group) {
-        const struct row *row = find_row(&groups, ++group);
-        if (!parse_id(row ? row->fields[FIELD_ID] : group, &user->gid))
+    struct account_entry entry;
+    if (text[wanted.length]) {
+        const char *group = text + wanted.length + 1;
+        if (!accounts_find(groups, (struct account_field){group, strlen(group)}, &entry))
             return fail_with_hint(error, ERROR_NOT_FOUND, "add the group first, or give a number",
                                   "the sandbox's /etc/group has no group %s", group);
-    } else if (account) {
-        add_groups(user, arena, &groups);
+        user->gid = entry.id;
+    } else {
+        while (account.name.length && accounts_next(&groups, &entry))
+            if (entry.id < ID_MAP_COUNT && accounts_has_member(&entry, account.name))
+                list_add(arena, &user->groups, entry.id);
     }
     if (user->uid >= ID_MAP_COUNT || user->gid >= ID_MAP_COUNT)
         return fail_with_hint(error, ERROR_INVALID, "choose an account with lower ids",

@@ -77,7 +77,7 @@ def imports_of(sources):
 
 # The planner's own functions, those on memory and text, and what a compiler adds.
 PURE = re.compile(
-    r"(plan|mount|arena|strings|variables|error)_\w+|inside_path|list_reserve|location_link_within|hop_parse"
+    r"(plan|mount|accounts|arena|strings|variables|error)_\w+|inside_path|list_reserve|location_link_within|hop_parse"
     r"|account_find|apt_sources_redirect|destination_parse|match_destination|memr?chr|strncasecmp"
     r"|buffer_(append|append_text|format|free|text)|path_(below|join|name|parent)|text_(after|ends_with|of_errno)"
     r"|cordon_permission_name|shell_quote|qsort|str(n?cmp|r?chr|c?spn|len|str)|mem(cpy|set|cmp|move)|bcmp"

@@ -1,6 +1,7 @@
 #include "http/e2b/file_entry.h"
 
 #include "backend/link_files.h"
+#include "base/accounts.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -22,14 +23,9 @@ void owner_names_free(struct owner_names *names)
 /* The number stands for an id that has no name. */
 static const char *name_of(struct arena *arena, const struct buffer *table, uint32_t id)
 {
-    const char *wanted = arena_format(arena, ":%u:", id);
-    for (const char *line = buffer_text(table); *line; line += *line == '\n') {
-        size_t length = strcspn(line, ":\n");
-        if (line[length] == ':' && text_after(line + length + 1 + strcspn(line + length + 1, ":\n"), wanted))
-            return arena_copy_bytes(arena, line, MIN(length, NAME_MAX));
-        line += strcspn(line, "\n");
-    }
-    return arena_format(arena, "%u", id);
+    struct account_field name = accounts_name_of(buffer_text(table), id);
+    return name.length ? arena_copy_bytes(arena, name.start, MIN(name.length, NAME_MAX))
+                       : arena_format(arena, "%u", id);
 }
 
 /* In the form of Go's FileMode, which envd uses. */
