@@ -4,7 +4,6 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "engine/address.h"
@@ -20,50 +19,13 @@
 #define ANSWER_LIMIT ((size_t)64 << 10)
 #define HELPER_TIMEOUT (60 * SECOND) /* it may ask the user to unlock a key ring */
 
-static bool is_exposed(const struct credentials_query *query, const char *path)
-{
-    list_each (folder, &query->exposed)
-        if (path_within(path, *folder))
-            return true;
-    return false;
-}
-
-/* Checks each folder on the way too, since a link in the workspace may lead to any program outside it. */
-static bool is_safe(struct arena *arena, const struct credentials_query *query, const char *path)
-{
-    if (!path_resolve(arena, path))
-        return false;
-    for (; path[0] && !text_equal(path, "/"); path = path_parent(arena, path)) {
-        const char *resolved = path_resolve(arena, path);
-        if (resolved && is_exposed(query, resolved))
-            return false;
-    }
-    return true;
-}
-
-static struct strings safe_search_path(struct arena *arena, const struct credentials_query *query)
-{
-    struct strings all = {0};
-    struct strings safe = {0};
-    const char *path = caller_variable(query->caller, "PATH");
-    strings_split(arena, &all, path ? path : "/usr/local/bin:/usr/bin:/bin", ":");
-    list_each (folder, &all)
-        if ((*folder)[0] == '/' && is_safe(arena, query, path_join(arena, "/", *folder)))
-            strings_add(arena, &safe, path_join(arena, "/", *folder));
-    return safe;
-}
-
 /* The helper gets a PATH without the workspace too, since it may be a script or start other programs. */
-static struct strings helper_environment(struct arena *arena, const struct caller *caller,
-                                         const struct strings *folders)
+static struct strings helper_environment(struct arena *arena, const struct credentials_query *query)
 {
     struct strings env = {0};
-    list_each (entry, &caller->environment)
+    list_each (entry, &query->caller->environment)
         strings_add(arena, &env, *entry);
-    const char *path = "";
-    list_each (folder, folders)
-        path = arena_format(arena, "%s%s%s", path, path[0] ? ":" : "", *folder);
-    variables_set(arena, &env, "PATH", path);
+    variables_set(arena, &env, "PATH", host_search_path(arena, query->caller, &query->exposed));
     return env;
 }
 
@@ -114,18 +76,13 @@ static bool ask_helper(struct arena *arena, const struct credentials_query *quer
                        struct credentials *found, cordon_error **error)
 {
     const char *hint = "install it outside the workspace, or correct credHelpers or credsStore in Docker's config.json";
-    struct strings folders = safe_search_path(arena, query);
-    const char *program = NULL;
-    list_each (folder, &folders) {
-        const char *path = arena_format(arena, "%s/docker-credential-%s", *folder, name);
-        if (!program && !strchr(name, '/') && access(path, X_OK) == 0 && is_safe(arena, query, path))
-            program = path;
-    }
+    const char *program =
+        host_program_find(arena, query->caller, &query->exposed, arena_format(arena, "docker-credential-%s", name));
     if (!program)
         return fail_with_hint(error, ERROR_NOT_FOUND, hint,
                               "the credential helper docker-credential-%s is not on PATH outside the workspace", name);
 
-    struct strings env = helper_environment(arena, query->caller, &folders);
+    struct strings env = helper_environment(arena, query);
     auto_buffer struct buffer answer = BUFFER_UP_TO(ANSWER_LIMIT);
     if (!arena_check(arena, error) || !run_helper(program, &env, server, query->cancel_fd, &answer, error))
         return false;

@@ -88,16 +88,21 @@ const char *host_program_find(struct arena *arena, const struct caller *caller, 
     return NULL;
 }
 
+const char *host_search_path(struct arena *arena, const struct caller *caller, const struct strings *exposed)
+{
+    struct strings folders = search_path(arena, caller, exposed);
+    const char *path = "";
+    list_each (folder, &folders)
+        path = arena_format(arena, "%s%s%s", path, path[0] ? ":" : "", *folder);
+    return path;
+}
+
 struct strings host_program_environment(struct arena *arena, const struct caller *caller, const struct strings *exposed)
 {
     struct strings env = {0};
     list_each (entry, &caller->environment)
         if (!host_text_is_exposed(arena, exposed, *entry))
             strings_add(arena, &env, *entry);
-    struct strings folders = search_path(arena, caller, exposed);
-    const char *path = "";
-    list_each (folder, &folders)
-        path = arena_format(arena, "%s%s%s", path, path[0] ? ":" : "", *folder);
-    variables_set(arena, &env, "PATH", path);
+    variables_set(arena, &env, "PATH", host_search_path(arena, caller, exposed));
     return env;
 }

@@ -12,6 +12,8 @@ bool host_text_is_exposed(struct arena *arena, const struct strings *exposed, co
 /* name is an absolute path, or is looked up in the caller's PATH. NULL if no such program is out of reach. */
 const char *host_program_find(struct arena *arena, const struct caller *caller, const struct strings *exposed,
                               const char *name);
+/* The caller's PATH, without relative and exposed folders. */
+const char *host_search_path(struct arena *arena, const struct caller *caller, const struct strings *exposed);
 /* The caller's, less the exposed folders of PATH, and any other variable that names one, as PYTHONPATH may. */
 struct strings host_program_environment(struct arena *arena, const struct caller *caller,
                                         const struct strings *exposed);

@@ -133,10 +133,11 @@ def test_credential_helpers_are_asked_but_never_one_in_the_workspace(once, remot
     planted = once.write("bin/docker-credential-test", script, 0o755)
     links = once.folder(once.root / "links")
     (links / planted.name).symlink_to(planted)
+    wrapped = once.write(once.root / "wrapped" / planted.name, f"#!{planted}\n", 0o755)
     arguments = ["--pull=always", "--image", f"{remote.repository}:other", "-c", "echo $TAG"]
 
     configure(once, {"credsStore": "test"})
-    done = once.run(*arguments, env={"PATH": f"{planted.parent}:bin:{links}:{SYSTEM_PATH}"})
+    done = once.run(*arguments, env={"PATH": f"{planted.parent}:bin:{links}:{wrapped.parent}:{SYSTEM_PATH}"})
     assert done.returncode == 125
     assert "docker-credential-test is not on PATH outside the workspace" in done.stderr
     assert not (once.root / "asked").exists()
