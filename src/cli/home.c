@@ -1,22 +1,11 @@
-#include "cli/cli.h"
+#include "cli/listing.h"
 
-#include <json-c/json.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-static const char *text_of(json_object *home, const char *key)
-{
-    return json_object_get_string(json_object_object_get(home, key));
-}
 
 static void print_table(json_object *homes)
 {
-    int width = (int)strlen("NAME");
-    for (size_t i = 0; i < json_object_array_length(homes); i++) {
-        int length = (int)strlen(text_of(json_object_array_get_idx(homes, i), "name"));
-        width = length > width ? length : width;
-    }
+    int width = name_width(homes);
     printf("%-*s  %s\n", width, "NAME", "USED");
     for (size_t i = 0; i < json_object_array_length(homes); i++) {
         json_object *home = json_object_array_get_idx(homes, i);
@@ -28,17 +17,8 @@ static void print_table(json_object *homes)
 static int list(const struct invocation *invocation)
 {
     cordon_error *error = NULL;
-    char *text = cordon_home_list(invocation->config, &error);
-    if (!text)
-        return refuse(invocation, error);
-    json_object *homes = invocation->flags[FLAG_JSON] ? NULL : json_tokener_parse(text);
-    if (homes)
-        print_table(homes);
-    else
-        puts(text);
-    json_object_put(homes);
-    free(text);
-    return finish_output(0);
+    char *json = cordon_home_list(invocation->config, &error);
+    return print_listing(invocation, json, print_table, &error) ? 0 : refuse(invocation, error);
 }
 
 /* Goes on after a failure, as rm does. */

@@ -1,25 +1,14 @@
-#include "cli/cli.h"
+#include "cli/listing.h"
 
-#include <json-c/json.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define SHORT_ID_LENGTH 12
 
-static const char *text_of(json_object *image, const char *key)
-{
-    return json_object_get_string(json_object_object_get(image, key));
-}
-
 static void print_table(json_object *images)
 {
-    int width = (int)strlen("NAME");
-    for (size_t i = 0; i < json_object_array_length(images); i++) {
-        int length = (int)strlen(text_of(json_object_array_get_idx(images, i), "name"));
-        width = length > width ? length : width;
-    }
+    int width = name_width(images);
     printf("%-*s  %-*s  %9s  %s\n", width, "NAME", SHORT_ID_LENGTH, "ID", "SIZE", "STORED");
     for (size_t i = 0; i < json_object_array_length(images); i++) {
         json_object *image = json_object_array_get_idx(images, i);
@@ -33,17 +22,7 @@ static void print_table(json_object *images)
 static bool list(const struct invocation *invocation, char **operands, cordon_error **error)
 {
     (void)operands;
-    char *text = cordon_image_list(invocation->config, error);
-    if (!text)
-        return false;
-    json_object *images = invocation->flags[FLAG_JSON] ? NULL : json_tokener_parse(text);
-    if (images)
-        print_table(images);
-    else
-        puts(text);
-    json_object_put(images);
-    free(text);
-    return true;
+    return print_listing(invocation, cordon_image_list(invocation->config, error), print_table, error);
 }
 
 static bool pull(const struct invocation *invocation, char **operands, cordon_error **error)

@@ -64,7 +64,7 @@ static int publish_main(struct invocation *invocation)
     if (!port)
         return refuse(invocation, error);
     printf("127.0.0.1:%u\n", port);
-    return finish_output(0);
+    return 0;
 }
 
 const struct subcommand publish_subcommand = {

@@ -1,9 +1,8 @@
 /* cordon ps and kill. */
-#include "cli/cli.h"
+#include "cli/listing.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,12 +46,6 @@ static const char *time_of(char out[CELL_SIZE], json_object *object, const char 
     else
         (void)snprintf(out, CELL_SIZE, "%.2fs", (double)milliseconds / 1000);
     return value ? out : "-";
-}
-
-static const char *text_of(json_object *object, const char *key)
-{
-    const char *text = json_object_get_string(json_object_object_get(object, key));
-    return text ? text : "";
 }
 
 /* The words are UTF-8, in which the second set of control characters starts with 0xc2. */
@@ -104,17 +97,7 @@ static int ps_main(struct invocation *invocation)
     cordon_sandbox *sandbox = cordon_sandbox_attach(invocation->operands[0], &error);
     char *json = sandbox ? cordon_sandbox_processes(sandbox, &error) : NULL;
     cordon_sandbox_close(sandbox);
-    if (!json)
-        return refuse(invocation, error);
-    json_object *document = json_tokener_parse(json);
-    if (invocation->flags[FLAG_JSON])
-        puts(json);
-    else if (document)
-        print_processes(document);
-    int status = document ? 0 : refuse_usage(invocation, "out of memory");
-    json_object_put(document);
-    free(json);
-    return status;
+    return print_listing(invocation, json, print_processes, &error) ? 0 : refuse(invocation, error);
 }
 
 const struct subcommand ps_subcommand = {

@@ -1,7 +1,6 @@
 /* cordon start, stop and ls. */
-#include "cli/cli.h"
+#include "cli/listing.h"
 
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@ static bool print_started(const char *name, cordon_error **error)
     bool is_listed = false;
     for (size_t i = 0; list && i < json_object_array_length(list); i++) {
         json_object *entry = json_object_array_get_idx(list, i);
-        if (strcmp(json_object_get_string(json_object_object_get(entry, "name")), name) != 0)
+        if (strcmp(text_of(entry, "name"), name) != 0)
             continue;
         json_object_object_add(entry, "version", json_object_get(json_object_object_get(document, "version")));
         puts(json_object_to_json_string_ext(entry, JSON_C_TO_STRING_NOSLASHESCAPE));
@@ -91,12 +90,12 @@ static const char *cell(json_object *list, size_t row, size_t column)
 {
     if (row == 0)
         return columns[column].heading;
-    json_object *value = json_object_object_get(json_object_array_get_idx(list, row - 1), columns[column].key);
-    return value ? json_object_get_string(value) : "";
+    return text_of(json_object_array_get_idx(list, row - 1), columns[column].key);
 }
 
-static void print_table(json_object *list)
+static void print_table(json_object *document)
 {
+    json_object *list = json_object_object_get(document, "sandboxes");
     size_t rows = json_object_array_length(list) + 1;
     size_t widths[COUNT_OF(columns)] = {0};
     for (size_t row = 0; row < rows; row++)
@@ -118,18 +117,7 @@ static int ls_main(struct invocation *invocation)
     if (invocation->operand_count > 0)
         return refuse_usage(invocation, "cordon ls takes no arguments");
     cordon_error *error = NULL;
-    char *json = cordon_sandbox_list(&error);
-    if (!json)
-        return refuse(invocation, error);
-    json_object *document = json_tokener_parse(json);
-    if (invocation->flags[FLAG_JSON])
-        puts(json);
-    else if (document)
-        print_table(json_object_object_get(document, "sandboxes"));
-    int status = document ? 0 : refuse_usage(invocation, "out of memory");
-    json_object_put(document);
-    free(json);
-    return status;
+    return print_listing(invocation, cordon_sandbox_list(&error), print_table, &error) ? 0 : refuse(invocation, error);
 }
 
 const struct subcommand ls_subcommand = {
