@@ -28,7 +28,7 @@ static bool fail_link(cordon_error **error)
     return fail(error, ERROR_PROTOCOL, "lost the link to the sandbox: %s", text_of_errno(errno));
 }
 
-static bool check_whole(const struct frame *frame, cordon_error **error)
+bool link_check_whole(const struct frame *frame, cordon_error **error)
 {
     return frame_is_whole(frame) || fail(error, ERROR_PROTOCOL, "the sandbox sent a malformed message");
 }
@@ -50,7 +50,7 @@ static bool queue_exit(struct link *link, struct frame *frame, cordon_error **er
         if (refusal >> 16 < WALL_COUNT)
             exit->refusals.last[refusal >> 16] = (uint16_t)refusal;
     }
-    if (!check_whole(frame, error))
+    if (!link_check_whole(frame, error))
         return false;
     link->exit_count++;
     return true;
@@ -104,7 +104,7 @@ bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **erro
         return fail_with_hint(error, ERROR_PROTOCOL, "reinstall cordon, or unset CORDON_LIBEXEC",
                               "cordon-init belongs to another version of cordon");
     link->landlock = (int)(frame_number(&hello) & 0xff);
-    return check_whole(&hello, error);
+    return link_check_whole(&hello, error);
 }
 
 bool link_start_helper(struct link *link, struct link *helper, cordon_error **error)
@@ -171,7 +171,7 @@ bool link_survey(struct link *link, struct usage *usage, cordon_error **error)
     usage->peak_memory = frame_number(&frame) & (INT64_MAX / 2);
     usage->memory_kills = frame_number(&frame);
     usage->refused_forks = frame_number(&frame);
-    return check_whole(&frame, error);
+    return link_check_whole(&frame, error);
 }
 
 struct activity link_read_activity(struct link *link)
@@ -207,7 +207,7 @@ int link_await_socket(struct link *link, uint32_t id, cordon_error **error)
     if (!await(link, id, MESSAGE_DONE, &frame, deadline_in(REPLY_TIMEOUT), error))
         return -1;
     auto_close int fd = frame_take_fd(&frame, 0, S_IFSOCK);
-    return check_whole(&frame, error) ? take_fd(&fd) : -1;
+    return link_check_whole(&frame, error) ? take_fd(&fd) : -1;
 }
 
 int link_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)
@@ -233,7 +233,7 @@ bool link_read_file(struct link *link, const char *path, struct buffer *content,
         return false;
     size_t length = 0;
     const char *bytes = frame_bytes(&frame, &length);
-    return check_whole(&frame, error) &&
+    return link_check_whole(&frame, error) &&
            (buffer_append(content, bytes, length) || fail(error, ERROR_PROTOCOL, "%s is too large", path));
 }
 
@@ -298,7 +298,7 @@ bool link_spawn(struct link *link, const struct spawn *spawn, struct command *co
         command->stdio[i] = (spawn->flags & SPAWN_TERMINAL) && is_terminal_end(&frame, i)
                                 ? frame_take_fd(&frame, i, S_IFCHR)
                                 : frame_take_fd(&frame, i, S_IFIFO);
-    if (check_whole(&frame, error))
+    if (link_check_whole(&frame, error))
         return true;
     for (size_t i = 0; i < 3; i++)
         close_fd(&command->stdio[i]);

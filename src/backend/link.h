@@ -79,6 +79,8 @@ struct command {
 bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **error);
 /* Sends the frame, and replaces it with the reply. */
 bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error);
+/* Call it once an answer has been read. It fails if the answer was malformed. */
+bool link_check_whole(const struct frame *frame, cordon_error **error);
 /* Starts an exec helper, which serves one command or file at a time. Close its link even after a failure. */
 bool link_start_helper(struct link *link, struct link *helper, cordon_error **error);
 /* An exec helper holds its command's stdout (0) and stderr (1) open. After this, a write to that one raises SIGPIPE. */

@@ -2,11 +2,6 @@
 
 #include <sys/stat.h>
 
-static bool check_whole(const struct frame *frame, cordon_error **error)
-{
-    return frame_is_whole(frame) || fail(error, ERROR_PROTOCOL, "the sandbox sent a malformed message");
-}
-
 static struct frame frame_about(struct link *helper, uint16_t type, const char *text)
 {
     struct frame frame = frame_new(type, ++helper->last_id);
@@ -20,7 +15,7 @@ bool link_file_user(struct link *helper, const char *user, struct arena *arena, 
     if (!link_ask(helper, &frame, MESSAGE_DONE, error))
         return false;
     *home = arena_copy(arena, frame_text(&frame));
-    return check_whole(&frame, error) && arena_check(arena, error);
+    return link_check_whole(&frame, error) && arena_check(arena, error);
 }
 
 bool link_file_describe(struct link *helper, const char *path, struct arena *arena, struct file_entry *entry,
@@ -43,7 +38,7 @@ bool link_file_describe(struct link *helper, const char *path, struct arena *are
         const char *value = frame_bytes(&frame, &length);
         list_add(arena, &entry->labels, arena_copy_bytes(arena, value, length));
     }
-    return check_whole(&frame, error) && arena_check(arena, error);
+    return link_check_whole(&frame, error) && arena_check(arena, error);
 }
 
 bool link_file_label(struct link *helper, const char *path, const struct strings *labels, cordon_error **error)
@@ -72,7 +67,7 @@ static bool ask_watch(struct link *helper, struct frame *frame, int *watch, cord
     if (!link_ask(helper, frame, MESSAGE_DONE, error))
         return false;
     *watch = (int)(frame_number(frame) & INT32_MAX);
-    return check_whole(frame, error);
+    return link_check_whole(frame, error);
 }
 
 int link_file_open_watches(struct link *helper, cordon_error **error)
@@ -81,7 +76,7 @@ int link_file_open_watches(struct link *helper, cordon_error **error)
     if (!ask_watch(helper, &frame, &(int){0}, error))
         return -1;
     auto_close int bell = frame_take_fd(&frame, 0, S_IFIFO);
-    return check_whole(&frame, error) ? take_fd(&bell) : -1;
+    return link_check_whole(&frame, error) ? take_fd(&bell) : -1;
 }
 
 bool link_file_watch(struct link *helper, const char *path, int *watch, cordon_error **error)
@@ -109,5 +104,5 @@ bool link_file_changes(struct link *helper, struct arena *arena, struct file_cha
         change.name = arena_copy(arena, frame_text(&frame));
         list_add(arena, changes, change);
     }
-    return check_whole(&frame, error) && arena_check(arena, error);
+    return link_check_whole(&frame, error) && arena_check(arena, error);
 }

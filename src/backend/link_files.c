@@ -5,17 +5,12 @@ static bool ask(struct link *helper, struct frame *frame, cordon_error **error)
     return link_ask(helper, frame, MESSAGE_DONE, error);
 }
 
-static bool check_whole(const struct frame *frame, cordon_error **error)
-{
-    return frame_is_whole(frame) || fail(error, ERROR_PROTOCOL, "the sandbox sent a malformed message");
-}
-
 static bool take_bytes(struct frame *frame, struct buffer *into, cordon_error **error)
 {
     size_t length = 0;
     const char *bytes = frame_bytes(frame, &length);
     buffer_clear(into);
-    return check_whole(frame, error) && (buffer_append(into, bytes, length) || fail_no_memory(error));
+    return link_check_whole(frame, error) && (buffer_append(into, bytes, length) || fail_no_memory(error));
 }
 
 bool link_file_open(struct link *helper, const char *path, enum open_purpose purpose, mode_t mode, uint64_t *size,
@@ -31,7 +26,7 @@ bool link_file_open(struct link *helper, const char *path, enum open_purpose pur
     uint64_t told = frame_number(&frame);
     if (size)
         *size = told;
-    return check_whole(&frame, error);
+    return link_check_whole(&frame, error);
 }
 
 bool link_file_get(struct link *helper, struct buffer *chunk, cordon_error **error)

@@ -3,6 +3,7 @@
 #include "base/scope.h"
 
 #include <stddef.h>
+#include <sys/signalfd.h>
 
 static const int interrupts[] = {SIGINT, SIGTERM, SIGHUP};
 
@@ -33,4 +34,14 @@ bool interrupt_is_pending(const sigset_t *deferred)
 void interrupt_allow(const sigset_t *deferred)
 {
     pthread_sigmask(SIG_UNBLOCK, deferred, NULL);
+}
+
+int interrupt_watch(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < COUNT_OF(interrupts); i++)
+        sigaddset(&signals, interrupts[i]);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
 }

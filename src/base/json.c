@@ -37,6 +37,18 @@ const char *json_get_text(json_object *object, const char *key)
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+const char *json_copy_text(struct arena *arena, json_object *object, const char *key)
+{
+    const char *text = json_get_text(object, key);
+    return text ? arena_copy(arena, text) : NULL;
+}
+
+bool json_is_c_string(json_object *value)
+{
+    return json_object_is_type(value, json_type_string) &&
+           strlen(json_object_get_string(value)) == (size_t)json_object_get_string_len(value);
+}
+
 int64_t json_get_number(json_object *object, const char *key)
 {
     json_object *member = json_get(object, key);
@@ -133,4 +145,11 @@ void json_put_strings(bool *failed, json_object *parent, const char *key, const 
     json_object *array = json_put_array(failed, parent, key);
     list_each (item, list)
         json_put_text(failed, array, NULL, *item);
+}
+
+void json_put_texts(bool *failed, json_object *parent, const char *key, const char *const *texts)
+{
+    json_object *array = json_put_array(failed, parent, key);
+    for (; *texts; texts++)
+        json_put_text(failed, array, NULL, *texts);
 }

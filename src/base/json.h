@@ -20,6 +20,9 @@ json_object *json_parse_to_depth(const char *bytes, size_t length, int depth_lim
 json_object *json_get(json_object *object, const char *key);
 /* NULL unless the member is a string. */
 const char *json_get_text(json_object *object, const char *key);
+const char *json_copy_text(struct arena *arena, json_object *object, const char *key);
+/* Whether it is a string that holds no NUL. */
+bool json_is_c_string(json_object *value);
 /* 0 unless the member is a number. */
 int64_t json_get_number(json_object *object, const char *key);
 bool json_get_bool(json_object *object, const char *key);
@@ -44,3 +47,5 @@ void json_put_bool(bool *failed, json_object *parent, const char *key, bool valu
 /* With one decimal. */
 void json_put_milliseconds(bool *failed, json_object *parent, const char *key, int64_t nanoseconds);
 void json_put_strings(bool *failed, json_object *parent, const char *key, const struct strings *list);
+/* texts ends with NULL. */
+void json_put_texts(bool *failed, json_object *parent, const char *key, const char *const *texts);

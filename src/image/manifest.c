@@ -21,10 +21,10 @@
 #define PLATFORM_HINT "use an image that was built for " PLATFORM
 #define PLATFORMS_SHOWN 12
 
-bool digest_is_valid(const char *text)
+const char *digest_hex(const char *text)
 {
     const char *hex = text ? text_after(text, "sha256:") : NULL;
-    return hex && strspn(hex, "0123456789abcdef") == 64 && !hex[64];
+    return hex && strspn(hex, "0123456789abcdef") == 64 && !hex[64] ? hex : NULL;
 }
 
 static const char *text_or_empty(json_object *object, const char *key)
@@ -37,7 +37,7 @@ static bool read_descriptor(struct arena *arena, json_object *object, const char
                             struct descriptor *descriptor, cordon_error **error)
 {
     const char *digest = text_or_empty(object, "digest");
-    if (!digest_is_valid(digest))
+    if (!digest_hex(digest))
         return fail(error, ERROR_PROTOCOL, "the digest of %s is not a SHA-256 digest: \"%.140s\"", subject, digest);
     *descriptor = (struct descriptor){arena_copy(arena, digest), json_get_number(object, "size")};
     if (!json_object_is_type(json_get(object, "size"), json_type_int) || descriptor->size < 0)
@@ -174,7 +174,7 @@ bool manifest_read_config(struct arena *arena, const char *bytes, size_t length,
                     json_length(ids));
     for (size_t i = 0; i < layer_count; i++) {
         json_object *id = json_object_array_get_idx(ids, i);
-        if (!json_object_is_type(id, json_type_string) || !digest_is_valid(json_object_get_string(id)))
+        if (!json_object_is_type(id, json_type_string) || !digest_hex(json_object_get_string(id)))
             return fail(error, ERROR_PROTOCOL, "its configuration has no SHA-256 digest for layer %zu", i + 1);
         strings_add(arena, diff_ids, json_object_get_string(id));
     }

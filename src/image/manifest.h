@@ -8,7 +8,7 @@
 #define INDEX_DEPTH_LIMIT 4
 
 struct descriptor {
-    const char *digest; /* passes digest_is_valid, so it is safe in a URL or a path */
+    const char *digest; /* passes digest_hex, so it is safe in a URL or a path */
     int64_t size;       /* not negative */
 };
 
@@ -19,8 +19,8 @@ struct manifest {
     struct LIST_OF(struct descriptor) layers; /* lowest first; at most IMAGE_LAYER_LIMIT */
 };
 
-/* Whether it is "sha256:" and 64 hex digits in lower case. text may be NULL. */
-bool digest_is_valid(const char *text);
+/* The digits of "sha256:" and 64 hex digits in lower case, or NULL for any other text or none. */
+const char *digest_hex(const char *text);
 /* Reads a manifest or an index. Refuses an index with nothing for this machine, and whatever is not an image. */
 bool manifest_read(struct arena *arena, const char *bytes, size_t length, struct manifest *manifest,
                    cordon_error **error);

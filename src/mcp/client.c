@@ -19,13 +19,6 @@ struct mcp_connection {
     atomic_uint holders;
 };
 
-static void put_identity(bool *failed, json_object *parent, const char *key)
-{
-    json_object *identity = json_put_object(failed, parent, key);
-    json_put_text(failed, identity, "name", "cordon");
-    json_put_text(failed, identity, "version", CORDON_VERSION);
-}
-
 static void send_message(const struct mcp_client *client, struct mcp_connection *connection, const char *method,
                          json_object *params, struct mcp_exchange *exchange)
 {
@@ -39,7 +32,7 @@ static void send_message(const struct mcp_client *client, struct mcp_connection 
         json_object *meta = json_put_object(&failed, params, "_meta");
         json_put_text(&failed, meta, MCP_META("protocolVersion"), connection->revision->name);
         json_put_object(&failed, meta, MCP_META("clientCapabilities"));
-        put_identity(&failed, meta, MCP_META("clientInfo"));
+        mcp_put_identity(&failed, meta, MCP_META("clientInfo"));
     }
     json_object_put(take(exchange->response));
     exchange->outcome = MCP_ANSWERED;
@@ -89,7 +82,7 @@ static bool shake_hands(const struct mcp_client *client, struct mcp_connection *
     auto_json json_object *params = json_object_new_object();
     json_put_text(&failed, params, "protocolVersion", mcp_revision_with_handshake()->name);
     json_put_object(&failed, params, "capabilities");
-    put_identity(&failed, params, "clientInfo");
+    mcp_put_identity(&failed, params, "clientInfo");
     connection->revision = NULL;
     send_message(client, connection, "initialize", params, exchange);
     /* A stateless server that answered the probe too late has already settled on the probe's revision. */

@@ -72,8 +72,7 @@ bool mcp_is_identifier(json_object *value)
 
 const char *mcp_get_name(json_object *object, const char *key)
 {
-    const char *text = json_get_text(object, key);
-    return text && strlen(text) == (size_t)json_object_get_string_len(json_get(object, key)) ? text : NULL;
+    return json_is_c_string(json_get(object, key)) ? json_get_text(object, key) : NULL;
 }
 
 static bool has(json_object *object, const char *key)
@@ -136,4 +135,11 @@ json_object *mcp_new_notification(bool *failed, const char *method)
     json_object *message = new_envelope(failed);
     json_put_text(failed, message, "method", method);
     return message;
+}
+
+void mcp_put_identity(bool *failed, json_object *parent, const char *key)
+{
+    json_object *identity = json_put_object(failed, parent, key);
+    json_put_text(failed, identity, "name", "cordon");
+    json_put_text(failed, identity, "version", CORDON_VERSION);
 }

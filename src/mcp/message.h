@@ -70,3 +70,5 @@ const char *mcp_get_name(json_object *object, const char *key);
 json_object *mcp_new_response(bool *failed, json_object *id);
 json_object *mcp_new_error(bool *failed, json_object *id, enum mcp_code code, const char *message);
 json_object *mcp_new_notification(bool *failed, const char *method);
+/* cordon's name and version, as clientInfo or serverInfo. */
+void mcp_put_identity(bool *failed, json_object *parent, const char *key);

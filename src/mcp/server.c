@@ -51,13 +51,6 @@ static void refuse(const struct request *request, enum mcp_code code, const char
     send_message(request->server, request->batch, mcp_new_error(request->failed, request->id, code, message));
 }
 
-static void put_identity(bool *failed, json_object *parent, const char *key)
-{
-    json_object *identity = json_put_object(failed, parent, key);
-    json_put_text(failed, identity, "name", "cordon");
-    json_put_text(failed, identity, "version", CORDON_VERSION);
-}
-
 static void put_revisions(bool *failed, json_object *parent, const char *key)
 {
     json_object *list = json_put_array(failed, parent, key);
@@ -71,7 +64,7 @@ static void answer(const struct request *request, json_object *result)
     bool *failed = request->failed;
     if (request->revision->is_stateless) {
         json_put_text(failed, result, "resultType", "complete");
-        put_identity(failed, json_put_object(failed, result, "_meta"), MCP_META("serverInfo"));
+        mcp_put_identity(failed, json_put_object(failed, result, "_meta"), MCP_META("serverInfo"));
     }
     json_object *response = mcp_new_response(failed, request->id);
     json_put(failed, response, "result", result);
@@ -109,7 +102,7 @@ static void on_initialize(struct request *request)
     request->server->agreed = request->revision;
     json_object *result = new_introduction(request);
     json_put_text(request->failed, result, "protocolVersion", request->revision->name);
-    put_identity(request->failed, result, "serverInfo");
+    mcp_put_identity(request->failed, result, "serverInfo");
     answer(request, result);
 }
 

@@ -1,4 +1,5 @@
 /* A layer, unpacked with no confinement, so that only the unpacking itself keeps it inside its folder. */
+#include "image/manifest.h"
 #include "image/program/tar.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -116,17 +116,11 @@ static bool pull_image(struct engine *engine, const struct policy *policy, const
     return false;
 }
 
-static const char *copy_text(struct arena *arena, json_object *object, const char *key)
-{
-    const char *text = json_get_text(object, key);
-    return text ? arena_copy(arena, text) : NULL;
-}
-
 static void read_config(struct arena *arena, json_object *config, struct image *image)
 {
     image->config_json = arena_copy(arena, config ? json_text(config) : "{}");
-    image->config.user = copy_text(arena, config, "User");
-    image->config.directory = copy_text(arena, config, "WorkingDir");
+    image->config.user = json_copy_text(arena, config, "User");
+    image->config.directory = json_copy_text(arena, config, "WorkingDir");
     json_object *env = json_get(config, "Env");
     for (size_t i = 0; i < json_length(env); i++) {
         const char *variable = json_object_get_string(json_object_array_get_idx(env, i));

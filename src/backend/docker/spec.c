@@ -33,13 +33,6 @@ struct limits spec_limits(const struct spec *spec)
     return limits;
 }
 
-static void put_list(bool *failed, json_object *parent, const char *key, const char *const *texts)
-{
-    json_object *array = json_put_array(failed, parent, key);
-    for (; *texts; texts++)
-        json_put_text(failed, array, NULL, *texts);
-}
-
 static void put_limits(bool *failed, json_object *host, const struct limits *limits)
 {
     const struct {
@@ -127,15 +120,15 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
     json_put_text(failed, host, "UsernsMode", "host"); /* a remapped uid would not own the workspace */
     if (spec->traits->has_unified_cgroups)
         json_put_text(failed, host, "CgroupnsMode", "private");
-    put_list(failed, host, "CapDrop", (const char *const[]){"ALL", NULL});
+    json_put_texts(failed, host, "CapDrop", (const char *const[]){"ALL", NULL});
     if (spec->plan->has_root_inside)
-        put_list(failed, host, "CapAdd", root_capabilities);
+        json_put_texts(failed, host, "CapAdd", root_capabilities);
     /*
      * cordon-init installs its own filter before any command starts. An errno from the engine's would outrank that
      * filter's notifications, so no wall could be named, and would refuse harmless calls that the engine does not know.
      * It also sets no-new-privileges itself: Docker from snap cannot start a container that asks for it.
      */
-    put_list(failed, host, "SecurityOpt", (const char *const[]){"label=disable", "seccomp=unconfined", NULL});
+    json_put_texts(failed, host, "SecurityOpt", (const char *const[]){"label=disable", "seccomp=unconfined", NULL});
     json_put_text(failed, json_put_object(failed, host, "LogConfig"), "Type", "none");
     json_put_text(failed, json_put_object(failed, host, "Sysctls"), "net.ipv4.ip_unprivileged_port_start", "0");
     /*
@@ -143,9 +136,9 @@ static void put_walls(bool *failed, json_object *host, const struct spec *spec)
      * paths.
      */
     if (spec->plan->uid == 0 || spec->plan->has_root_inside)
-        put_list(failed, host, "ReadonlyPaths",
-                 (const char *const[]){"/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
-                                       "/proc/sysrq-trigger", "/sys/fs/cgroup", "/dev", NULL});
+        json_put_texts(failed, host, "ReadonlyPaths",
+                       (const char *const[]){"/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys",
+                                             "/proc/sysrq-trigger", "/sys/fs/cgroup", "/dev", NULL});
     if (spec->plan->policy->runtime)
         json_put_text(failed, host, "Runtime", spec->plan->policy->runtime);
 }
@@ -163,9 +156,9 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
     bool failed = false;
     auto_json json_object *root = json_object_new_object();
     json_put_text(&failed, root, "Image", spec->image);
-    put_list(&failed, root, "Entrypoint",
-             spec->holder ? (const char *const[]){INSIDE_INIT, INIT_MODE_STREAM, NULL}
-                          : (const char *const[]){INSIDE_INIT, INIT_MODE_CONNECT, INSIDE_LINK_SOCKET, NULL});
+    json_put_texts(&failed, root, "Entrypoint",
+                   spec->holder ? (const char *const[]){INSIDE_INIT, INIT_MODE_STREAM, NULL}
+                                : (const char *const[]){INSIDE_INIT, INIT_MODE_CONNECT, INSIDE_LINK_SOCKET, NULL});
     json_put_array(&failed, root, "Cmd");
     json_put_text(&failed, root, "WorkingDir", "/");
     /* With root inside, cordon-init gives each command its user. */
@@ -174,7 +167,7 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
     json_put_text(&failed, root, "Hostname", INSIDE_HOSTNAME);
     /* Disabling the network halves the start time under Docker, but leaves gVisor with no loopback interface. */
     json_put_bool(&failed, root, "NetworkDisabled", !spec->plan->policy->runtime);
-    put_list(&failed, json_put_object(&failed, root, "Healthcheck"), "Test", (const char *const[]){"NONE", NULL});
+    json_put_texts(&failed, json_put_object(&failed, root, "Healthcheck"), "Test", (const char *const[]){"NONE", NULL});
 
     json_object *labels = json_put_object(&failed, root, "Labels");
     json_put_text(&failed, labels, ID_LABEL, spec->id);
@@ -190,7 +183,8 @@ json_object *spec_to_json(struct arena *arena, const struct spec *spec)
     put_mounts(&failed, arena, host, spec);
     put_devices(&failed, arena, host, spec);
     if (spec->holder) {
-        put_list(&failed, host, "VolumesFrom", (const char *const[]){arena_format(arena, "%s:ro", spec->holder), NULL});
+        json_put_texts(&failed, host, "VolumesFrom",
+                       (const char *const[]){arena_format(arena, "%s:ro", spec->holder), NULL});
         /* With StdinOnce, the end of the attach stream is the end of cordon-init's stdin. */
         json_put_bool(&failed, root, "OpenStdin", true);
         json_put_bool(&failed, root, "StdinOnce", true);

@@ -24,13 +24,6 @@ static const char *const closed_switches[] = {
 static const char *const pull_policies[] = {
     [PULL_MISSING] = "IfNotPresent", [PULL_ALWAYS] = "Always", [PULL_NEVER] = "Never"};
 
-static void put_list(bool *failed, json_object *parent, const char *key, const char *const *texts)
-{
-    json_object *array = json_put_array(failed, parent, key);
-    for (; *texts; texts++)
-        json_put_text(failed, array, NULL, *texts);
-}
-
 /* A node weighs a container by its CPU request, so that carries the shares. */
 static uint64_t requested_millicpus(const struct limits *limits)
 {
@@ -66,7 +59,7 @@ static void put_container(bool *failed, struct arena *arena, json_object *contai
     json_put_text(failed, container, "name", POD_CONTAINER);
     json_put_text(failed, container, "image", plan->policy->image);
     json_put_text(failed, container, "imagePullPolicy", pull_policies[plan->policy->pull]);
-    put_list(failed, container, "command", (const char *const[]){POD_INIT, INIT_MODE_POD, NULL});
+    json_put_texts(failed, container, "command", (const char *const[]){POD_INIT, INIT_MODE_POD, NULL});
     put_resources(failed, arena, container, &plan->limits);
 
     json_object *mount = json_put_object(failed, json_put_array(failed, container, "volumeMounts"), NULL);
@@ -83,9 +76,9 @@ static void put_container(bool *failed, struct arena *arena, json_object *contai
     json_put_number(failed, security, "runAsUser", plan->has_root_inside ? 0 : plan->uid);
     json_put_number(failed, security, "runAsGroup", plan->has_root_inside ? 0 : plan->gid);
     json_object *capabilities = json_put_object(failed, security, "capabilities");
-    put_list(failed, capabilities, "drop", (const char *const[]){"ALL", NULL});
+    json_put_texts(failed, capabilities, "drop", (const char *const[]){"ALL", NULL});
     if (plan->has_root_inside)
-        put_list(failed, capabilities, "add", root_capabilities);
+        json_put_texts(failed, capabilities, "add", root_capabilities);
 }
 
 static void put_network(bool *failed, json_object *spec)
@@ -94,7 +87,7 @@ static void put_network(bool *failed, json_object *spec)
     /* The plan mounts its own resolv.conf. "None" spares the cluster's DNS, and is refused without a name server. */
     json_put_text(failed, spec, "dnsPolicy", "None");
     json_object *resolver = json_put_object(failed, spec, "dnsConfig");
-    put_list(failed, resolver, "nameservers", (const char *const[]){INSIDE_NAME_SERVER, NULL});
+    json_put_texts(failed, resolver, "nameservers", (const char *const[]){INSIDE_NAME_SERVER, NULL});
     json_object *sysctls = json_put_array(failed, json_put_object(failed, spec, "securityContext"), "sysctls");
     json_object *low_ports = json_put_object(failed, sysctls, NULL);
     json_put_text(failed, low_ports, "name", "net.ipv4.ip_unprivileged_port_start");

@@ -83,16 +83,10 @@ static bool add_defaults(struct http_request *request)
     return find_default(request, language_find("python")) && find_default(request, language_find("javascript"));
 }
 
-static bool is_c_string(json_object *value)
-{
-    return json_object_is_type(value, json_type_string) &&
-           strlen(json_object_get_string(value)) == (size_t)json_object_get_string_len(value);
-}
-
 static bool check_text(struct http_request *request, const char *name)
 {
     json_object *value = json_get(request->json, name);
-    if (!value || is_c_string(value))
+    if (!value || json_is_c_string(value))
         return true;
     reply_error(request, 400, "%s must be a string with no NUL", name);
     return false;
@@ -105,7 +99,7 @@ static bool are_variables(json_object *variables)
     struct json_object_iter entry;
     json_object_object_foreachC(variables, entry)
     {
-        if (!*entry.key || strchr(entry.key, '=') || !is_c_string(entry.val))
+        if (!*entry.key || strchr(entry.key, '=') || !json_is_c_string(entry.val))
             return false;
     }
     return true;

@@ -40,12 +40,6 @@ static bool read_count(json_object *object, const char *key, int64_t least, uint
     return true;
 }
 
-static bool is_plain_text(json_object *value)
-{
-    return json_object_is_type(value, json_type_string) &&
-           strlen(json_object_get_string(value)) == (size_t)json_object_get_string_len(value);
-}
-
 /* Whether it holds anything but empty lists and objects, null and false. */
 static bool asks_for_something(json_object *value)
 {
@@ -97,7 +91,7 @@ static bool read_hosts(struct arena *arena, json_object *network, bool is_deny, 
         return fail(error, ERROR_INVALID, "%s has more than %d entries", key, EGRESS_ENTRY_LIMIT);
     for (size_t i = 0; i < json_length(list); i++) {
         json_object *entry = json_object_array_get_idx(list, i);
-        if (!is_plain_text(entry))
+        if (!json_is_c_string(entry))
             return fail(error, ERROR_INVALID, "%s must hold strings", key);
         if (!(is_deny ? egress_deny : egress_allow)(arena, json_object_get_string(entry), rules, error)) {
             error_prefix(error, "%s", key);
@@ -163,7 +157,7 @@ static bool read_variables(struct arena *arena, json_object *body, struct string
     {
         if (strchr(member.key, '='))
             return fail(error, ERROR_INVALID, "the name of a variable cannot hold '='");
-        if (!is_plain_text(member.val))
+        if (!json_is_c_string(member.val))
             return fail(error, ERROR_INVALID, "the variable %s must be a string with no NUL", member.key);
         list_add(arena, env, arena_format(arena, "%s=%s", member.key, json_object_get_string(member.val)));
     }

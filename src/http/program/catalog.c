@@ -159,12 +159,6 @@ static void write_entry(bool *failed, json_object *to, const struct catalog_entr
     json_put_number(failed, to, "millicpus", (int64_t) template->millicpus);
 }
 
-static const char *read_text(struct arena *arena, json_object *from, const char *key)
-{
-    const char *text = json_get_text(from, key);
-    return text ? arena_copy(arena, text) : NULL;
-}
-
 static void free_entry(struct catalog_entry *entry)
 {
     stored_release(entry->files);
@@ -179,18 +173,18 @@ static struct catalog_entry *read_entry(const char *id, json_object *from, cordo
     if (!entry)
         return error_set_no_memory(error), NULL;
     struct arena *arena = &entry->arena;
-    entry->owner = read_text(arena, from, "owner");
-    entry->build_id = read_text(arena, from, "build");
-    entry->sandbox_id = read_text(arena, from, "sandbox");
-    entry->created_at = read_text(arena, from, "created");
+    entry->owner = json_copy_text(arena, from, "owner");
+    entry->build_id = json_copy_text(arena, from, "build");
+    entry->sandbox_id = json_copy_text(arena, from, "sandbox");
+    entry->created_at = json_copy_text(arena, from, "created");
     entry->files = stored_hold(stored_find(json_get_text(from, "files")));
     entry->template = (struct guest_template){.id = arena_copy(arena, id),
-                                              .alias = read_text(arena, from, "name"),
-                                              .image = read_text(arena, from, "image"),
-                                              .user = read_text(arena, from, "user"),
-                                              .directory = read_text(arena, from, "directory"),
-                                              .start_command = read_text(arena, from, "start"),
-                                              .ready_command = read_text(arena, from, "ready"),
+                                              .alias = json_copy_text(arena, from, "name"),
+                                              .image = json_copy_text(arena, from, "image"),
+                                              .user = json_copy_text(arena, from, "user"),
+                                              .directory = json_copy_text(arena, from, "directory"),
+                                              .start_command = json_copy_text(arena, from, "start"),
+                                              .ready_command = json_copy_text(arena, from, "ready"),
                                               .files = entry->files,
                                               .memory = (uint64_t)json_get_number(from, "memory"),
                                               .millicpus = (uint64_t)json_get_number(from, "millicpus")};

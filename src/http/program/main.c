@@ -1,5 +1,6 @@
 /* cordon-serve. Its options arrive on a socket, as http/helper.h describes. */
 #include "base/file_limit.h"
+#include "base/interrupt.h"
 #include "http/helper.h"
 #include "http/program/ceiling.h"
 #include "http/program/guest.h"
@@ -13,7 +14,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 static struct fd_watch stop_watches[2];
@@ -68,13 +68,7 @@ static void stop(void *unused, uint32_t events)
 /* Before any thread starts, so that each inherits the mask. */
 static bool watch_for_stop(cordon_error **error)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    stop_watches[0] = (struct fd_watch){signalfd(-1, &signals, SFD_CLOEXEC), stop, .context = NULL};
+    stop_watches[0] = (struct fd_watch){interrupt_watch(), stop, .context = NULL};
     stop_watches[1] = (struct fd_watch){SERVER_CALLER_FD, stop, .context = NULL};
     return (watch_set(&stop_watches[0], EPOLLIN) && watch_set(&stop_watches[1], EPOLLRDHUP)) ||
            fail_errno(error, "cannot watch for signals");

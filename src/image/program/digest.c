@@ -43,9 +43,3 @@ const char *digest_of(const void *bytes, size_t length, char out[DIGEST_TEXT_SIZ
     digest_add(&digest, bytes, length);
     return digest_finish(&digest, out);
 }
-
-const char *digest_hex(const char *text)
-{
-    const char *hex = text_after(text, DIGEST_PREFIX);
-    return hex && strlen(hex) == HEX_LENGTH && strspn(hex, "0123456789abcdef") == HEX_LENGTH ? hex : NULL;
-}

@@ -20,7 +20,5 @@ void digest_add(struct digest *digest, const void *bytes, size_t length);
 const char *digest_finish(struct digest *digest, char out[DIGEST_TEXT_SIZE]);
 void digest_free(struct digest *digest);
 const char *digest_of(const void *bytes, size_t length, char out[DIGEST_TEXT_SIZE]);
-/* The 64 hex digits, or NULL if text is no such digest. */
-const char *digest_hex(const char *text);
 
 #define auto_digest __attribute__((cleanup(digest_free)))

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "image/manifest.h"
 #include "image/program/tar.h"
 #include "image/sweep.h"
 

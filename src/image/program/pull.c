@@ -65,7 +65,7 @@ static bool get_first_document(struct pull *pull, struct http_client *client, st
     if (!strchr(pull->job->name, '@'))
         return registry_get_document(pull->registry, client, arena_format(pull->job->arena, "manifests/%s", version),
                                      document, error);
-    if (!digest_is_valid(version))
+    if (!digest_hex(version))
         return fail_with_hint(error, ERROR_INVALID, "write sha256: and 64 hex digits after the @",
                               "\"%s\" is not a SHA-256 digest", version);
     return get_verified(pull, client, "manifests", &(struct descriptor){version, -1}, document, error);

@@ -1,6 +1,7 @@
 /* cordon-keeper NAME. The configuration arrives on a socket, so the arguments hold only the name. */
 #include "base/fd.h"
 #include "base/file_limit.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "keeper/program/keeper.h"
@@ -13,22 +14,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 #define DEFAULT_IDLE_TIME "30m"
-
-/* Before any thread starts, so that each inherits the mask. */
-static int watch_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
-}
 
 static bool receive_config(struct keeper *keeper, cordon_config *config, cordon_error **error)
 {
@@ -81,7 +69,7 @@ static int keep(const char *name, cordon_config *config)
                             .pause_lock = PTHREAD_MUTEX_INITIALIZER,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
     auto_error cordon_error *error = NULL;
-    int signals = watch_signals();
+    int signals = interrupt_watch();
     keeper.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     keeper.failure_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     keeper.namespace_depth = namespace_depth(getpid());
