@@ -15,7 +15,8 @@ static const char *variable(const struct caller *caller, const char *name)
     return value && value[0] ? value : NULL;
 }
 
-const char *docker_config_folder(struct arena *arena, const struct caller *caller)
+/* $DOCKER_CONFIG, else ~/.docker, else NULL. */
+static const char *docker_config_folder(struct arena *arena, const struct caller *caller)
 {
     const char *chosen = variable(caller, "DOCKER_CONFIG");
     if (chosen)

@@ -11,8 +11,6 @@ struct engine_address {
     const struct caller *caller; /* whose settings named it */
 };
 
-/* $DOCKER_CONFIG, else ~/.docker, else NULL. */
-const char *docker_config_folder(struct arena *arena, const struct caller *caller);
 /* *config is NULL when there is no file. One that is there and makes no sense is an error. */
 bool docker_config_read(struct arena *arena, const struct caller *caller, json_object **config, cordon_error **error);
 bool address_find(struct arena *arena, const struct caller *caller, struct engine_address *address,

@@ -63,7 +63,7 @@ void keeper_add_error(struct frame *frame, const cordon_error *error)
     frame_add_text(frame, error->hint);
 }
 
-void keeper_take_error(struct frame *frame, cordon_error **error)
+static void keeper_take_error(struct frame *frame, cordon_error **error)
 {
     uint64_t code = frame_number(frame);
     bool is_retryable = frame_number(frame);

@@ -81,7 +81,6 @@ bool keeper_send_result(int socket, const cordon_result *result);
 /* Of an answer whose latest frame is that KEEPER_DONE. */
 cordon_result *keeper_take_result(struct answer *answer, cordon_error **error);
 void keeper_add_error(struct frame *frame, const cordon_error *error);
-void keeper_take_error(struct frame *frame, cordon_error **error);
 /* Receives one frame, and deals with it if it is a part or for the log. False for KEEPER_FAILED. */
 bool keeper_receive(int socket, struct answer *answer, const struct log *log, int64_t deadline, cordon_error **error);
 /* The same, up to KEEPER_DONE. */

@@ -135,8 +135,9 @@ static uint64_t time_until(int64_t deadline)
     return left > 0 ? (uint64_t)left : 0;
 }
 
-bool process_deliver_output(struct frame *answer, cordon_cursor *cursor, cordon_output_callback *callback,
-                            void *context, cordon_error **error)
+/* Passes the pieces of an answer to PROCESS_READ to the callback, and moves the cursor past them. */
+static bool process_deliver_output(struct frame *answer, cordon_cursor *cursor, cordon_output_callback *callback,
+                                   void *context, cordon_error **error)
 {
     uint64_t start = frame_number(answer);
     bool is_all = frame_number(answer);

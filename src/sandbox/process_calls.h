@@ -23,6 +23,3 @@ enum process_call {
 /* A request to free, or NULL. */
 cordon_request *process_unpack_request(struct frame *question, cordon_error **error);
 void process_pack_result(struct frame *answer, const cordon_result *result);
-/* Passes the pieces of an answer to PROCESS_READ to the callback, and moves the cursor past them. */
-bool process_deliver_output(struct frame *answer, cordon_cursor *cursor, cordon_output_callback *callback,
-                            void *context, cordon_error **error);

@@ -114,11 +114,6 @@ static int descend(const struct home *home, const char *path, size_t length, boo
     return take_fd(&folder);
 }
 
-int home_make_folder(const struct home *home, const char *path)
-{
-    return descend(home, path, strlen(path), true);
-}
-
 static int open_parent(const struct home *home, const char *path, bool clears_the_way, const char **name)
 {
     const char *slash = strrchr(path, '/');

@@ -25,8 +25,6 @@ void home_close(struct home *home);
 
 /* Paths are relative to HOME. These set errno when they fail. */
 
-/* Opens a folder, and makes what is missing of it. A link or file on the way is replaced. */
-int home_make_folder(const struct home *home, const char *path);
 /* Writes a file in one step, in place of any file or link that is there. */
 bool home_put(const struct home *home, const char *path, const void *bytes, size_t length, mode_t mode);
 /* Makes a link, unless something is there already. */

@@ -88,13 +88,6 @@ def busybox_tar(path, *more):
     return path
 
 
-def busybox_folder(path, *more):
-    """Every file belongs to whoever runs this."""
-    Path(path).mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "-xp", "--no-same-owner", "-C", path], input=busybox_layer(*more), check=True)
-    return path
-
-
 def digest(content):
     return "sha256:" + hashlib.sha256(content).hexdigest()
 

@@ -6,7 +6,6 @@
 
 #define DEFAULT_TAG "default"
 #define TEMPLATE_ID_SIZE 21
-#define BUILD_ID_SIZE 37
 /* Builds and snapshots for each key, tags for each of them, and bytes in a name or a tag. */
 #define CATALOG_ENTRY_LIMIT 10000
 #define CATALOG_TAG_LIMIT 64

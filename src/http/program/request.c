@@ -145,7 +145,8 @@ int request_take_over(struct http_request *request, void **tls)
     return exchange->hangup.fd;
 }
 
-void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response)
+/* Takes over a response of libmicrohttpd's own making. */
+static void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response)
 {
     struct exchange *exchange = exchange_of(request);
     if (!request->connection || exchange->status) {

@@ -93,9 +93,6 @@ void reply_abort(struct http_request *request);
  * request has come and waits for a reply.
  */
 int request_take_over(struct http_request *request, void **tls);
-/* Takes over a response of libmicrohttpd's own making. */
-struct MHD_Response;
-void reply_response(struct http_request *request, unsigned status, struct MHD_Response *response);
 
 /* One with no connection, as the fuzzer makes. request_close ends it. */
 struct http_request *request_new(const char *method, const char *target, const char *path);

@@ -39,7 +39,8 @@ static bool remove_from_engine(const char *name, cordon_error **error)
            (call.status == 404 || call_succeeded(&call, error));
 }
 
-bool stored_remove_image(const char *name, bool from_engine, cordon_error **error)
+/* In a job: removes an image from cordon's store, and with from_engine from the engine. One that is absent is fine. */
+static bool stored_remove_image(const char *name, bool from_engine, cordon_error **error)
 {
     auto_error cordon_error *cause = NULL;
     if (cordon_image_remove(settings.config, name, &cause) || cause->code == ERROR_NOT_FOUND)

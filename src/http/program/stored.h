@@ -62,6 +62,3 @@ bool stored_prepare(const struct stored *stored, cordon_config *config, const ch
 bool stored_load(cordon_error **error);
 struct stored *stored_find(const char *id);
 void stored_sweep(void);
-
-/* In a job: removes an image from cordon's store, and with from_engine from the engine. One that is absent is fine. */
-bool stored_remove_image(const char *name, bool from_engine, cordon_error **error);
