@@ -47,7 +47,7 @@ PROXY_INTERNAL := $(BUILD)/objects/proxy.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-images test-walls test-parity test-kubernetes test-cgroup2 test-arm64 test-wheel syntax check lint lint-flags bench wheel deb dist install clean
+.PHONY: all programs unit-tests fuzz-targets internals fuzz soak demo test test-images test-walls test-parity test-kubernetes test-cgroup2 test-arm64 test-wheel syntax check docs lint lint-flags bench wheel deb dist install clean
 
 all: programs $(BUILD)/share
 
@@ -230,6 +230,10 @@ test-cgroup2:
 	@scripts/install-deps.sh cgroup2
 	@+$(BUILD_ALL)
 	@tests/cgroup2/boot.sh $(BUILD)
+
+docs: $(BUILD)/generated/describe
+	$(EMULATOR) $< --options > $(BUILD)/generated/options.md
+	cp $(BUILD)/generated/options.md docs/options.md
 
 lint:
 	@scripts/lint.sh
