@@ -364,10 +364,11 @@ def test_gc_from_another_machine_takes_only_cordons_finished_pods(kubernetes, sp
 
 def test_a_record_of_version_1_is_read_and_a_later_one_is_left(kubernetes, space):
     idle = {"containers": [{"name": "idle", "image": space.cluster.busybox}], "schedulerName": "none"}
-    where = f'"server":"https://127.0.0.1:{space.relay.port}","context":null,"workspace":"/w","writable":[],"namespace":"{space.name}"'
+    record = (REPOSITORY / "tests/compatibility/samples/pods-1.json").read_text().replace("@NAMESPACE@", space.name)
+    record = record.replace("@SERVER@", f"https://127.0.0.1:{space.relay.port}")
     for name, version, labels in [("cordon-old", 1, OURS), ("cordon-new", 2, OURS), ("cordon-strangers", 1, {})]:
         create(space, "pods", name, labels, spec=idle)
-        kubernetes.write(kubernetes.state / "pods" / name, f'{{"version":{version},{where}}}\n')
+        kubernetes.write(kubernetes.state / "pods" / name, record.replace('"version":1', f'"version":{version}'))
     kubernetes("gc", check=True)
     assert names(space.pods()) == {"cordon-new", "cordon-strangers"}
     assert [path.name for path in (kubernetes.state / "pods").iterdir()] == ["cordon-new"]

@@ -120,6 +120,17 @@ def test_an_abandoned_apply_of_version_1(plain):
     assert plain.run("-c", "ls -A; cat changed", check=True).stdout == "changed\nnew\n"
 
 
+def test_changes_that_came_back_unapplied_of_version_1(plain):
+    top = plain.state / "returned/0123456789abcdef-0"
+    lay_out(plain, top, json.loads(sample("returned-1.json").replace("@WORKSPACE@", str(plain.workspace))))
+    plain("gc", check=True)
+    listed = plain("stages", "--all", check=True).stdout
+    assert f"returned/{top.name}" in listed and str(plain.workspace) in listed
+    assert (top / "files/src/file").read_text() == "theirs\n"
+    plain("discard", f"returned/{top.name}", check=True)
+    assert not top.exists()
+
+
 def test_a_named_sandboxs_log_of_version_1(plain):
     plain.write(plain.state / "logs/dev.jsonl", sample("logs-1.jsonl"))
     assert plain("logs", "dev", check=True).stdout.splitlines() == [
