@@ -3,19 +3,14 @@
 
 #include "base/base64.h"
 #include "base/buffer.h"
-
-struct pattern {
-    const char *secret;
-    const char *replacement;
-};
-
-struct patterns LIST_OF(struct pattern);
+#include "proxy/prefilter.h"
 
 struct scrubber {
     const struct patterns *patterns;
     struct buffer held; /* the end of the input so far, which may prove to be the start of a secret */
-    bool may_start[256];
-    size_t learned; /* how many patterns may_start covers; more may be added at any time */
+    struct pattern_index *index;
+    struct prefilter *prefilter;
+    size_t learned; /* how many patterns those two cover; more may be added at any time */
 };
 
 /* NULL unless the text is base64 of text with no NUL. */
