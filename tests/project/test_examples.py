@@ -25,7 +25,7 @@ from support.threat_model import address_of
 ELSEWHERE = {
     r"make (demo|test|install)|export PATH|scripts/install-deps|pip install": "make test",
     r"cordon setup|.* -- npm ci": "test_pip_and_npm_use_their_mirrors_and_send_no_password",
-    r"cordon run .*--image REF|.*apt-get install": "tests/behaviour/test_container.py",
+    r"cordon run --backend docker .*--image REF": "tests/behaviour/test_docker_root.py",
     r"docker login|cordon image pull": "tests/behaviour/test_pull.py",
     r"cordon image import docker:": "tests/behaviour/test_pull_peers.py",
     r"cordon run -- unshare": "tests/behaviour/test_walls.py",
@@ -35,8 +35,9 @@ ELSEWHERE = {
     r"sudo .*apparmor": "tests/project/test_apparmor.py",
     r"kubectl (create|label) namespace|kubectl -n sandboxes": "tests/support/cluster.py",
     r"cc check.c": "tests/project/test_packages.py",
-    r"cordon serve ": "test_the_manuals_command_and_example_run",
-    r"kubectl (create secret|apply -f role|port-forward)": "test_the_manifests_run_a_server_inside_the_cluster",
+    r"cordon serve --(allow|template) ": "test_each_server_of_the_guide_to_a_service_runs_its_client",
+    r"cordon serve --(listen|public-ports)": "test_each_server_of_the_page_on_tls_runs_a_client",
+    r"kubectl (create secret|apply|rollout|port-forward)": "test_the_manifests_run_a_server_inside_the_cluster",
     r"systemd-sysusers|.*/etc/cordon|systemctl enable": "test_the_systemd_unit_is_valid_and_its_command_serves",
     r"own=/sys|mkdir \"\$own|exec my-service": "tests/cgroup2/checks.sh",
 }
@@ -97,13 +98,16 @@ def blocks_of(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def lines_to_run(text):
+    return [line for line in text.splitlines() if not re.match("|".join(ELSEWHERE), line)]
+
+
 def examples():
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]:
         for number, (language, text) in enumerate(blocks_of(page), 1):
-            # The server's clients are run beside a server, in test_serve_operations.py. Its TypeScript is not run.
+            # The server's client is run beside a server, in test_serve_operations.py.
             # YAML is given to a cluster, in test_kubernetes_pod.py.
-            is_client = page.stem in {"server", "e2b"} and language in {"python", "typescript"}
-            if language not in {"", "yaml"} and not is_client:
+            if language not in {"", "yaml"} and (page.stem, language) != ("server", "python") and lines_to_run(text):
                 yield pytest.param(page.stem, language, text, id=f"{page.stem}-{number}")
 
 
@@ -153,14 +157,14 @@ def add_wasm(project):
 
 
 def add_image(project):
-    tools = [images.file(f"bin/{name}", "#!/bin/sh\n", mode=0o755) for name in ["pip", "pytest"]]
+    tools = [images.file(f"bin/{name}", "#!/bin/sh\n", mode=0o755) for name in ["apt-get", "pip", "pytest"]]
     tools.append(images.file("bin/bash", '#!/bin/sh\nexec sh "$@"\n', mode=0o755))
     images.busybox_tar(project.workspace / "rootfs.tar", images.file("etc/os-release", "ID=test\n"), *tools)
     project("image", "import", "rootfs.tar", "task", check=True)
 
 
 def run_shell(project, text):
-    lines = [line for line in text.splitlines() if not re.match("|".join(ELSEWHERE), line)]
+    lines = lines_to_run(text)
     done = project.host("unshare", "--mount", "bash", "-ec", project.mounts + "\n".join(lines), check=True)
     assert not re.search("^cordon: ", done.stdout, re.MULTILINE)  # as the proxy's refusals begin
     return done.stdout
@@ -225,8 +229,9 @@ def run_example(project, page, language, text):
 def test_example(project, page, language, text):
     if page == "wasm":
         add_wasm(project)
-    if page == "images":
+    if page == "images" or "--image REF" in "".join(lines_to_run(text)):
         add_image(project)
+        text = "\n".join(lines_to_run(text)).replace("--image REF", "--image task")
     run_example(project, page, language, text)
 
 
@@ -244,27 +249,40 @@ def test_a_guide_can_be_followed_from_start_to_finish(project, guide):
     assert (project.workspace / "notes.txt").read_text() == ("changed\n" if guide == "coding-agent" else "")
 
 
-def test_each_server_of_the_guide_to_a_service_runs_its_client(project):
+def run_client(project, start, options):
+    """Serves with the manual's options, in a network namespace, and runs the client of the guide to a service."""
+
     def run(source):
         printed = []
         exec(source, {"print": printed.append})
         return printed
 
-    def options_of(text):
-        text = text.replace("registry.example.com/sandbox:1", "task").replace("sandboxes.example.com", NAME)
-        text = text.replace("/etc/cordon/chain.pem", f"{project.root}/tls/server.pem")
-        return text.replace("/etc/cordon/key.pem", f"{project.root}/tls/server.key").replace("\\\n", "").split()
-
-    add_image(project)
-    guide = (GUIDES / "service.md").read_text()
+    options = options.replace("registry.example.com/sandbox:1", "task").replace("sandboxes.example.com", NAME)
+    options = re.sub(r"\S*chain\.pem", f"{project.root}/tls/server.pem", options)
+    options = re.sub(r"\S*key\.pem", f"{project.root}/tls/server.key", options)
     [source] = [text for language, text in blocks_of(GUIDES / "service.md") if language == "python"]
-    first, second = re.findall(r"^cordon serve (.*)", guide, re.MULTILINE)
-    [installed] = re.findall(r'^CORDON_OPTIONS="([^"]*)"', guide, re.MULTILINE)
-    for start, text in [(served, first), (served, second), (served_over_tls, installed)]:
-        with start(project, *options_of(text)) as server:
-            assert server.sdk(run, source) == ["1\n2\n3\n"]
+    with start(project, *options.replace("\\\n", "").split()) as server:
+        assert server.sdk(run, source) == ["1\n2\n3\n"]
+
+
+def servers_of(page):
+    return re.findall(r"^cordon serve (.*)", page.read_text(), re.MULTILINE)
+
+
+def test_each_server_of_the_guide_to_a_service_runs_its_client(project):
+    add_image(project)
+    first, second = servers_of(GUIDES / "service.md")
+    [installed] = re.findall(r'^CORDON_OPTIONS="([^"]*)"', (GUIDES / "service.md").read_text(), re.MULTILINE)
+    for start, options in [(served, first), (served, second), (served_over_tls, installed)]:
+        run_client(project, start, options)
+
+
+def test_each_server_of_the_page_on_tls_runs_a_client(project):
+    with_domain, with_public_ports = servers_of(REPOSITORY / "docs/server-tls.md")
+    run_client(project, served_over_tls, with_domain)
+    run_client(project, served, with_public_ports)
 
 
 def test_what_is_run_elsewhere_is_there():
-    for place in ELSEWHERE.values():
+    for place in set(ELSEWHERE.values()) - set(globals()):
         assert place.startswith("make test") or (REPOSITORY / place).exists() or address_of(place)

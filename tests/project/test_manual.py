@@ -5,6 +5,7 @@ import re
 from support.runner import REPOSITORY
 
 DOCS = sorted(REPOSITORY.glob("docs/**/*.md"))
+PAGES = [*REPOSITORY.glob("*.md"), *DOCS]
 
 
 def prose_of(page):
@@ -27,7 +28,7 @@ def anchors_of(page):
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = [
         f"{page.relative_to(REPOSITORY)}: {file.name}#{anchor}"
-        for page in [*REPOSITORY.glob("*.md"), *DOCS]
+        for page in PAGES
         for file, anchor in links_of(page)
         if not file.exists() or (anchor and anchor not in anchors_of(file))
     ]
@@ -37,6 +38,10 @@ def test_every_link_leads_to_a_file_and_a_heading():
 def test_the_readme_lists_every_page():
     listed = {file for file, _ in links_of(REPOSITORY / "README.md")}
     assert [page.name for page in DOCS if page not in listed] == []
+
+
+def test_no_example_is_indented_where_the_test_of_examples_would_miss_it():
+    assert [page.name for page in PAGES if re.search(r"\n\n {4}\S|\n +```", prose_of(page))] == []
 
 
 def test_each_symptom_is_in_the_words_of_the_source():
