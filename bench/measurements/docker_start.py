@@ -17,5 +17,5 @@ def measure(bench: Bench) -> list[Result]:
     without_image, with_image, peer = interleave(contenders, ROUNDS, warm_up=2)
     return [
         Result("Docker start", "ms", without_image, peer, ratio_target=TARGET, is_charted=True),
-        Result("Docker start, the peer's image", "ms", with_image, peer),
+        Result("Docker start, the peer's image", "ms", with_image, peer, ratio_target=TARGET),
     ]
