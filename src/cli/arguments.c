@@ -7,7 +7,7 @@
 
 const cordon_option flag_options[FLAG_COUNT] = {
     [FLAG_COMMAND] = {"command", "LINE", "Command", "run LINE through sh -c", 'c'},
-    [FLAG_TTY] = {"tty", NULL, "Command", "give the command a terminal (default: when all three streams are one)", 't'},
+    [FLAG_TTY] = {"tty", NULL, "Command", "give the command a terminal (default: if all three streams have one)", 't'},
     [FLAG_NO_TTY] = {"no-tty", NULL, "Command", "give the command pipes, never a terminal", 'T'},
     [FLAG_OUTSIDE] = {"outside", NULL, "Command", "run the agent on the host, and only its commands in the sandbox", 0},
     [FLAG_DETACH] = {"detach", NULL, "Command", "leave the command running, with no time-out, and print its process id",

@@ -151,7 +151,7 @@ const struct subcommand run_subcommand = {
 
 const struct subcommand build_subcommand = {
     .name = "build",
-    .summary = "the same, with a writable workspace and limits that suit a build",
+    .summary = "run a command in a sandbox, with a writable workspace and limits that suit a build",
     .usage = "  cordon build [OPTIONS] -- PROGRAM [ARG...]\n"
              "  cordon build [OPTIONS] -c LINE\n",
     .examples = "  cordon build -- make test\n"

@@ -52,7 +52,7 @@ static bool fail_unknown(const char *path, const char *key, cordon_error **error
     else if (nearest.is_close)
         error_hint(error, "did you mean '%s'?", best);
     else
-        error_hint(error, "the manual's page on policies lists the keys");
+        error_hint(error, "the manual's page of options lists the keys");
     return false;
 }
 
