@@ -23,8 +23,8 @@ def raises(kind):
 """
 
 
-def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60, interpreter=None):
-    """Returns what it printed. Only the tests' own interpreter has the extras, and only their own user can reach it."""
+def script_options(cordon, source):
+    """Writes the script, and gives its path and the variables that it needs."""
     packages = cordon.installation / "python"
     if not packages.exists():
         shutil.copytree(REPOSITORY / "bindings/python/cordon", packages / "cordon")
@@ -32,9 +32,14 @@ def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60, 
         "PYTHONPATH": packages,
         "CORDON_LIBRARY": cordon.installation / "lib/libcordon.so",
         "BACKEND": cordon.backend,
-    } | (env or {})
+    }
+    return cordon.write(cordon.root / "script.py", PRELUDE + textwrap.dedent(source)), env
+
+
+def script(cordon, source, *arguments, with_extras=False, env=None, timeout=60, interpreter=None):
+    """Returns what it printed. Only the tests' own interpreter has the extras, and only their own user can reach it."""
+    path, needed = script_options(cordon, source)
     interpreter = interpreter or (sys.executable if with_extras else "python3")
-    path = cordon.write(cordon.root / "script.py", PRELUDE + textwrap.dedent(source))
-    done = cordon.host(interpreter, path, *arguments, env=env, timeout=timeout)
+    done = cordon.host(interpreter, path, *arguments, env=needed | (env or {}), timeout=timeout)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout
