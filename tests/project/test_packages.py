@@ -8,8 +8,11 @@ import subprocess
 import jsonschema
 import pytest
 
+from support import images
 from support.make import BUILD_FOLDER, BUILD_SECONDS, make
+from support.ports import App
 from support.runner import BUILD, REPOSITORY, engine_problem, require_engine, unavailable
+from support.server import served
 from support.servers import PINS
 
 pytestmark = [pytest.mark.timeout(BUILD_SECONDS + 10), pytest.mark.xdist_group("packages")]
@@ -60,8 +63,19 @@ def from_dist(folder):
     return folder / "prefix"
 
 
+def use_an_image_and_the_server(cordon, program):
+    cordon.program, cordon.backend = program, "native"
+    archive = images.busybox_tar(cordon.root / "task.tar", images.file("mark", "kept"))
+    cordon("image", "import", archive, "task", check=True)
+    done = cordon.run("--policy", "container", "--image", "task", "-c", "touch /made && cat /mark", check=True)
+    assert done.stdout == "kept"
+    with served(cordon, "--template", "task=task") as server:
+        app = App(server, start=False, templateID="task")
+        assert app.visit(path="/files?path=/mark", port=49983) == (200, b"kept")
+
+
 @pytest.mark.parametrize("install", [from_make_install, from_deb, from_dist])
-def test_an_installed_copy_builds_with_a_secret_and_serves_a_c_program(plain, https, authority, install):
+def test_an_installed_copy_builds_runs_an_image_serves_and_links(plain, https, authority, install):
     prefix = install(plain.folder(plain.root / "target"))
     plain.write("a.c", "int main(void) { return 0; }")
     line = f'cc a.c && ./a.out && ! touch /usr/a 2>&- && curl -fsSo /dev/null -H "X-Key: $KEY" {https.url()}'
@@ -70,6 +84,8 @@ def test_an_installed_copy_builds_with_a_secret_and_serves_a_c_program(plain, ht
         https.requests.clear()
         plain.host(prefix / "bin/cordon", "build", "--backend", backend, *options, env={"KEY": "real-key"}, check=True)
         assert [request.headers["X-Key"] for request in https.requests] == ["real-key"]
+
+    use_an_image_and_the_server(plain, prefix / "bin/cordon")
 
     description = prefix / "lib/pkgconfig/cordon.pc"
     flags = output("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", description).split()
