@@ -94,6 +94,16 @@ bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordo
     return await(link, frame->id, wanted, frame, deadline, error);
 }
 
+bool link_send(struct link *link, const struct frame *frame, cordon_error **error)
+{
+    return frame_send(link->fd, frame, deadline_in(REPLY_TIMEOUT)) || fail_link(error);
+}
+
+bool link_await(struct link *link, uint32_t id, struct frame *reply, cordon_error **error)
+{
+    return await(link, id, MESSAGE_DONE, reply, deadline_in(REPLY_TIMEOUT), error);
+}
+
 bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **error)
 {
     link->fd = fd;

@@ -42,6 +42,7 @@ struct link {
     int landlock;                /* the version that cordon-init found */
     enum pod_wall pod_wall;      /* known once it is confined */
     bool has_sidecar;            /* another container shares the pod's network */
+    bool lacks_batches;          /* an older keeper lent it, and it knows no MESSAGE_TREE_READ or _WRITE */
     uint32_t last_id;
     /* Exits that arrived while a reply was awaited. */
     struct command_exit exits[LINK_EXIT_QUEUE_LIMIT];
@@ -79,6 +80,9 @@ struct command {
 bool link_greet(struct link *link, int fd, int64_t deadline, cordon_error **error);
 /* Sends the frame, and replaces it with the reply. */
 bool link_ask(struct link *link, struct frame *frame, enum message wanted, cordon_error **error);
+/* The same in two steps, for a request that MESSAGE_DONE answers. */
+bool link_send(struct link *link, const struct frame *frame, cordon_error **error);
+bool link_await(struct link *link, uint32_t id, struct frame *reply, cordon_error **error);
 /* Call it once an answer has been read. It fails if the answer was malformed. */
 bool link_check_whole(const struct frame *frame, cordon_error **error);
 /* Starts an exec helper, which serves one command or file at a time. Close its link even after a failure. */

@@ -30,14 +30,24 @@ bool files_are_in_order(const struct init *init, const struct frame *request)
     return init->is_helper && frame_is_whole(request);
 }
 
+struct stat files_own_program(void)
+{
+    struct stat program;
+    return stat("/proc/self/exe", &program) == 0 ? program : (struct stat){0};
+}
+
 /* Files in /proc are refused: they would show the exec helper's own memory and program, which no command may see. */
-static bool is_own(int fd, const struct stat *status)
+bool files_is_own(int fd, const struct stat *status, const struct stat *program)
 {
     struct statfs system;
-    struct stat program;
     return fstatfs(fd, &system) != 0 || system.f_type == PROC_SUPER_MAGIC ||
-           (stat("/proc/self/exe", &program) == 0 && program.st_dev == status->st_dev &&
-            program.st_ino == status->st_ino);
+           (program->st_mode && program->st_dev == status->st_dev && program->st_ino == status->st_ino);
+}
+
+static bool is_own(int fd, const struct stat *status)
+{
+    struct stat program = files_own_program();
+    return files_is_own(fd, status, &program);
 }
 
 static bool is_plain(const struct stat *status, bool may_be_folder)
@@ -47,7 +57,7 @@ static bool is_plain(const struct stat *status, bool may_be_folder)
 }
 
 /* Opening a device or a FIFO has effects of its own, so the kind is checked before as well as after. */
-static int open_plain(const char *path, int flags, mode_t mode, struct stat *status)
+int files_open_plain(const char *path, int flags, mode_t mode, struct stat *status)
 {
     if (stat(path, status) == 0 && !is_plain(status, flags & O_DIRECTORY))
         return -1;
@@ -112,7 +122,7 @@ static int open_to_write(struct init *init, const char *path, mode_t mode, struc
     struct draft_file *draft = &init->draft;
     /* Writing through a link that leads nowhere makes its target. */
     bool is_link = lstat(path, status) == 0 && S_ISLNK(status->st_mode);
-    auto_close int old = open_plain(path, O_WRONLY | (is_link ? O_CREAT : 0), mode, status);
+    auto_close int old = files_open_plain(path, O_WRONLY | (is_link ? O_CREAT : 0), mode, status);
     if (old < 0 && text_ends_with(path, "/"))
         errno = EISDIR;
     if (old < 0)
@@ -129,7 +139,7 @@ static int open_to_write(struct init *init, const char *path, mode_t mode, struc
 static bool copy_into_place(int from, const char *path, int flags)
 {
     struct stat status;
-    auto_close int to = open_plain(path, O_WRONLY | flags, 0600, &status);
+    auto_close int to = files_open_plain(path, O_WRONLY | flags, 0600, &status);
     if (to < 0 || ftruncate(to, 0) != 0)
         return false;
     off_t done = 0;
@@ -142,7 +152,7 @@ static bool copy_into_place(int from, const char *path, int flags)
 bool files_copy(const char *from, const char *to)
 {
     struct stat status;
-    auto_close int fd = open_plain(from, O_RDONLY | O_NOFOLLOW, 0, &status);
+    auto_close int fd = files_open_plain(from, O_RDONLY | O_NOFOLLOW, 0, &status);
     return fd >= 0 && copy_into_place(fd, to, O_CREAT | O_EXCL);
 }
 
@@ -171,6 +181,18 @@ void files_close(struct init *init)
         closedir(take(init->folder));
 }
 
+bool files_write_whole(struct init *init, const char *path, mode_t mode, const char *bytes, size_t length)
+{
+    struct stat status;
+    files_close(init);
+    init->file = open_to_write(init, path, mode, &status);
+    bool is_written = init->file >= 0 && fd_write_all(init->file, bytes, length) && finish_draft(init);
+    int cause = errno;
+    files_close(init);
+    errno = cause;
+    return is_written;
+}
+
 void files_open(struct init *init, struct frame *request)
 {
     const char *path = frame_text(request);
@@ -188,7 +210,7 @@ void files_open(struct init *init, struct frame *request)
     if (purpose == OPEN_TO_WRITE)
         init->file = open_to_write(init, path, mode, &status);
     else
-        init->file = open_plain(path, O_RDONLY | (purpose == OPEN_TO_LIST ? O_DIRECTORY : 0), 0, &status);
+        init->file = files_open_plain(path, O_RDONLY | (purpose == OPEN_TO_LIST ? O_DIRECTORY : 0), 0, &status);
     if (purpose == OPEN_TO_LIST && init->file >= 0 && !(init->folder = fdopendir(init->file)))
         close_fd(&init->file);
     if (init->folder)
@@ -249,6 +271,11 @@ static bool make_link(const struct init *init, const char *path, const char *tar
             (errno == EEXIST && filter_unlink(&init->filter, path) == 0 && symlink(target, path) == 0));
 }
 
+bool files_make_entry(const struct init *init, const char *path, const char *target, mode_t mode)
+{
+    return *target ? make_link(init, path, target) : files_make_parents(path) && folder_make(AT_FDCWD, path, mode);
+}
+
 void files_make(struct init *init, struct frame *request)
 {
     const char *path = frame_text(request);
@@ -258,8 +285,7 @@ void files_make(struct init *init, struct frame *request)
     bool is_made = files_are_in_order(init, request);
     if (is_made) {
         umask(mask);
-        is_made =
-            *target ? make_link(init, path, target) : files_make_parents(path) && folder_make(AT_FDCWD, path, mode);
+        is_made = files_make_entry(init, path, target, mode);
     }
     auto_frame struct frame done = frame_new(MESSAGE_DONE, request->id);
     files_answer(init, request, is_made, &done);

@@ -82,6 +82,7 @@ struct init {
     int file;
     struct draft_file draft; /* what file is, while it is being written */
     DIR *folder;
+    struct tree_walk *walk; /* or NULL */
     struct file_user file_user;
     struct file_watch file_watch;
 };

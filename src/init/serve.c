@@ -9,6 +9,7 @@
 #include "init/dns_relay.h"
 #include "init/exec_helper.h"
 #include "init/file_entries.h"
+#include "init/file_tree.h"
 #include "init/files.h"
 #include "init/notifications.h"
 #include "init/reply.h"
@@ -51,6 +52,8 @@ static void (*const handlers[])(struct init *, struct frame *) = {
     [MESSAGE_FILE_WATCH] = entries_watch,
     [MESSAGE_FILE_CHANGES] = entries_report_changes,
     [MESSAGE_FILE_USER] = entries_choose_user,
+    [MESSAGE_TREE_READ] = file_tree_read,
+    [MESSAGE_TREE_WRITE] = file_tree_write,
 };
 
 static bool handle_request(struct init *init)
@@ -60,7 +63,9 @@ static bool handle_request(struct init *init)
         return false;
     if (frame.type >= COUNT_OF(handlers) || !handlers[frame.type])
         return false;
-    bool is_for_user = init->users.has_many_ids && frame.type >= MESSAGE_FILE_OPEN && frame.type <= MESSAGE_FILE_WATCH;
+    bool uses_files = (frame.type >= MESSAGE_FILE_OPEN && frame.type <= MESSAGE_FILE_WATCH) ||
+                      frame.type == MESSAGE_TREE_READ || frame.type == MESSAGE_TREE_WRITE;
+    bool is_for_user = init->users.has_many_ids && uses_files;
     if (is_for_user && !user_borrow(init->file_user.is_chosen ? &init->file_user.user : &init->users.usual))
         return false;
     handlers[frame.type](init, &frame);

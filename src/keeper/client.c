@@ -59,6 +59,7 @@ static bool take_helper(cordon_sandbox *sandbox, struct link *helper, cordon_err
     *helper = (struct link){.fd = frame_take_fd(&answer.frame, 0, S_IFSOCK)};
     if (helper->fd < 0)
         return fail(error, ERROR_PROTOCOL, "the sandbox's keeper sent no link");
+    helper->lacks_batches = frame_number(&answer.frame) == 0;
     helper->loan = take_fd(&connection);
     return true;
 }

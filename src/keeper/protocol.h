@@ -25,7 +25,8 @@ enum keeper_message {
     /* From a client. RUN and HELPER start with the id of the sandbox that is meant. */
     KEEPER_START = 16,  /* the limit on open files for commands, the configuration */
     KEEPER_RUN,         /* see client_run.c; with stdin, and the descriptors for output -> parts, DONE: a result */
-    KEEPER_EXEC_HELPER, /* -> DONE, with a link for files, lent until the client says DONE or hangs up */
+    KEEPER_EXEC_HELPER, /* -> DONE: LINK_VERSION, or nothing before version 3; with a link for files, lent until the
+                           client says DONE or hangs up */
     KEEPER_SIGNAL,      /* during RUN: the signal, or 0 to ask for KEEPER_ALIVE */
     KEEPER_CANCEL,
     KEEPER_RESIZE,     /* rows << 16 | columns */

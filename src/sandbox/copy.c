@@ -8,7 +8,7 @@
 
 bool copy_begin(struct copy *copy, cordon_sandbox *sandbox, cordon_error **error)
 {
-    *copy = (struct copy){.chunk = BUFFER_UP_TO(2 * LINK_FILE_LIMIT)};
+    *copy = (struct copy){.chunk = BUFFER_UP_TO(2 * LINK_FILE_LIMIT), .writer.helper = &copy->helper};
     return sandbox->calls->take_helper(sandbox, &copy->helper, error);
 }
 
@@ -16,6 +16,8 @@ bool copy_end(struct copy *copy, cordon_sandbox *sandbox, bool succeeded, cordon
 {
     sandbox->calls->give_helper(sandbox, &copy->helper, false);
     buffer_free(&copy->chunk);
+    tree_reader_free(&copy->reader);
+    tree_writer_free(&copy->writer);
     bool is_whole = succeeded && !copy->skipped;
     error_move(error, &copy->skipped);
     return is_whole;

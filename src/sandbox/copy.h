@@ -2,13 +2,18 @@
 #pragma once
 
 #include "backend/link_files.h"
+#include "backend/link_tree.h"
 #include "sandbox/handle.h"
 
-#define COPY_DEPTH_LIMIT 128
+#define COPY_DEPTH_LIMIT LINK_TREE_DEPTH_LIMIT
 
 struct copy {
     struct link helper;
     struct buffer chunk;
+    /* A folder's entries travel in batches, unless an older cordon started the sandbox. */
+    bool is_batched;
+    struct tree_reader reader;
+    struct tree_writer writer;
     cordon_error *skipped; /* names the first thing that was no file, folder or link */
 };
 

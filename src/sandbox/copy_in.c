@@ -19,6 +19,26 @@ static bool fail_inside(const char *path, cordon_error **error)
     return false;
 }
 
+static bool flush(struct copy *copy, cordon_error **error)
+{
+    return tree_writer_flush(&copy->writer, error) || fail_inside(copy->writer.failed_path, error);
+}
+
+static bool queue(struct copy *copy, const char *path, mode_t mode, const char *bytes, size_t length,
+                  cordon_error **error)
+{
+    return tree_writer_add(&copy->writer, path, mode, bytes, length, error) ||
+           fail_inside(copy->writer.failed_path, error);
+}
+
+/* A link to target, or a folder if target is "". */
+static bool make(struct copy *copy, const char *path, const char *target, mode_t mode, cordon_error **error)
+{
+    if (copy->is_batched)
+        return queue(copy, path, mode, target, strlen(target), error);
+    return link_file_make(&copy->helper, path, target, mode, error) || fail_inside(path, error);
+}
+
 /* The two paths may be one file of the workspace, which opening it to write would empty. */
 static bool is_there_already(struct copy *copy, int fd, uint64_t size, const char *path, char *own)
 {
@@ -43,6 +63,12 @@ static bool send_file(struct copy *copy, struct source from, const char *path, c
         return fail_no_memory(error);
     if (fd < 0 || fstat(fd, &status) != 0)
         return fail_errno(error, "cannot read %s", from.shown);
+    /* Asking for one byte more shows whether the size is true. In /proc it is not. */
+    size_t size = (size_t)status.st_size;
+    if (copy->is_batched && size < LINK_FILE_LIMIT && pread(fd, bytes, size + 1, 0) == status.st_size)
+        return queue(copy, path, S_IFREG | (status.st_mode & ACCESSPERMS), bytes, size, error);
+    if (!flush(copy, error))
+        return false;
     if (is_there_already(copy, fd, (uint64_t)status.st_size, path, bytes))
         return true;
     if (!link_file_open(&copy->helper, path, OPEN_TO_WRITE, status.st_mode & ACCESSPERMS, NULL, error))
@@ -61,7 +87,7 @@ static bool send_link(struct copy *copy, struct source from, const char *path, c
     char target[PATH_MAX] = "";
     if (readlinkat(from.folder, from.name, target, sizeof target - 1) <= 0)
         return fail_errno(error, "cannot read %s", from.shown);
-    return link_file_make(&copy->helper, path, target, 0, error) || fail_inside(path, error);
+    return make(copy, path, target, 0, error);
 }
 
 static bool send_any(struct copy *copy, struct source from, const char *path, unsigned depth, cordon_error **error);
@@ -83,8 +109,9 @@ static bool send_folder(struct copy *copy, struct source from, const char *path,
             strings_add(&listing, &names, entry->d_name);
     if (errno != 0)
         return fail_errno(error, "cannot read %s", from.shown);
-    if (!link_file_make(&copy->helper, path, "", mode | S_IRWXU, error))
-        return fail_inside(path, error);
+    if (!make(copy, path, "", mode | S_IRWXU, error))
+        return false;
+    copy->is_batched = !copy->helper.lacks_batches;
     list_each (name, &names) {
         auto_arena struct arena arena = {0};
         const char *inner = arena_format(&arena, "%s/%s", path, *name);
@@ -113,6 +140,17 @@ static bool send_any(struct copy *copy, struct source from, const char *path, un
     return true;
 }
 
+/* What was queued before a failure on the host is still written. If that fails too, it is the first failure. */
+static bool send_all(struct copy *copy, struct source from, const char *path, cordon_error **error)
+{
+    auto_error cordon_error *problem = NULL;
+    bool is_sent = send_any(copy, from, path, 0, &problem);
+    if (!copy->writer.failed_path && !flush(copy, error))
+        return false;
+    error_move(error, &problem);
+    return is_sent;
+}
+
 bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, const char *path, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
@@ -130,5 +168,5 @@ bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, cons
         (link_file_inspect(&copy.helper, whole, true, &mode, &copy.chunk, NULL) && S_ISDIR(mode)))
         whole = text_equal(name, ".") ? whole : arena_format(&arena, "%s/%s", whole, name);
     struct source from = {folder, name, host_path};
-    return copy_end(&copy, sandbox, arena_check(&arena, error) && send_any(&copy, from, whole, 0, error), error);
+    return copy_end(&copy, sandbox, arena_check(&arena, error) && send_all(&copy, from, whole, error), error);
 }

@@ -6,8 +6,10 @@
  */
 #include "storage/apply.h"
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "storage/relocate.h"
 #include "storage/rows.h"
 
 #include <fcntl.h>
@@ -15,6 +17,8 @@
 
 #define PREPARING "preparing"
 #define COMMITTED "journal"
+/* The type in the row of a new folder that is renamed into place as a file is, with all that it holds. */
+#define WHOLE_FOLDER S_IFMT
 
 struct journal {
     struct arena arena;
@@ -32,7 +36,8 @@ static void journal_free(struct journal *journal)
 bool apply_is_protected(const struct strings *protected, const struct change *change)
 {
     list_each (path, protected)
-        if (entry_within(change->path, *path) || (S_ISLNK(change->mode) && entry_within(*path, change->path)))
+        if (entry_within(change->path, *path) ||
+            ((S_ISLNK(change->mode) || change->is_whole) && entry_within(*path, change->path)))
             return true;
     return false;
 }
@@ -85,6 +90,11 @@ static bool check_emptied(int workspace, const struct rows *steps, const struct 
     return arena_check(&arena, error);
 }
 
+static bool is_whole_folder(const struct row *row)
+{
+    return (row->first & S_IFMT) == WHOLE_FOLDER;
+}
+
 static bool has_temporary(const struct row *row)
 {
     return row->first && !S_ISDIR((mode_t)row->first);
@@ -135,31 +145,35 @@ static bool give_owner(int workspace, const char *path, int folder, const char *
             errno == EINVAL);
 }
 
-/* A command may leave a file that even its owner cannot read. */
-static bool copy_even_unreadable(int files, const struct row *row, int folder, const char *name)
+static bool share_folder(const struct row *one, const struct row *other)
 {
-    mode_t mode = (mode_t)row->first;
-    if (entry_copy(files, row->path, mode, folder, name))
-        return true;
-    if (errno != EACCES || !S_ISREG(mode) || (mode & S_IRUSR))
-        return false;
-    char through[64];
-    auto_close int fd = entry_open(files, row->path, O_PATH);
-    if (fd < 0 || !text_format(through, sizeof through, "/proc/thread-self/fd/%d", fd) || chmod(through, S_IRUSR) != 0)
-        return false;
-    bool is_copied = entry_copy(files, row->path, mode, folder, name);
-    return chmod(through, mode & ENTRY_PERMISSIONS) == 0 && is_copied;
+    return one->second == other->second && strncmp(one->path, other->path, (size_t)one->second) == 0;
 }
 
-static bool write_temporary_files(struct journal *journal, int files)
+static bool write_temporary(const struct application *application, const struct row *row, int folder, const char *name,
+                            bool can_rename)
 {
+    int files = application->files;
+    if (is_whole_folder(row))
+        return relocate_folder(files, row->path, folder, name, can_rename);
+    return ((can_rename && renameat(files, row->path, folder, name) == 0) ||
+            entry_copy_even_unreadable(files, row->path, (mode_t)row->first, folder, name)) &&
+           give_owner(application->workspace, row->path, folder, name);
+}
+
+static bool write_temporary_files(struct journal *journal, const struct application *application)
+{
+    const struct row *previous = NULL;
+    bool can_rename = false;
     list_each (row, &journal->rows) {
         char name[64];
         if (!has_temporary(row))
             continue;
         auto_close int folder = open_temporary_folder(journal, row, name);
-        if (folder < 0 || !copy_even_unreadable(files, row, folder, name) ||
-            !give_owner(journal->workspace, row->path, folder, name))
+        if (application->may_move && !(previous && share_folder(previous, row)))
+            can_rename = relocate_can_rename(application->files, folder);
+        previous = row;
+        if (folder < 0 || !write_temporary(application, row, folder, name, can_rename))
             return fail_errno(journal->error, "nothing was applied, since %s cannot be copied", row->path);
     }
     return true;
@@ -170,7 +184,9 @@ static void remove_temporary_files(struct journal *journal)
     list_each (row, &journal->rows) {
         char name[64];
         auto_close int folder = has_temporary(row) ? open_temporary_folder(journal, row, name) : -1;
-        if (folder >= 0)
+        if (folder >= 0 && is_whole_folder(row))
+            tree_remove(folder, name);
+        else if (folder >= 0)
             unlinkat(folder, name, 0);
     }
 }
@@ -299,7 +315,9 @@ static bool prepare(struct journal *journal, const struct application *applicati
         return fail_errno(journal->error, "cannot make an id");
     list_add(&journal->arena, &journal->rows, (struct row){.path = arena_copy(&journal->arena, id)});
     list_each (change, &application->changes)
-        list_add(&journal->arena, &journal->rows, (struct row){change->path, change->before, .first = change->mode});
+        list_add(
+            &journal->arena, &journal->rows,
+            (struct row){change->path, change->before, .first = change->mode | (change->is_whole ? WHOLE_FOLDER : 0)});
     if (!arena_check(&journal->arena, journal->error))
         return false;
     struct rows steps = steps_of(journal);
@@ -311,7 +329,7 @@ static bool prepare(struct journal *journal, const struct application *applicati
             return false;
     journal->is_undoable = true;
     return rows_write(journal->folder, PREPARING, &journal->rows, journal->error) &&
-           write_temporary_files(journal, application->files) && flush(journal);
+           write_temporary_files(journal, application) && flush(journal);
 }
 
 /* Copying takes time, so the workspace is checked again. */

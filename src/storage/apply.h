@@ -9,6 +9,7 @@ struct change {
     struct entry before; /* what the workspace held when the command saw it */
     mode_t mode;         /* the new type and permissions; 0 deletes */
     bool is_stale;       /* already known to have been changed by the user */
+    bool is_whole;       /* a folder where nothing was; what it holds comes along, and has no changes of its own */
     bool is_tracked;
     const char *ignored_at; /* the ignored path that this is or lies in, or NULL; ignore_mark sets these two */
 };
@@ -23,6 +24,7 @@ struct application {
     struct changes changes;
     struct strings protected; /* relative paths */
     const char *name;         /* for messages, if this is not the workspace itself; else NULL */
+    bool may_move;            /* files is private and not needed afterwards, so its entries may be renamed away */
 };
 
 bool apply_is_protected(const struct strings *protected, const struct change *change);

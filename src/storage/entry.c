@@ -72,18 +72,29 @@ bool entry_content(int root, const char *path, mode_t mode, struct buffer *conte
     return fd >= 0 && file_read_fd(fd, content);
 }
 
-/* Runs of zeros become holes, so that a sparse file cannot fill the disk. */
+bool entry_write_sparse(int fd, const char *bytes, size_t length)
+{
+    for (size_t done = 0, count; done < length; done += count) {
+        const char *chunk = bytes + done;
+        count = length - done < CHUNK_SIZE ? length - done : CHUNK_SIZE;
+        if (chunk[0] == 0 && memcmp(chunk, chunk + 1, count - 1) == 0) {
+            off_t end = lseek(fd, (off_t)count, SEEK_CUR);
+            if (end < 0 || ftruncate(fd, end) != 0)
+                return false;
+        } else if (!fd_write_all(fd, chunk, count)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool copy_bytes(int from, int to)
 {
     char chunk[CHUNK_SIZE];
-    for (off_t total = 0;;) {
+    for (;;) {
         ssize_t count = read(from, chunk, sizeof chunk);
-        if (count <= 0)
-            return count == 0 && ftruncate(to, total) == 0;
-        total += count;
-        bool is_hole = chunk[0] == 0 && memcmp(chunk, chunk + 1, (size_t)count - 1) == 0;
-        if (is_hole ? lseek(to, total, SEEK_SET) < 0 : !fd_write_all(to, chunk, (size_t)count))
-            return false;
+        if (count <= 0 || !entry_write_sparse(to, chunk, (size_t)count))
+            return count == 0;
     }
 }
 
@@ -98,6 +109,20 @@ bool entry_copy(int root, const char *path, mode_t mode, int folder, const char 
     auto_close int to = from < 0 ? -1 : openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return to >= 0 && copy_bytes(from, to) && fchmod(to, mode & ENTRY_PERMISSIONS) == 0 &&
            futimens(to, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, status.st_mtim}) == 0;
+}
+
+bool entry_copy_even_unreadable(int root, const char *path, mode_t mode, int folder, const char *name)
+{
+    if (entry_copy(root, path, mode, folder, name))
+        return true;
+    if (errno != EACCES || !S_ISREG(mode) || (mode & S_IRUSR))
+        return false;
+    char through[64];
+    auto_close int fd = entry_open(root, path, O_PATH);
+    if (fd < 0 || !text_format(through, sizeof through, "/proc/thread-self/fd/%d", fd) || chmod(through, S_IRUSR) != 0)
+        return false;
+    bool is_copied = entry_copy(root, path, mode, folder, name);
+    return chmod(through, mode & ENTRY_PERMISSIONS) == 0 && is_copied;
 }
 
 bool entry_same_content(int root, int other_root, const char *path, mode_t mode)

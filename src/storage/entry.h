@@ -30,6 +30,10 @@ int entry_open_parent(int root, const char *path, const char **name);
 bool entry_content(int root, const char *path, mode_t mode, struct buffer *content);
 /* Copies a file or link to a name that must not exist yet, with mode and the same modification time. */
 bool entry_copy(int root, const char *path, mode_t mode, int folder, const char *name);
+/* The same for a file of one's own that even its owner cannot read, as a command may leave one. */
+bool entry_copy_even_unreadable(int root, const char *path, mode_t mode, int folder, const char *name);
+/* Appends to a file. Runs of zeros become holes, so that a sparse file cannot fill the disk. */
+bool entry_write_sparse(int fd, const char *bytes, size_t length);
 /* False as well if either cannot be read. */
 bool entry_same_content(int root, int other_root, const char *path, mode_t mode);
 /* Adds the names in a folder, unsorted. */

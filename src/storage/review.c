@@ -62,10 +62,9 @@ static bool apply_selection(struct selection *selection, const struct review *re
             plan_find_protected(store->arena, review->plan, &part->protected);
         if (review->is_lent)
             leave_git_locks(part);
-        applications[count++] =
-            (struct application){store->workspace, entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY),
-                                 store->folder,    part->chosen,
-                                 part->protected,  part->prefix[0] ? store->workspace_path : NULL};
+        applications[count++] = (struct application){
+            store->workspace, entry_open(store->folder, STAGE_LAYER, O_PATH | O_DIRECTORY), store->folder, part->chosen,
+            part->protected,  .name = part->prefix[0] ? store->workspace_path : NULL};
     }
     bool is_applied =
         arena_check(selection->parts.items[0].store->arena, error) && apply_together(applications, count, error);

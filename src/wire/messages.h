@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#define LINK_VERSION 2
+#define LINK_VERSION 3
 
 /* cordon-init's command lines. */
 #define INIT_MODE_CONNECT "connect"         /* cordon-init connect SOCKET: PID 1 of a container */
@@ -25,6 +25,12 @@
 #define DRAFT_ID_LENGTH 16
 #define LINK_FILE_LIMIT ((size_t)64 << 10)
 #define LINK_READ_LIMIT ((size_t)4 << 20) /* a file read whole, such as the table of some thousand mounts */
+#define LINK_TREE_DEPTH_LIMIT 128
+/*
+ * A batch of files ends after this many entries and pieces, so that a slow sandbox still answers in time; or once it
+ * has LINK_FILE_LIMIT bytes, so that it fits in the socket of a reader that is stopped.
+ */
+#define LINK_BATCH_STEP_LIMIT 256
 
 enum message {
     /* From the manager. */
@@ -67,6 +73,15 @@ enum message {
     MESSAGE_FILE_WATCH,    /* a folder, or "" and a watch to end -> DONE: the watch; the first time, with a pipe */
     MESSAGE_FILE_CHANGES,  /* -> DONE: watch, mask, cookie and name of each */
     MESSAGE_FILE_USER,     /* NAME, UID[:GID] or "" -> DONE: home */
+    /*
+     * A folder's path, or "" to go on -> DONE: the next records. A record is 0, a number and bytes; an errno in place
+     * of one ends the walk. A folder is its entries, and then an empty name. An entry is a record with its name, one
+     * with its mode and a link's target, and then a folder, or a file: a record with its size, and pieces up to that
+     * size or an empty one.
+     */
+    MESSAGE_TREE_READ,
+    MESSAGE_TREE_WRITE, /* umask; then path, mode and content or target of each -> DONE: how many were made, and the
+                           errno of the next or 0 */
 
     MESSAGE_RESIZE = 48, /* rows << 16 | columns, for the command's terminal; no reply */
 

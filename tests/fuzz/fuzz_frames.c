@@ -1,4 +1,5 @@
 /* What cordon-init may send to the manager, and the manager to the proxy; and the saved output of commands. */
+#include "backend/link_tree.h"
 #include "backend/link_usage.h"
 #include "base/clock.h"
 #include "keeper/saved_output.h"
@@ -40,6 +41,28 @@ static void read_usage(int fd)
     REQUIRE(!link_read_usage(&(struct link){.fd = fd}, &arena, &usages, NULL) || usages.count > 0);
 }
 
+static void read_tree(int fd)
+{
+    struct link link = {.fd = fd};
+    struct tree_reader reader;
+    struct tree_record record;
+    /* The requests are never read, so there must be too few to fill the socket. */
+    if (tree_reader_open(&reader, &link, "/", NULL))
+        while (link.last_id < 16 && tree_reader_next(&reader, &record, NULL))
+            REQUIRE(record.bytes[record.length] == '\0');
+    tree_reader_free(&reader);
+}
+
+static void write_tree(int fd)
+{
+    struct link link = {.fd = fd};
+    struct tree_writer writer = {.helper = &link};
+    REQUIRE(tree_writer_add(&writer, "/a", 0, "", 0, NULL) && tree_writer_add(&writer, "/b", 0, "a", 1, NULL));
+    REQUIRE(tree_writer_flush(&writer, NULL) || text_equal(writer.failed_path, "/a") ||
+            text_equal(writer.failed_path, "/b"));
+    tree_writer_free(&writer);
+}
+
 static void read_saved_output(int fd)
 {
     auto_frame struct frame frame = {0};
@@ -51,7 +74,7 @@ static void read_saved_output(int fd)
 
 FUZZ(bytes, length)
 {
-    static void (*const readers[])(int) = {converse, configure, read_usage, read_saved_output};
+    static void (*const readers[])(int) = {converse, configure, read_usage, read_tree, write_tree, read_saved_output};
     for (size_t side = 0; side < COUNT_OF(readers); side++) {
         int ends[2];
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && write(ends[1], bytes, length) == (ssize_t)length);

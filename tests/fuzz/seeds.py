@@ -86,9 +86,11 @@ SEEDS = {
         parts("https://bücher.test/", "xn--bcher-kva.test.", "GET", ""),
     ],
     "frames": [
-        frame(64, 0, 2, 9) + frame(65, 1, b"text") + frame(65, 2, 1, 2, 3, 4) + frame(68, 1, 0, 0, 1, 1, 0),
+        frame(64, 0, 3, 9) + frame(65, 1, b"text") + frame(65, 2, 1, 2, 3, 4) + frame(68, 1, 0, 0, 1, 1, 0),
         frame(66, 0, 0, b"what", b"hint") + frame(67, 3, 0),
         frame(65, 1, 0, 4096, 1000, 2, 7, 2048, 500, 1),
+        frame(65, 1, 0, 0, b"name", 0, 0o100644, b"", 0, 4, b"") + frame(65, 2, 0, 0, b"text", 13),
+        frame(65, 1, 1, 28),
         frame(0, 0, 1, 0, 1, b"out", 1, 3, 2, b"err"),
         frame(1, 0, 1, 0, 0, 0, 0, 1, b"a.test", 0, b"", b"", b"", b"", 0, 0, 0),
     ],

@@ -59,6 +59,7 @@ static void lend_helper(cordon_sandbox *sandbox, int connection, cordon_error **
     if (!sandbox->calls->take_helper(sandbox, &helper, error))
         return;
     auto_frame struct frame frame = keeper_frame(KEEPER_DONE);
+    frame_add_number(&frame, LINK_VERSION);
     frame_add_fd(&frame, helper.fd);
     bool is_clean = keeper_send(connection, &frame, NULL) &&
                     frame_receive(connection, &frame, FRAME_LIMIT, NO_DEADLINE) && frame.type == KEEPER_DONE;
