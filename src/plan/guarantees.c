@@ -30,7 +30,11 @@ static bool concede(struct planner *planner, const char *name, enum level level,
     promise(planner, name, level, mechanism);
     if (!planner->policy->strict || level >= LEVEL_MEDIATED)
         return true;
-    return fail_with_hint(planner->error, ERROR_UNSUPPORTED, "leave out --strict to accept that",
+    bool needs_cgroup = text_equal(name, "memory") || text_equal(name, "cpus") || text_equal(name, "pids");
+    return fail_with_hint(planner->error, ERROR_UNSUPPORTED,
+                          needs_cgroup
+                              ? "'cordon doctor' says how to get a cgroup; or leave out --strict to accept that"
+                              : "leave out --strict to accept that",
                           "--strict: the guarantee %s would be %s here (%s)", name, level_name(level), mechanism);
 }
 
