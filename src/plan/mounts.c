@@ -44,7 +44,7 @@ const char *inside_path(const struct planner *planner, const char *path)
     return rest ? path_join(planner->arena, planner->plan->workspace, rest) : path;
 }
 
-static const char *source_at(struct arena *arena, const struct mount *mount, const char *target)
+const char *mount_source_at(struct arena *arena, const struct mount *mount, const char *target)
 {
     return path_join(arena, mount->source, path_below(target, mount->target));
 }
@@ -56,7 +56,7 @@ static bool is_needless(struct arena *arena, const struct mounts *mounts, const 
             return true;
     const struct mount *above = mount_above(mounts, mount->target);
     return mount->kind == MOUNT_BIND && above && above->kind == MOUNT_BIND && above->writable == mount->writable &&
-           text_equal(source_at(arena, above, mount->target), mount->source);
+           text_equal(mount_source_at(arena, above, mount->target), mount->source);
 }
 
 /* Needless binds are avoided, because a bound file cannot be replaced by rename, as git and editors do. */
@@ -75,7 +75,7 @@ static void pin(struct planner *planner, const char *folder)
 {
     for (const struct mount *above; (above = mount_covering(&planner->plan->mounts, folder));) {
         if (above->kind == MOUNT_BIND && above->writable && !text_equal(above->target, folder))
-            mount_add(planner, (struct mount){MOUNT_BIND, folder, source_at(planner->arena, above, folder),
+            mount_add(planner, (struct mount){MOUNT_BIND, folder, mount_source_at(planner->arena, above, folder),
                                               .is_folder = true, .writable = true, .is_pin = true, .reason = "pinned"});
         folder = path_parent(planner->arena, folder);
     }

@@ -78,6 +78,8 @@ bool mount_is_reserved(const char *target);
 struct mount *mount_covering(const struct mounts *mounts, const char *target);
 /* The same, but it ignores a mount whose target is the path itself. */
 struct mount *mount_above(const struct mounts *mounts, const char *target);
+/* The host's path that a bind shows at a target within it. */
+const char *mount_source_at(struct arena *arena, const struct mount *mount, const char *target);
 /* Whether it shows a part of the host. */
 bool mount_shows_host(const struct mount *mount);
 /* Replaces the mount that has the same target, if there is one. */

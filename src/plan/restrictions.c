@@ -15,7 +15,19 @@ struct restriction {
     bool *watched;        /* set when it needs the guard */
 };
 
-/* The mounts through which a path of the host is seen, each with its target moved to that path. */
+/*
+ * If the host replaces a mounted folder such as .git, the mount above shows the new one. So the guard must watch from
+ * the outermost mount that shows the same files. The workspace's mount follows its folder wherever that is moved.
+ */
+static const char *outermost_source(struct planner *planner, const struct mount *mount)
+{
+    const struct mount *above = mount_above(&planner->plan->mounts, mount->target);
+    bool is_repeated = above && above->kind == MOUNT_BIND && !text_equal(mount->source, planner->policy->workspace) &&
+                       text_equal(mount_source_at(planner->arena, above, mount->target), mount->source);
+    return is_repeated ? outermost_source(planner, above) : mount->source;
+}
+
+/* The mounts through which a path of the host is seen, each with that path's target and its outermost source. */
 static struct mounts views_of(struct planner *planner, const char *path)
 {
     const struct mounts *mounts = &planner->plan->mounts;
@@ -26,6 +38,7 @@ static struct mounts views_of(struct planner *planner, const char *path)
             continue;
         struct mount view = *mount;
         view.target = path_join(planner->arena, mount->target, rest);
+        view.source = outermost_source(planner, mount);
         if (mount_covering(mounts, view.target) == mount)
             list_add(planner->arena, &views, view);
     }

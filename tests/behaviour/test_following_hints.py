@@ -67,6 +67,7 @@ WALLS = {
     "hooks, from a shell": Wall("echo > .git/hooks/pre-push"),
     "autorun file": Wall("touch .envrc"),
     "protected file": Wall("echo >> folder/file", leave_out, "--protect folder"),
+    "protected repository": Wall("touch .git/new", leave_out, "--protect .git"),
     "removing a protected file": Wall("rm folder/file", leave_out, "--protect folder/file"),
     "reading a hidden file": Wall("cat folder/file", leave_out, "--hide folder/file"),
     "writing in a hidden folder": Wall("touch folder/new", leave_out, "--hide folder"),

@@ -155,6 +155,29 @@ def test_a_hidden_file_that_the_host_saves_is_covered_again_or_ends_the_sandbox(
     assert hidden.read_text() == "new"
 
 
+@pytest.mark.parametrize(
+    ("options", "path"),
+    [("", ".git/hooks/x"), ("--protect .git", ".git/x"), ("--write .vscode --protect .vscode", ".vscode/x")],
+)
+def test_a_mounted_folder_that_the_host_makes_anew_is_still_protected(either, options, path):
+    repository(either)
+    with started(either, *WRITABLE, *options.split()) as run:
+        shell(either, "rm -rf .git .vscode; git init -q; mkdir .vscode")
+        if either.backend == "native":
+            assert writable(run, path, "other") == {"other"}
+        else:
+            assert os.path.dirname(path) in planted(json.loads(run("--json", "-c", f"touch {path}").stdout))
+    assert not moved_aside(either)
+
+
+def test_a_hidden_git_folder_that_the_host_makes_anew_is_hidden_again_or_ends_the_sandbox(either):
+    repository(either)
+    with started(either, *WRITABLE, "--hide", ".git") as run:
+        shell(either, "rm -rf .git; git init -q")
+        done = run("-c", "cat .git/HEAD || echo refused")
+    assert (done.returncode, done.stdout) == ((0, "refused\n") if either.backend == "native" else (125, ""))
+
+
 def test_what_the_host_adds_is_protected_too(local):
     repository(local)
     library = repository(local, local.root / "library")
