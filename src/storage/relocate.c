@@ -5,7 +5,7 @@
 
 #include <linux/fs.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 /* What a folder hands down to new entries. */
@@ -21,7 +21,8 @@ static bool read_inheritance(int folder, struct inheritance *found)
     auto_close int fd = entry_open(folder, "", O_RDONLY | O_DIRECTORY);
     if (fd < 0 || fstat(fd, &found->status) != 0 || (found->status.st_mode & S_ISGID))
         return false;
-    if (ioctl(fd, FS_IOC_GETFLAGS, &found->flags) == 0)
+    /* The request does not fit musl's ioctl, and base/compat.h cannot be included with linux/fs.h. */
+    if (syscall(SYS_ioctl, fd, FS_IOC_GETFLAGS, &found->flags) == 0)
         found->flags &= ~(FS_INDEX_FL | FS_EXTENT_FL | FS_INLINE_DATA_FL);
     ssize_t size = flistxattr(fd, NULL, 0);
     return size == 0 || (size < 0 && errno == EOPNOTSUPP);

@@ -71,17 +71,22 @@ def test_a_folder_obeys_the_policy_and_the_failure_names_its_file(cordon):
     cordon.write("source/shut/file", "new")
     kept = cordon.write("target/shut/file", "old")
     cordon.write("target/hidden/file", "secret")
-    with started(cordon, "--policy", "rw", "--protect", "target/shut", "--hide", "target/hidden"):
+    with started(cordon, "--policy", "rw", "--protect", "target/shut", "--hide", "target/hidden") as run:
         done = cordon("cp", "source/.", "dev:target")
         assert (done.returncode, f"cannot write {kept}: Read-only" in done.stderr) == (125, True)
         assert kept.read_text() == "old"
         cordon("cp", "source/open", "dev:target", check=True)
-        assert (cordon.workspace / "target/open/file").read_text() == "new"
+        assert run("-c", "cat target/open/file").stdout == "new"
         cordon("cp", "dev:target", "back")
         assert not (cordon.workspace / "back/hidden/file").exists()
         cordon("cp", "dev:target/shut", "shown", check=True)
         assert (cordon.workspace / "shown/file").read_text() == "old"
         assert "cannot read /proc/sys: Permission denied" in cordon("cp", "dev:/proc/sys", "proc").stderr
+
+
+def test_cordons_own_program_is_not_copied_with_its_folder(docker):
+    with started(docker):
+        assert "cannot read /run/cordon/cordon-init: Permission" in docker("cp", "dev:/run/cordon", "back").stderr
 
 
 def test_a_folder_copied_onto_itself_is_left_alone(plain):

@@ -7,6 +7,7 @@ import pytest
 
 from conftest import user_named
 from support import images
+from support.named import started
 from support.subids import owners_on_host, with_subordinate_ids
 
 EIGHT_CAPABILITIES = "00000000000004fb"
@@ -50,6 +51,21 @@ def test_owners_and_setuid_modes_work_in_the_root(caller):
     assert done.stdout.split() == (
         ["0", "0", "4755", "0"] if caller.kind == "single" else ["1000", "50", "4755", "1000"]
     )
+
+
+@MANY_IDS
+def test_a_folder_is_copied_with_the_rights_of_the_sandboxs_user(caller):
+    caller.write("given/file", "text")
+    with started(caller, "--policy", "container", "--image", "base", "--user", "app") as run:
+        caller("cp", "given", "dev:/tmp", check=True)
+        assert run("-c", "stat -c %u /tmp/given /tmp/given/file").stdout.split() == ["1000", "1000"]
+        run("--user", "root", "-c", "cd /tmp/given; umask 77; echo x > private; mkdir -m 755 shut", check=True)
+        assert "cannot read /tmp/given/private: Permission" in caller("cp", "dev:/tmp/given", "back").stderr
+        caller.write("given/shut/file", "text")
+        assert "cannot write /tmp/given/shut/file: Permission" in caller("cp", "given", "dev:/tmp").stderr
+        run("--user", "root", "-c", "chmod 644 /tmp/given/private", check=True)
+        caller("cp", "dev:/tmp/given", "back", check=True)
+    assert (caller.workspace / "back/private").read_text() == "x\n"
 
 
 @MANY_IDS
