@@ -14,6 +14,14 @@ expect() {
     esac
 }
 
+# ask PATH OPTION...
+ask() {
+    path=$1
+    shift
+    # shellcheck disable=SC2154
+    wget -qO- --header "X-API-Key: $E2B_API_KEY" "$@" "$E2B_API_URL$path"
+}
+
 use() {
     mkdir "$HOME/project"
     cd "$HOME/project"
@@ -35,11 +43,18 @@ END
     expect 'libgit2 compares a stage' +staged cordon diff one
     echo "{\"mcpServers\": {\"mock\": {\"url\": \"https://api.test:$port/\"}}}" >../servers.json
     expect "libcurl trusts the system's CAs" 501 cordon code --servers ../servers.json build.py
-    expect 'libarchive loads' 'libarchive 3' python3 -c '
-import ctypes
-version = ctypes.CDLL("/opt/venv/lib/cordon/cordon-libarchive.so.13").archive_version_string
-version.restype = ctypes.c_char_p
-print(version())'
+    cordon image import /opt/task.tar.gz task </dev/null
+    expect 'an image runs, with a writable root' 'of the image' \
+        cordon run --backend native --policy container --image task -c 'cp /mark /made && cat /made'
+    mkfifo ../variables
+    cordon serve --backend native --listen 127.0.0.1:0 --template task=task >../variables </dev/null &
+    server=$!
+    eval "$(head -n 4 ../variables)"
+    sandbox=$(ask /sandboxes --post-data '{"templateID": "task"}' | sed 's/.*"sandboxID": *"\([^"]*\)".*/\1/')
+    expect 'the server opens a sandbox of that image' 'of the image' \
+        ask '/files?path=/mark' --header "E2b-Sandbox-Id: $sandbox"
+    kill $server
+    wait $server
 }
 
 if [ $# -gt 0 ]; then
@@ -55,6 +70,11 @@ chmod 1777 /tmp
 chown user:user /home/user
 python3 -m venv --without-pip /opt/venv
 /usr/local/bin/python3 -m pip --python /opt/venv/bin/python3 install --quiet --no-index --root-user-action=ignore /opt/*.whl
+mkdir -p /opt/task/bin
+cp /usr/bin/busybox /opt/task/bin
+for name in sh cp cat; do ln -s busybox /opt/task/bin/$name; done
+echo 'a file of the image' >/opt/task/mark
+tar -czf /opt/task.tar.gz -C /opt/task .
 mkfifo /tmp/ready
 python3 /usr/bin/demo_server.py /etc/pki/tls/certs/ca-bundle.crt /root/key.pem >/tmp/ready 2>/tmp/requests &
 head -n 1 /tmp/ready >/tmp/port
