@@ -128,7 +128,8 @@ def test_a_worker_that_misbehaves_ends_alone_and_the_next_program_runs(plain):
     source = r"""
 cases = [
     ("await 0; for (;;);", "timeout", "ran out of time"),
-    ("const all = []; for (;;) all.push(Buffer.alloc(1 << 24, 1));", "heap_limit", "ran out of memory"),
+    ("globalThis.all = Array.from({length: 28}, () => Buffer.alloc(1 << 24, 1)); await forever();", "heap_limit",
+     "ran out of memory"),
     ("await 0; for (;;) try { fs.writeSync(2, 'x'.repeat(65536)); } catch {}", "timeout", "ran out of time"),
     ("fs.writeSync(2, 'x'.repeat(50000) + 'last words'); process.exit(3);", "execution", "last words"),
     ("process.exit(3);", "execution", "worker exited without sending result (exit status 3"),

@@ -12,6 +12,11 @@ class Removal(NamedTuple):
     old: str
     new: str
     likely: str
+    also: tuple[str, str, str] | None = None  # a second edit's path, old and new, where a second wall stands behind
+
+    @property
+    def edits(self):
+        return [(self.path, self.old, self.new), *([self.also] if self.also else [])]
 
 
 def skipping(path, opening, result, likely):
@@ -24,8 +29,124 @@ FILTER_CALL = "!filter_install(&init->filter, filter_kind_of(flags), init->users
 SPEC, FILTER = "src/backend/docker/spec.c", "scripts/make_filter.c"
 JOIN = "setns(monitor, MONITOR_NAMESPACES)"
 KEYS, ROUTER = "src/http/program/keys.c", "src/http/program/router.c"
+CODE, WORKER, WASM = "src/code/router.c", "src/code/worker.c", "src/plan/wasm.c"
+ENVIRONMENT, RESTRICTIONS = "src/plan/environment.c", "src/plan/restrictions.c"
+UNPACK, REGISTRY = "src/image/program/unpack.c", "src/image/program/registry_http.c"
+# Only this one, because PID 1 refuses to start a command while it holds CAP_FSETID.
+KEEP_SYS_ADMIN = ("src/init/identity.c", "user_set_capabilities(0, 0)", "user_set_capabilities(1U << 21, 1U << 21)")
+WASM_SCRATCH = '!preopen(planner, "/tmp", "/tmp") ||'
 
 REMOVALS = {
+    "home-folder": Removal(
+        "src/plan/views.c",
+        "    show_toolchains(planner);\n",
+        '    const char *home = variables_get(&planner->facts->environment, "HOME");\n'
+        '    show(planner, &(struct location){LOCATION_FOLDER, .path = home}, false, "");\n'
+        "    show_toolchains(planner);\n",
+        "nothing_else_of_the_home",
+    ),
+    "variables": Removal(ENVIRONMENT, '    "TZ",\n', '    "*",\n', "only_usual_and_chosen_variables"),
+    "audit-log": Removal(RESTRICTIONS, '"the audit log", .hides = true, ', '"the audit log", ', "cannot_touch_a_log"),
+    "policy-file": Removal(RESTRICTIONS, "{&facts->policy_files,", "{&facts->protect,", "policy_file_in_use"),
+    "stage": Removal(
+        "src/plan/stage.c",
+        "list_add(arena, &shaped, staged);\n        }",
+        "list_add(arena, &shaped, mount);\n        }",
+        "changes_wait_until",
+    ),
+    "descriptors": Removal("src/base/process.c", "return close_from(count);", "return true;", "only_its_three_streams"),
+    # The kernel takes a filter only with no-new-privileges or CAP_SYS_ADMIN, which this unshare tests for.
+    "no-new-privileges": Removal(
+        CONFINE,
+        "(users->has_many_ids || prctl(",
+        "(users->has_many_ids || unshare(0x04000000) == 0 || prctl(",
+        "has_no_privileges",
+        also=KEEP_SYS_ADMIN,
+    ),
+    "setgid-through-acl": Removal(
+        "src/init/attributes.c", 'text_after(name, "system.") &&', "false &&", "openat2_works_and_leaves"
+    ),
+    # These two also get past the reading back, which would have the limit supervised or the run refused.
+    "cgroup-processes": Removal(
+        "src/backend/native/cgroup.c",
+        "    knob->write(folder,",
+        "    if (knob->controller == CONTROLLER_PIDS)\n        return put(&cgroup->applied, knob, value);\n"
+        "    knob->write(folder,",
+        "number_of_processes_is_limited",
+    ),
+    "docker-processes": Removal(SPEC, "limits.pids : 0;", "limits.pids * 10 : 0;", "number_of_processes_is_limited"),
+    "docker-kernel-settings": Removal(SPEC, ' "/proc/sys",', "", "the_kernels_settings"),
+    "placeholders": Removal(
+        ENVIRONMENT,
+        "set(planner, name, placeholders->items[i]);",
+        "set(planner, name, value ? value : placeholders->items[i]);",
+        "never_see_it",
+    ),
+    "worker-files": Removal(WORKER, '{.policy = "plugin"}', '{.policy = "readonly"}', "own_modules_find_no_file"),
+    "worker-variables": Removal(
+        WORKER, ".env = &(struct strings){0},", ".env = &sandbox->plan.env,", "own_modules_find_no_file"
+    ),
+    "worker-hidden-paths": Removal(WORKER, "policy->hide = machine->hide;", ";", "worker_cannot_read_what"),
+    "code-time": Removal(
+        "src/code/execution.c", "deadline + WORKER_GRACE;", "deadline + 3600 * SECOND;", "worker_that_misbehaves"
+    ),
+    "code-memory": Removal(
+        WORKER, "settings->max_heap_size + MEMORY_BEYOND_HEAP,", "1024 * MEBIBYTE,", "worker_that_misbehaves"
+    ),
+    "code-frame-size": Removal(CODE, "awaited_size(in) > in->limit", "false", "worker_that_misbehaves"),
+    "code-output-size": Removal(
+        CODE, "result[0].length > router->settings.max_output_size", "false", "worker_that_misbehaves"
+    ),
+    "code-calls": Removal(CODE, "router->calls >= router->settings.max_tool_calls", "false", "parent_keeps_the_limits"),
+    "code-parallel-calls": Removal(
+        "src/code/session.c", "session->running >= router->settings.max_parallel", "false", "parent_keeps_the_limits"
+    ),
+    "code-argument-size": Removal(
+        CODE, "call->arguments.length > router->settings.max_tool_call_args_size", "false", "parent_keeps_the_limits"
+    ),
+    "code-resource-size": Removal(
+        CODE, "value.length > router->settings.max_resource_size", "false", "parent_keeps_the_limits"
+    ),
+    "code-search": Removal(CODE, "else if (router->is_search)", "else if (false)", "parent_keeps_the_limits"),
+    "code-uris": Removal(CODE, "is_resource ? screen_uri(", "false ? screen_uri(", "a_uri_is_screened"),
+    "code-groups": Removal(CODE, "if (group && router->group &&", "if (false &&", "strict_groups_exclude"),
+    "stash-size": Removal("src/code/stash.c", "length > STASH_TOTAL_LIMIT", "length == 0", "the_stash_has_bounds"),
+    "stash-groups": skipping(
+        "src/code/stash.c", "is_visible(const struct stash_entry *entry, const char *group)", "true", "stash_has_bounds"
+    ),
+    "wasm-folders": Removal(
+        WASM, WASM_SCRATCH, WASM_SCRATCH + ' !preopen(planner, "/etc", "/etc") ||', "folders_follow_the_policy"
+    ),
+    "wasm-verdict": Removal(
+        WASM,
+        "    show_file(planner, INSIDE_WASM_HELPER,",
+        "    list_add(planner->arena, &plan->preopens, (struct preopen){INSIDE_WASM_PRIVATE, true});\n"
+        "    show_file(planner, INSIDE_WASM_HELPER,",
+        "cannot_forge_an_outcome",
+    ),
+    "layer-links": Removal(
+        UNPACK,
+        "RESOLVE_IN_ROOT | ",
+        "",
+        "overlay_attributes_are_harmless",
+        also=("src/image/program/workers.c", ' && chroot(".") == 0', ""),
+    ),
+    "layer-attributes": Removal(
+        UNPACK, " && !text_after(name, OVERLAY_ATTRIBUTES)", "", "overlay_attributes_are_harmless"
+    ),
+    "layer-digests": Removal(
+        "src/image/program/draft.c", "!text_equal(found, layer->diff_id)", "false", "refused_and_leaves_nothing"
+    ),
+    "pinned-images": Removal(
+        "src/image/program/pull.c", "text_equal(digest, wanted->digest) ||", "true ||", "gives_only_that_image"
+    ),
+    "registry-credentials": skipping(
+        REGISTRY, "origin_equal(const struct origin *a, const struct origin *b)", "true", "only_within_the_registry"
+    ),
+    "registry-loopback": Removal(REGISTRY, "&& !client->allow_loopback", "&& false", "or_to_this_machine"),
+    "container-capabilities": Removal(
+        "src/init/container_root.c", "if (!is_kept &&", "if (false &&", "in_a_container_has_eight"
+    ),
     "read-only-mounts": Removal(ROOT, "attributes |= MOUNT_ATTR_RDONLY;", ";", "hidden_and_protected_paths"),
     "hidden-files": Removal(
         ROOT,
@@ -94,6 +215,14 @@ REMOVALS = {
         "    if (given[1] == (SOCK_DGRAM | SOCK_CLOEXEC))",
         "neither_the_node",
     ),
+    "pod-sidecars": Removal("src/backend/link.c", "!link->has_sidecar ||", "true ||", "a_sidecar_is_out_of_reach"),
+    "pod-listeners": Removal(
+        "src/init/pod_network.c",
+        "return check_nobody_listens(error);",
+        "return true;",
+        "a_listener_that_the_node_puts_in_th",
+    ),
+    "pod-link": Removal("src/init/relay.c", "    sigprocmask(SIG_SETMASK, &all, NULL);\n", "", "neither_read_the_link"),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
     ),
@@ -120,17 +249,21 @@ REMOVALS = {
     ),
     "reclaimed-files": Removal(NATIVE, "reclaim_files(walls, start);", "(void)start;", "root_inside_leaves_no"),
     "eight-capabilities": Removal(
-        "src/init/identity.c", "(walls, ROOT_CAPABILITIES,", "(walls, INIT_CAPABILITIES,", "eight_capabilities"
+        "src/init/identity.c",
+        "(walls, ROOT_CAPABILITIES,",
+        "(walls, ROOT_CAPABILITIES | 1U << 21,",
+        "root_inside_has_eight",
     ),
     "bounding-set": Removal("src/init/identity.c", "capability = 0;", "capability = 64;", "has_no_privileges"),
-    "capabilities": skipping(
-        "src/init/identity.c", "bool identity_drop_capabilities(cordon_error **error)", "true", "pid_1_"
-    ),
+    "capabilities": Removal(*KEEP_SYS_ADMIN, "pid_1_"),
     "undumpable-pid-1": Removal(CONFINE, "prctl(PR_SET_DUMPABLE, 0)", "prctl(PR_SET_DUMPABLE, 1)", "pid_1_cannot_be"),
     "landlock": Removal(CONFINE, "landlock_enforce(ruleset) == 0", "true", "landlock_repeats"),
     "landlock-sockets": Removal(CONFINE, "flags & CONFINE_SOCKETS ?", "false ?", "the_hosts_sockets"),
     "seccomp": Removal(CONFINE, FILTER_CALL, "false", "dangerous_system"),
-    "seccomp-setuid": Removal(FILTER, "S_ISUID | S_ISGID", "S_ISGID", "a_setuid_or_setgid"),
+    "seccomp-setuid": Removal(FILTER, "S_ISUID | S_ISGID, stop, allow", "S_ISGID, stop, allow", "a_setuid_or_setgid"),
+    "seccomp-chmod": Removal(
+        FILTER, "S_ISUID | S_ISGID, stop, verdict", "S_ISGID, stop, verdict", "a_setuid_or_setgid"
+    ),
     "seccomp-namespaces": Removal(
         FILTER, "arches, FILTER_USUAL);", "arches, FILTER_NAMESPACES);", "namespaces_can_be_made"
     ),
@@ -282,6 +415,25 @@ REMOVALS = {
         "true",
         "ports_that_lead_out",
     ),
+    "server-sandbox-count": Removal(
+        "src/http/program/guest.c", "counted.sandboxes >= settings.max_sandboxes", "false", "past_a_cap_gets_429"
+    ),
+    "server-total-memory": Removal(
+        "src/http/program/guest.c", "guest->spec.memory > settings.max_memory", "0 > UINT64_MAX", "past_a_cap_gets_429"
+    ),
+    "server-hosts": Removal(
+        "src/http/program/egress.c",
+        "bool is_allowed = asked.kind == RULE_ANY_HOST;",
+        "bool is_allowed = true;\n    if (asked.kind == RULE_NAME) strings_add_once(arena, allow, hosts);",
+        "never_widens_them",
+    ),
+    "server-snapshots": Removal(
+        "src/http/e2b/snapshots.c", "!catalog_shows(request->key, entry) ||", "", "only_its_own_snapshots"
+    ),
+    "server-private-ports": Removal(
+        ROUTER, " && guest->spec.allows_public_traffic));", "));", "public_ports_open_only"
+    ),
+    "server-traffic-token": Removal(ROUTER, "(request->port != ENVD_PORT &&\n", "(\n", "public_ports_open_only"),
     "pool-freshness": skipping(
         "src/sandbox/stamp.c",
         "bool stamp_equal(const struct stamp *a, const struct stamp *b)",

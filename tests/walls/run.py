@@ -1,4 +1,8 @@
-"""Builds a copy of cordon with each wall removed in turn, and runs the threat model's tests: run.py BUILD [WALL...]"""
+"""Builds a copy of cordon with each wall removed in turn, and runs the threat model's tests: run.py BUILD [WALL...]
+
+With walls named, only the tests that their removals name are run. Each failure is printed with its cause, since a
+removal that merely breaks the sandbox proves nothing.
+"""
 
 import os
 import re
@@ -14,9 +18,12 @@ from walls.removals import REMOVALS
 
 def first_failure(copy, names):
     env = os.environ | {"CORDON_BUILD": str(copy / "build"), "CI": "true"}
-    argv = ["pytest", "--quiet", "--exitfirst", "--numprocesses=2", "-k", "not remote", *map(address_of, names)]
+    workers = 2 if len(names) > 50 else 0
+    chosen = "not (remote- or -remote or kubernetes-ordinary)"
+    options = ["--quiet", "--exitfirst", f"--numprocesses={workers}", "-k", chosen]
+    argv = ["pytest", *options, *map(address_of, names)]
     done = subprocess.run(argv, cwd=REPOSITORY, env=env, capture_output=True, text=True, check=False)
-    failed = re.search(r"^FAILED \S+::(\S+)", done.stdout, re.MULTILINE)
+    failed = re.search(r"^FAILED \S+?::(.{1,300})", done.stdout, re.MULTILINE)
     if done.returncode and not failed:
         sys.exit(done.stdout + done.stderr)
     return failed and failed[1]
@@ -27,31 +34,37 @@ def build(copy):
     subprocess.run(["make", "--silent", f"--jobs={os.cpu_count()}", "CFLAGS=-O0 -w"], cwd=copy, env=env, check=True)
 
 
-def noticed_by(copy, removal):
-    path = copy / removal.path
-    original = path.read_text()
-    path.write_text(original.replace(removal.old, removal.new))
+def likely_tests(removals):
+    return [name for name in WALL_TESTS if any(removal.likely in name for removal in removals)]
+
+
+def noticed_by(copy, removal, others):
+    originals = {copy / path: (copy / path).read_text() for path, _, _ in removal.edits}
     try:
+        for path, old, new in removal.edits:
+            (copy / path).write_text((copy / path).read_text().replace(old, new))
         build(copy)
-        likely = [name for name in WALL_TESTS if removal.likely in name]
-        return first_failure(copy, likely) or first_failure(copy, WALL_TESTS)
+        return first_failure(copy, likely_tests([removal])) or (others and first_failure(copy, others))
     finally:
-        path.write_text(original)
+        for path, text in originals.items():
+            path.write_text(text)
 
 
 def main():
+    chosen = {name: REMOVALS[name] for name in sys.argv[2:] or REMOVALS}
+    others = [] if sys.argv[2:] else WALL_TESTS
     copy = Path(sys.argv[1]).resolve() / "walls"
     shutil.rmtree(copy, ignore_errors=True)
     for folder in ["include", "policies", "proxy", "scripts", "src"]:
         shutil.copytree(REPOSITORY / folder, copy / folder)
     shutil.copy(REPOSITORY / "Makefile", copy)
     build(copy)
-    if failure := first_failure(copy, WALL_TESTS):
+    if failure := first_failure(copy, others or likely_tests(chosen.values())):
         sys.exit(f"{failure} fails with every wall in place")
 
     unnoticed = []
-    for name in sys.argv[2:] or REMOVALS:
-        test = noticed_by(copy, REMOVALS[name])
+    for name, removal in chosen.items():
+        test = noticed_by(copy, removal, others)
         print(f"{name}: {test or 'NOT NOTICED'}", flush=True)
         unnoticed += [] if test else [name]
     shutil.rmtree(copy)

@@ -24,5 +24,6 @@ def test_each_protection_names_tests_that_run_on_each_backend_as_each_user_in_ea
 @pytest.mark.parametrize("name", REMOVALS)
 def test_a_removal_fits_the_source_in_one_place(name):
     removal = REMOVALS[name]
-    assert (REPOSITORY / removal.path).read_text().count(removal.old) == 1
+    for path, old, _ in removal.edits:
+        assert (REPOSITORY / path).read_text().count(old) == 1
     assert any(removal.likely in test and address_of(test) for test in WALL_TESTS)
