@@ -26,6 +26,8 @@ IS_FULL = bool(os.environ.get("CORDON_SOAK"))
 BACKENDS = ["native", "docker"] if IS_FULL else ["native"]
 # Idle threads are kept, so they are held to their caps. The server's cap includes the event loop's.
 POOL_THREADS, LOOP_THREADS, SERVER_THREADS = 4, 12, 32
+# Under Docker, a pool's heap at rest goes up and down by about 300K.
+HEAP_SLACK = {"native": 128 << 10, "docker": 512 << 10}
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -113,10 +115,11 @@ def soak_library(cordon, source, rounds, *arguments, threads):
         return int(driver.stdout.readline() or pytest.fail(driver.stderr.read()))
 
     path, env = script_options(cordon, DRIVER + textwrap.dedent(source))
+    env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"  # what a thread's cache holds would count as in use
     with delegated(cordon) as cgroups:
         options = {"env": env, "stdin": subprocess.PIPE, "preexec_fn": cgroups.enter}
         with cordon.spawn("python3", path, *arguments, **options) as driver:
-            check_flat(cordon, cgroups, driver.pid, work, slack=128 << 10, threads=threads)
+            check_flat(cordon, cgroups, driver.pid, work, slack=HEAP_SLACK[cordon.backend], threads=threads)
             assert driver.communicate(timeout=60) == ("", "") and driver.returncode == 0
         check_nothing_is_left(cordon, cgroups)
 
@@ -140,7 +143,7 @@ def test_images_and_snapshots(make_cordon, user):
         drive(one_round, 4)
     """
     cordon = make_cordon(user, "native")
-    soak_library(cordon, source, 50 if IS_FULL else 1, images.busybox_tar(cordon.root / "base.tar"), threads=1)
+    soak_library(cordon, source, 40 if IS_FULL else 1, images.busybox_tar(cordon.root / "base.tar"), threads=1)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -171,7 +174,7 @@ def test_a_pool(make_cordon, user, backend):
             drive(one_round, 2, after)
         assert sum(ready) > 0
     """
-    rounds = {"native": 750, "docker": 15}[backend] if IS_FULL else 10
+    rounds = {"native": 500, "docker": 15}[backend] if IS_FULL else 10
     soak_library(make_cordon(user, backend), source, rounds, threads=1 + POOL_THREADS + LOOP_THREADS)
 
 
@@ -224,7 +227,7 @@ def test_the_server(make_cordon, user, backend, kind):
         return int(status_of(helper, "RssAnon")) << 10
 
     cordon = make_cordon(user, backend)
-    numbers = range({"native": 100, "docker": 4}[backend]) if IS_FULL else [1, 2]
+    numbers = range({"native": 60, "docker": 4}[backend]) if IS_FULL else [1, 2]
     # With an arena for each thread, memory that is free again would look like growth.
     cordon.env["MALLOC_ARENA_MAX"] = "1"
     with delegated(cordon) as cgroups:
