@@ -91,9 +91,9 @@ def test_a_command_can_neither_read_the_link_nor_end_it(kubernetes):
             for f in fd/0 fd/1 fd/3 fd/4 fd/5 mem; do (: <$p/$f) 2>/dev/null && echo $p/$f; done
         done
         (: </proc/$$/fd/0) && echo own
-        kill -TERM -1; kill -STOP -1; echo kept >made"""
+        kill -TERM -1; sleep 0.5; test -e $relay/fd && echo alive; kill -STOP -1; echo kept >made"""
     done = kubernetes.build("sh", "-c", script)
-    assert (done.stdout, done.returncode) == ("found\nown\n", 0), done.stderr
+    assert (done.stdout, done.returncode) == ("found\nown\nalive\n", 0), done.stderr
     assert (kubernetes.workspace / "made").read_text() == "kept\n"
 
 

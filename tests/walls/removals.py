@@ -169,7 +169,11 @@ REMOVALS = {
         "src/kube/private_files.c", "if (found.kind == LOCATION_FILE)", "if (false)", "its_keys_are_hidden"
     ),
     "pod-read-only-mounts": Removal(
-        "src/backend/kubernetes/volumes.c", "!is_scratch && !mount->writable", "false", "changes_come_back_and_read"
+        "src/backend/kubernetes/volumes.c",
+        "!is_scratch && !mount->writable",
+        "false",
+        "changes_come_back_and_read",
+        also=("src/backend/docker/confirm.c", "if (is_wrongly_writable(", "if (false && is_wrongly_writable("),
     ),
     "pod-template-fields": Removal(
         "src/backend/kubernetes/pod_template.c", '{"*", REFUSE, NULL}', '{"*", IGNORE, NULL}', "a_template_opens_no"
@@ -222,7 +226,13 @@ REMOVALS = {
         "return true;",
         "a_listener_that_the_node_puts_in_th",
     ),
-    "pod-link": Removal("src/init/relay.c", "    sigprocmask(SIG_SETMASK, &all, NULL);\n", "", "neither_read_the_link"),
+    "pod-link": Removal(
+        "src/init/relay.c",
+        "sigfillset(&all);",
+        "sigemptyset(&all);",
+        "neither_read_the_link",
+        also=(CONFINE, " | SCOPE_SIGNALS", ""),
+    ),
     "disk-cap": Removal(
         "src/init/disk_watch.c", "watch->limit = limit;", "watch->limit = limit << 20;", "the_disk_cap"
     ),

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cluster.run
 from support.runner import REPOSITORY
 from support.threat_model import WALL_TESTS, address_of
 from walls.removals import REMOVALS
@@ -52,6 +53,9 @@ def noticed_by(copy, removal, others):
 
 def main():
     chosen = {name: REMOVALS[name] for name in sys.argv[2:] or REMOVALS}
+    # Some tests of pods run only on a cluster that is given, and one cluster for all saves many starts.
+    if "CORDON_TEST_CLUSTER" not in os.environ and any(name.startswith("pod-") for name in chosen):
+        sys.exit(cluster.run.main([sys.executable, "-m", "walls.run", *sys.argv[1:]]))
     others = [] if sys.argv[2:] else WALL_TESTS
     copy = Path(sys.argv[1]).resolve() / "walls"
     shutil.rmtree(copy, ignore_errors=True)
