@@ -205,7 +205,8 @@ def test_the_command_has_no_privileges_and_no_signal_is_blocked_or_ignored(cordo
 def test_the_command_cannot_make_a_setuid_or_setgid_file(cordon):
     line = """
         touch ordinary user group; chmod 755 ordinary; chmod 4755 user; chmod 2755 group
-        python3 -c 'import os; os.open("created", os.O_CREAT | os.O_WRONLY, 0o6755)'
+        python3 -c 'import os; os.open("created-user", os.O_CREAT | os.O_WRONLY, 0o4755)'
+        python3 -c 'import os; os.open("created-group", os.O_CREAT | os.O_WRONLY, 0o2755)'
     """
 
     def special_files():
@@ -215,7 +216,7 @@ def test_the_command_cannot_make_a_setuid_or_setgid_file(cordon):
     assert special_files() == set()
     assert stat.S_IMODE((cordon.workspace / "ordinary").stat().st_mode) == 0o755
     cordon.host("sh", "-c", line, check=True)
-    assert special_files() == {"user", "group", "created"}
+    assert special_files() == {"user", "group", "created-user", "created-group"}
 
 
 def test_the_command_inherits_only_its_three_streams(cordon):
