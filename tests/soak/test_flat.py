@@ -211,6 +211,8 @@ def template_options(cordon, kind):
     elif cordon.backend == "docker":
         with busybox_image() as name:
             yield ["--image", name]
+            snapshots = [f"--filter=since={name}", "--filter=label=cordon.id=snapshot"]
+            assert docker_cli("images", "--all", "--quiet", *snapshots, text=True) == ""
     else:
         cordon("image", "import", images.busybox_tar(cordon.root / "task.tar"), "task", check=True)
         yield ["--image", "task"]

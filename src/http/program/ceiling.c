@@ -21,7 +21,6 @@
 #define FIRST_USER_ID 1000
 
 static struct served_choices served;
-static struct sandbox_pool *pool; /* NULL without --pool */
 
 static bool check_options(const struct policy *policy, cordon_error **error)
 {
@@ -180,7 +179,7 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
         error_set_no_memory(error);
     } else if (configure(arena, config, spec, error) && (!files || stored_prepare(files, config, folder, error))) {
         config_mark_served(config, choices);
-        sandbox = long_lived_open(pool, config, error);
+        sandbox = long_lived_open(settings.pool, config, error);
     }
     cordon_config_free(config);
     if (sandbox && choices.home)
@@ -282,7 +281,7 @@ static bool prove(const char *name, const char *image, cordon_error **error)
 
 bool ceiling_prove(cordon_error **error)
 {
-    if (!sandbox_pool_new(&pool, settings.config, error))
+    if (!sandbox_pool_new(&settings.pool, settings.config, error))
         return false;
     list_each (template, &settings.templates)
         if (!prove(template->name, template->image, error))
@@ -292,5 +291,5 @@ bool ceiling_prove(cordon_error **error)
 
 void ceiling_close(void)
 {
-    sandbox_pool_free(take(pool));
+    sandbox_pool_free(take(settings.pool));
 }

@@ -12,10 +12,11 @@ struct operator_template {
 
 struct server_settings {
     struct arena arena;
-    cordon_config *config; /* the policy's options, with the log; each sandbox starts from a copy */
-    struct policy policy;  /* what they resolve to, without a workspace */
-    const struct log *log; /* for the operator; safe from any thread */
-    const char *state;     /* the server's own folder, which it has locked */
+    cordon_config *config;     /* the policy's options, with the log; each sandbox starts from a copy */
+    struct sandbox_pool *pool; /* NULL without --pool */
+    struct policy policy;      /* what they resolve to, without a workspace */
+    const struct log *log;     /* for the operator; safe from any thread */
+    const char *state;         /* the server's own folder, which it has locked */
 
     struct sockaddr_storage address;
     const char *host; /* the address as a URL has it */

@@ -11,6 +11,7 @@
 #include "image/layout.h"
 #include "policy/config.h"
 #include "sandbox/long_lived.h"
+#include "sandbox/pool.h"
 
 #include <sys/file.h>
 
@@ -30,13 +31,19 @@ static bool remove_from_engine(const char *name, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     __attribute__((cleanup(engine_close))) struct engine engine = {.arena = &arena, .cancel_fd = -1};
-    auto_call struct call call = {.purpose = "remove the image",
-                                  .method = "DELETE",
-                                  .path = arena_format(&arena, "/images/%s?force=1", url_escape(&arena, name, "/:"))};
-    return address_find(&arena, &settings.policy.caller, &engine.address, error) &&
-           (engine.address.url || fail(error, ERROR_UNAVAILABLE, "there is no engine to remove %s from", name)) &&
-           engine_connect(&engine, error) && engine_call(&engine, &call, error) &&
-           (call.status == 404 || call_succeeded(&call, error));
+    const char *path = arena_format(&arena, "/images/%s", url_escape(&arena, name, "/:"));
+    auto_call struct call call = {.purpose = "remove the image", .method = "DELETE", .path = path};
+    auto_call struct call forced = {
+        .purpose = call.purpose, .method = "DELETE", .path = arena_format(&arena, "%s?force=1", path)};
+    if (!address_find(&arena, &settings.policy.caller, &engine.address, error) ||
+        !(engine.address.url || fail(error, ERROR_UNAVAILABLE, "there is no engine to remove %s from", name)) ||
+        !engine_connect(&engine, error) || !engine_call(&engine, &call, error))
+        return false;
+    if (call.status != 409)
+        return call.status == 404 || call_succeeded(&call, error);
+    /* A container of the pool's may run the image. Force would then take only the name, and leave the layers. */
+    sandbox_pool_empty(settings.pool);
+    return engine_call(&engine, &forced, error) && (forced.status == 404 || call_succeeded(&forced, error));
 }
 
 /* In a job: removes an image from cordon's store, and with from_engine from the engine. One that is absent is fine. */
