@@ -109,6 +109,14 @@ bool pod_template_read(struct arena *arena, const struct policy *policy, json_ob
     return *template != NULL;
 }
 
+static const struct field *field_at(const char *path)
+{
+    const struct field *field = fields;
+    while (field < fields + COUNT_OF(fields) - 1 && fnmatch(field->pattern, path, 0) != 0)
+        field++;
+    return field;
+}
+
 static bool merge_members(struct arena *arena, const char *path, json_object *from, json_object *to,
                           cordon_error **error);
 
@@ -131,9 +139,7 @@ static bool enter(struct arena *arena, const char *path, const char *key, json_o
 static bool merge_field(struct arena *arena, const char *path, const char *key, json_object *value, json_object *parent,
                         cordon_error **error)
 {
-    const struct field *field = fields;
-    while (field < fields + COUNT_OF(fields) - 1 && fnmatch(field->pattern, path, 0) != 0)
-        field++;
+    const struct field *field = field_at(path);
     json_object *own = json_get(parent, key);
     if (!value || field->treatment == IGNORE || json_object_equal(own, value))
         return true;
@@ -155,8 +161,13 @@ static bool merge_members(struct arena *arena, const char *path, json_object *fr
 {
     if (!json_object_is_type(from, json_type_object))
         return fail_with_hint(error, ERROR_INVALID, "write it as in a pod's manifest", "%s must be a mapping", path);
+    /* Outside a map such as labels, a key with a dot would pass for the path of a deeper field. */
+    bool takes_any_key = field_at(arena_format(arena, "%s.", path))->treatment != REFUSE;
     json_object_object_foreach (from, key, value) {
         const char *member = path[0] ? arena_format(arena, "%s.%s", path, key) : key;
+        if (!takes_any_key && strchr(key, '.'))
+            return fail_with_hint(error, ERROR_INVALID, "nest each part under the one before it",
+                                  "the key %s has a dot", key);
         if (!arena_check(arena, error) || !merge_field(arena, member, key, value, to, error))
             return false;
     }
