@@ -100,7 +100,7 @@ int main(int argc, char **argv)
     auto_arena struct arena arena = {0};
     auto_error cordon_error *error = NULL;
     const struct caller caller = caller_capture(&arena, NULL);
-    struct kube kube = {.arena = &arena, .cancel_fd = -1, .choice = {&caller, argv[1], argv[2], argv[3], NULL}};
+    struct kube kube = {.arena = &arena, .cancel_fd = -1, .choice = {&caller, argv[1], argv[2], argv[3], NULL, NULL}};
     bool ok = text_equal(argv[4], "yaml")
                   ? convert(&error)
                   : kube_connect(&kube, &error) && (argc > 7 ? carry(&kube, argv + 5, &error) : make_calls(&kube));

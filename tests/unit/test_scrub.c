@@ -91,7 +91,7 @@ static void only_the_possible_start_of_a_secret_is_held_back(void **state)
 
 static unsigned below(unsigned *seed, size_t limit)
 {
-    return (unsigned)rand_r(seed) % (unsigned)limit;
+    return (unsigned)((uint64_t)rand_r(seed) * limit / ((uint64_t)RAND_MAX + 1));
 }
 
 /* Few letters make near misses common. */
@@ -160,7 +160,7 @@ static void the_index_and_the_prefilter_miss_nothing(void **state)
             const char *secret = random_text(&arena, &seed, shortest + below(&seed, 8), kinds);
             list_add(&arena, &patterns, {secret, arena_format(&arena, "<%u>", count)});
         }
-        while (text.length < 1500) {
+        while (patterns.count > 0 && text.length < 1500) {
             const char *secret = patterns.items[below(&seed, patterns.count)].secret;
             buffer_append_text(&text, random_text(&arena, &seed, below(&seed, 80), below(&seed, 100)));
             append_spelled(&arena, &text, &seed, secret, below(&seed, 2) ? strlen(secret) : below(&seed, shortest));
