@@ -21,5 +21,5 @@ unsigned cgroup_version(const struct cgroup_files *files);
  */
 bool cgroup_confirm(const struct cgroup_files *files, const struct limits *wanted, bool machine_has_swap,
                     cordon_error **error);
-/* Sets the fields that can be read, and leaves the rest. False if none could be. */
+/* Sets the fields that can be read, and leaves the rest. False if none could be. It always reads the same files. */
 bool cgroup_measure(const struct cgroup_files *files, struct usage *usage);

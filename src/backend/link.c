@@ -235,16 +235,27 @@ int link_connect(struct link *link, const char *address, uint16_t port, cordon_e
     return asked ? link_await_socket(link, frame.id, error) : -1;
 }
 
-bool link_read_file(struct link *link, const char *path, struct buffer *content, cordon_error **error)
+bool link_ask_for_file(struct link *link, const char *path, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_READ, ++link->last_id);
     frame_add_text(&frame, path);
-    if (!link_ask(link, &frame, MESSAGE_DONE, error))
+    return link_send(link, &frame, error);
+}
+
+bool link_await_file(struct link *link, uint32_t id, const char *path, struct buffer *content, cordon_error **error)
+{
+    auto_frame struct frame frame = {0};
+    if (!link_await(link, id, &frame, error))
         return false;
     size_t length = 0;
     const char *bytes = frame_bytes(&frame, &length);
     return link_check_whole(&frame, error) &&
            (buffer_append(content, bytes, length) || fail(error, ERROR_PROTOCOL, "%s is too large", path));
+}
+
+bool link_read_file(struct link *link, const char *path, struct buffer *content, cordon_error **error)
+{
+    return link_ask_for_file(link, path, error) && link_await_file(link, link->last_id, path, content, error);
 }
 
 bool link_write_file(struct link *link, const char *path, const void *bytes, size_t length, cordon_error **error)

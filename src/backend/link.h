@@ -105,6 +105,9 @@ int link_await_socket(struct link *link, uint32_t id, cordon_error **error);
 int link_connect(struct link *link, const char *address, uint16_t port, cordon_error **error);
 /* Appends a file of at most 64 KiB, as the sandbox sees it. */
 bool link_read_file(struct link *link, const char *path, struct buffer *content, cordon_error **error);
+/* The same in two steps. The request's id is link->last_id, and answers come in the order of the requests. */
+bool link_ask_for_file(struct link *link, const char *path, cordon_error **error);
+bool link_await_file(struct link *link, uint32_t id, const char *path, struct buffer *content, cordon_error **error);
 bool link_write_file(struct link *link, const char *path, const void *bytes, size_t length, cordon_error **error);
 
 /* Once this is called the command may have run, whatever it returns. */

@@ -10,6 +10,7 @@
 #include "backend/docker/remote.h"
 #include "backend/docker/user.h"
 #include "backend/lease.h"
+#include "backend/link_cgroup.h"
 #include "base/landlock.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -168,7 +169,7 @@ static void docker_measure(struct instance *instance, struct usage *usage)
     struct docker *docker = instance->state;
     docker->engine.cancel_fd = instance->cancel_fd;
     struct cgroup_files files = container_cgroup(&instance->link, &docker->traits);
-    if (instance->link.fd >= 0 && cgroup_measure(&files, usage))
+    if (instance->link.fd >= 0 && link_cgroup_measure(&instance->link, files.version, usage))
         return;
     /* On an engine without cgroups, the files cannot be read although the link works. */
     if (docker->traits.limits_memory && !docker->ran_out_of_memory) {

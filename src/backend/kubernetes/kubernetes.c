@@ -286,10 +286,9 @@ static void kubernetes_measure(struct instance *instance, struct usage *usage)
     struct pod *pod = instance->state;
     if (!pod || !pod->is_open || pod->is_explained)
         return;
-    struct cgroup_files files = link_cgroup(&instance->link, pod->cgroup_version);
     struct usage seen = {0};
     if (instance->link.fd >= 0) {
-        bool has_cgroup = cgroup_measure(&files, usage);
+        bool has_cgroup = link_cgroup_measure(&instance->link, pod->cgroup_version, usage);
         if (link_survey(&instance->link, &seen, NULL)) {
             usage->refused_forks =
                 seen.refused_forks > usage->refused_forks ? seen.refused_forks : usage->refused_forks;
