@@ -186,7 +186,7 @@ static bool gather_for_sandbox(struct arena *arena, const struct policy *policy,
 }
 
 struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct features *features,
-                           cordon_error **error)
+                           const struct etc_search *optional_search, cordon_error **error)
 {
     struct facts *facts = arena_alloc(arena, sizeof *facts);
     if (!facts) {
@@ -198,7 +198,9 @@ struct facts *facts_gather(struct arena *arena, const struct policy *policy, con
 
     if (!features->is_isolated)
         facts->identity = (struct identity){.uid = geteuid(), .gid = getegid()};
-    else if (!gather_for_sandbox(arena, policy, facts, error))
+    else if (gather_for_sandbox(arena, policy, facts, error))
+        facts_gather_root_only(arena, policy, optional_search, facts);
+    else
         return NULL;
     return arena_check(arena, error) ? facts : NULL;
 }

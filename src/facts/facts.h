@@ -146,14 +146,23 @@ struct facts {
     struct toolchain_facts toolchains;
 };
 
+/* The search for what only root may read takes longer than all other facts, so a pool watches /etc instead. */
+struct etc_search {
+    void (*before_folder)(void *context, const char *path);
+    void *context;
+    const struct locations *known; /* the result of an earlier search, if nothing has changed since */
+};
+
 /* Looks at the disk and the caller's environment. Runs nothing that the workspace holds or configures. */
 struct facts *facts_gather(struct arena *arena, const struct policy *policy, const struct features *features,
-                           cordon_error **error);
+                           const struct etc_search *optional_search, cordon_error **error);
 /* Takes an image whose layers are on this machine, and reads what the planner needs of its files. */
 void facts_add_image(struct arena *arena, const struct policy *policy, struct image_facts image, struct facts *facts);
 /* The parts of facts_gather. */
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);
 void facts_gather_system(struct arena *arena, const struct policy *policy, struct facts *facts);
+void facts_gather_root_only(struct arena *arena, const struct policy *policy, const struct etc_search *search,
+                            struct facts *facts);
 void facts_gather_ssh(struct arena *arena, const struct policy *policy, struct facts *facts);
 void facts_gather_mirrors(struct arena *arena, const struct policy *policy, struct facts *facts);
 bool facts_gather_devices(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error);

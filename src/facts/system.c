@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define ETC_DEPTH_LIMIT 16
 #define CA_FILE_LIMIT ((size_t)1 << 20)
 #define CERTIFICATE_START "-----BEGIN CERTIFICATE-----"
 #define CERTIFICATE_END "-----END CERTIFICATE-----"
@@ -27,36 +26,6 @@ static const char *const etc_files[ETC_FILE_COUNT] = {
     [ETC_PASSWD] = "passwd",      [ETC_GROUP] = "group",       [ETC_HOSTS] = "hosts",
     [ETC_RESOLV] = "resolv.conf", [ETC_HOSTNAME] = "hostname", [ETC_PROFILE] = "profile",
 };
-
-static void mask(struct arena *arena, const char *folder, const char *name, bool is_folder, struct locations *masked)
-{
-    const char *path = path_join(arena, folder, name);
-    enum location_kind kind = is_folder ? LOCATION_FOLDER : LOCATION_FILE;
-    list_add(arena, masked, (struct location){kind, .name = path, .path = path, .folder = folder});
-}
-
-/* False if the folder could not be searched, so that the caller masks it whole. */
-static bool find_private(struct arena *arena, const char *folder, unsigned depth, struct locations *masked)
-{
-    auto_dir DIR *dir = depth < ETC_DEPTH_LIMIT ? opendir(folder) : NULL;
-    if (!dir)
-        return false;
-    for (const struct dirent *entry; (entry = folder_next(dir));) {
-        const char *name = entry->d_name;
-        struct stat status;
-        if (entry->d_type == DT_LNK || fstatat(dirfd(dir), name, &status, AT_SYMLINK_NOFOLLOW) != 0)
-            continue;
-        bool is_folder = S_ISDIR(status.st_mode);
-        mode_t needed = is_folder ? S_IROTH | S_IXOTH : S_IROTH;
-        if ((status.st_mode & needed) != needed) {
-            if (is_folder || status.st_size > 0)
-                mask(arena, folder, name, is_folder, masked);
-        } else if (is_folder && !find_private(arena, path_join(arena, folder, name), depth + 1, masked)) {
-            mask(arena, folder, name, true, masked);
-        }
-    }
-    return true;
-}
 
 /* Service accounts have homes such as /usr/sbin, which belong to root and hold nothing private. */
 static void find_home_in_system(struct arena *arena, const struct caller *caller, struct facts *facts)
@@ -112,10 +81,6 @@ void facts_gather_system(struct arena *arena, const struct policy *policy, struc
 
     if (facts->features.has_user_namespace)
         read_ssh_includes(arena, &facts->copies);
-
-    bool has_root_id = facts->identity.uid == 0 || facts->identity.gid == 0;
-    if (has_root_id && !facts->features.has_stand_in_for_root && !facts->features.caller_is_root_inside)
-        find_private(arena, "/etc", 0, &facts->masked);
 }
 
 static bool is_in_system(const struct facts *facts, const char *path)

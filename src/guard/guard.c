@@ -480,8 +480,11 @@ void guard_close(struct guard *guard)
         return;
     guard->is_closing = true;
     read_events(guard, CLOSE_READ_LIMIT);
+    /* Where the command cannot write, every change raises an event. */
+    list_each (entry, &guard->entries)
+        guard->must_look |= entry->watch.writable || entry->is_exposed;
     auto_error cordon_error *cause = NULL;
-    if (!look(guard, &cause))
+    if ((guard->must_look || guard->failure) && !look(guard, &cause))
         log_warning(guard->setup.log, "%s; look at it before you use it", cordon_error_message(cause));
     guard_free(guard);
 }

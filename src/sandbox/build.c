@@ -61,11 +61,11 @@ static bool make_plan(struct sandbox *sandbox, cordon_error **error)
 
 /* like, unless it is NULL, lends its placeholders and its upper folder, which would be new each time. */
 static bool plan_for(struct sandbox *sandbox, struct features features, bool will_run, const struct facts *like,
-                     cordon_error **error)
+                     const struct etc_search *search, cordon_error **error)
 {
     if (will_run)
         private_paths_prepare(&sandbox->arena, &sandbox->policy, &features);
-    if (!(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, error))) {
+    if (!(sandbox->facts = facts_gather(&sandbox->arena, &sandbox->policy, &features, search, error))) {
         error_set_cause(error, CAUSE_HOST_STATE);
         return false;
     }
@@ -86,16 +86,18 @@ static bool plan_for(struct sandbox *sandbox, struct features features, bool wil
 static bool gather_and_plan(struct sandbox *sandbox, bool will_run, cordon_error **error)
 {
     struct features features = {0};
+    struct etc_search watching = {.before_folder = stamp_watch_etc, .context = &sandbox->stamp};
     return sandbox->instance.backend->probe(&sandbox->instance, &features, error) &&
-           plan_for(sandbox, features, will_run, NULL, error);
+           plan_for(sandbox, features, will_run, NULL, sandbox->stamp.is_wanted ? &watching : NULL, error);
 }
 
-bool sandbox_plan_like(struct sandbox *sandbox, const struct sandbox *other)
+bool sandbox_plan_like(struct sandbox *sandbox, struct sandbox *other)
 {
+    struct etc_search search = {.known = stamp_etc_is_unchanged(&other->stamp) ? &other->facts->masked : NULL};
     sandbox->instance.cancel_fd = -1;
     sandbox->policy.pull = PULL_NEVER;
     if (sandbox->policy.writable_root != other->policy.writable_root ||
-        !plan_for(sandbox, other->stamp.features, true, other->facts, NULL))
+        !plan_for(sandbox, other->stamp.features, true, other->facts, &search, NULL))
         return false;
     stamp_take(&sandbox->stamp, &sandbox->plan, sandbox->facts);
     return true;

@@ -10,7 +10,7 @@
 
 #define THREAD_LIMIT 4
 /* Opening a sandbox keeps two cores busy, so a short command gets this long to end first. */
-#define REFILL_DELAY (3 * MILLISECOND)
+#define REFILL_DELAY (10 * MILLISECOND)
 
 struct sandbox_pool {
     size_t size;

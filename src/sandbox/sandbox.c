@@ -182,7 +182,7 @@ void sandbox_free(struct sandbox *sandbox)
     error_clear(&sandbox->failure);
     audit_close(take(sandbox->audit));
     arena_free(&sandbox->exposed.arena);
-    buffer_free(&sandbox->stamp.bytes);
+    stamp_free(&sandbox->stamp);
     report_free(&sandbox->report);
     arena_free(&sandbox->arena);
 }

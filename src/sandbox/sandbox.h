@@ -127,7 +127,7 @@ bool sandbox_probe(struct sandbox *sandbox, cordon_error **error);
 /* Makes the plan that sandbox_open would follow. It starts no container, proxy or command. */
 bool sandbox_plan(struct sandbox *sandbox, cordon_error **error);
 /* Plans and stamps it as if the other's backend had been probed, and with what is the other's alone. */
-bool sandbox_plan_like(struct sandbox *sandbox, const struct sandbox *other);
+bool sandbox_plan_like(struct sandbox *sandbox, struct sandbox *other);
 /* Plans and builds, with retries. No command has started, so each attempt is safe. */
 bool sandbox_open(struct sandbox *sandbox, int cancel_fd, cordon_error **error);
 /* Removes what dead runs left, on every backend. */

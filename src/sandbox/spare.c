@@ -125,8 +125,9 @@ struct sandbox *spare_hand_over(struct spare *spare, const struct order *order)
     struct sandbox *sandbox = spare->sandbox;
     const struct log *log = config_log(spare->config);
     sandbox->config = spare->config;
+    if (spare->is_long_lived) /* a single run leaves that to the pool's threads */
+        stamp_free(&sandbox->stamp);
     free(spare);
-    buffer_free(&sandbox->stamp.bytes);
     sandbox->caller_log = log;
     sandbox->log.progress = log->progress;
     sandbox->report.started_at = clock_now();

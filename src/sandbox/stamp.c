@@ -9,6 +9,7 @@
 #include "storage/entry.h"
 
 #include <fcntl.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 
 #define STAMP_LIMIT ((size_t)64 << 20)
@@ -213,4 +214,30 @@ bool stamp_equal(const struct stamp *a, const struct stamp *b)
 {
     return !a->bytes.failed && !b->bytes.failed && a->bytes.length == b->bytes.length &&
            memcmp(buffer_text(&a->bytes), buffer_text(&b->bytes), a->bytes.length) == 0;
+}
+
+void stamp_watch_etc(void *context, const char *folder)
+{
+    const uint32_t events = IN_ATTRIB | IN_CREATE | IN_DELETE | IN_MODIFY | IN_MOVE;
+    struct stamp *stamp = context;
+    if (stamp->etc_state == ETC_UNWATCHED)
+        stamp->etc_state = watcher_open(&stamp->etc, true) ? ETC_WATCHED : ETC_CHANGED;
+    if (stamp->etc_state == ETC_WATCHED && watcher_add(&stamp->etc, folder, events) < 0)
+        stamp->etc_state = ETC_CHANGED;
+}
+
+bool stamp_etc_is_unchanged(struct stamp *stamp)
+{
+    char event[sizeof(struct inotify_event) + 2 * (size_t)NAME_MAX];
+    if (stamp->etc_state == ETC_WATCHED && watcher_read(&stamp->etc, event, sizeof event) != 0)
+        stamp->etc_state = ETC_CHANGED;
+    return stamp->etc_state == ETC_WATCHED;
+}
+
+void stamp_free(struct stamp *stamp)
+{
+    if (stamp->etc_state != ETC_UNWATCHED)
+        watcher_close(&stamp->etc);
+    stamp->etc_state = ETC_UNWATCHED;
+    buffer_free(&stamp->bytes);
 }

@@ -123,7 +123,7 @@ static const struct facts *plan_run(struct arena *arena, struct policy *policy, 
     policy->limits = (struct limits){0};
     policy->network = (struct network_policy){.secrets = policy->network.secrets};
     policy->strict = policy->full_access = false;
-    const struct facts *facts = facts_gather(arena, policy, &features, error);
+    const struct facts *facts = facts_gather(arena, policy, &features, NULL, error);
     return facts && plan_make(arena, policy, facts, plan, error) ? facts : NULL;
 }
 

@@ -184,7 +184,7 @@ static bool would_allow(const struct policy *policy, const struct facts *facts, 
 {
     auto_arena struct arena arena = {0};
     struct plan plan;
-    const struct facts *other = facts_gather(&arena, policy, &facts->features, NULL);
+    const struct facts *other = facts_gather(&arena, policy, &facts->features, NULL, NULL);
     if (!other || !plan_make(&arena, policy, other, &plan, NULL))
         return false;
     struct access answer = judge(&arena, &plan, other, path);

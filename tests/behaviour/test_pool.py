@@ -1,6 +1,7 @@
 """--pool: sandboxes that are opened ahead, used once, and only while they are as new ones would be."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support.engine import busybox_image
 from support.images import busybox_tar, file
 from support.leftovers import containers_of, eventually
 from support.pools import pooled
+from support.runner import unavailable
 
 EVERYWHERE = ["native-root", "native-ordinary", "docker-ordinary"]
 
@@ -68,6 +70,23 @@ def test_a_change_to_the_policy_to_gits_config_or_to_a_hidden_file_outdates_what
         assert after(replace_secret, manager, "cat .env").stdout == ""
     """
     pooled(local, source)
+
+
+@pytest.mark.parametrize("local", ["docker-root"], indirect=True)
+def test_a_file_in_etc_that_becomes_roots_alone_outdates_what_is_ready(local):
+    """The script changes a private copy of /etc/skel. The engine has a file at the same path, to be masked."""
+    source = """
+    with cordon.Manager(pool=1, backend=BACKEND) as manager:
+        assert from_pool(manager, "cat /etc/skel/.profile").exit_code == 0
+        os.utime("/etc/skel")
+        assert from_pool(manager, "cat /etc/skel/.profile").exit_code == 0
+        assert after(lambda: os.chmod("/etc/skel/.profile", 0o600), manager, "cat /etc/skel/.profile").exit_code != 0
+    """
+    if not Path("/etc/skel/.profile").exists() or local.host("unshare", "--mount", "true").returncode:
+        unavailable("it needs /etc/skel/.profile, and the right to mount")
+    copy = shutil.copytree("/etc/skel", local.root / "skel")
+    within = f'#!/bin/sh\nexec unshare --mount sh -c \'mount --bind {copy} /etc/skel && exec python3 "$@"\' - "$@"\n'
+    pooled(local, source, interpreter=local.write(local.root / "python", within, mode=0o755))
 
 
 def test_a_used_sandbox_has_no_command_left_when_its_call_returns_and_the_pool_removes_the_rest(local):
