@@ -82,7 +82,8 @@ def test_the_manual_shows_the_shipped_role_and_a_template_that_the_cluster_takes
 
 @full
 @pytest.mark.parametrize(
-    ("text", "remedy"), [("metadata: {labels: {version: 1}}", "in quotes"), ("spec:\n\ta: b", "a tab")]
+    ("text", "remedy"),
+    [("metadata: {labels: {version: 1}}", "in quotes"), ("spec:\n\ta: b", "a tab"), ("spec.nodeName: a", "nest each")],
 )
 def test_a_slip_in_a_template_is_named_with_its_remedy(kubernetes, text, remedy):
     done = kubernetes("explain", "--backend", "kubernetes", "--pod-template", template(kubernetes, text))

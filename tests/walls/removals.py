@@ -444,6 +444,8 @@ REMOVALS = {
         ROUTER, " && guest->spec.allows_public_traffic));", "));", "public_ports_open_only"
     ),
     "server-traffic-token": Removal(ROUTER, "(request->port != ENVD_PORT &&\n", "(\n", "public_ports_open_only"),
+    "guard-root": Removal(RESTRICTIONS, "view.source = outermost_source(planner, mount);", "", "makes_anew"),
+    "pool-etc": skipping("src/sandbox/stamp.c", "stamp_etc_is_unchanged(struct stamp *stamp)", "true", "roots_alone"),
     "pool-freshness": skipping(
         "src/sandbox/stamp.c",
         "bool stamp_equal(const struct stamp *a, const struct stamp *b)",
