@@ -123,8 +123,11 @@ static void bound_mappings(struct scan *scan, struct process *process)
         return;
     uint64_t count = 0;
     uint64_t longest = 0;
+    uint64_t bound = 0;
+    bool has_memfd = false;
     while (fgets(line, sizeof line, maps)) {
-        if (!strstr(line, " /dev/zero (deleted)") && !strstr(line, " /memfd:") && !strstr(line, " [anon_shmem:"))
+        bool is_memfd = strstr(line, " /memfd:") != NULL;
+        if (!is_memfd && !strstr(line, " /dev/zero (deleted)") && !strstr(line, " [anon_shmem:"))
             continue;
         /* START-END MODE OFFSET DEVICE INODE NAME */
         char *rest = line;
@@ -137,13 +140,15 @@ static void bound_mappings(struct scan *scan, struct process *process)
             continue;
         count++;
         longest = MAX(longest, end - start);
-        process->unseen_bound = MIN(process->unseen_bound + MIN(offset, NO_BOUND) + (end - start), NO_BOUND);
+        has_memfd |= is_memfd;
+        bound = MIN(bound + MIN(offset, NO_BOUND) + (end - start), NO_BOUND);
     }
     /* A mapping may have been longer once: by the address space that is free again, or that another has taken over.
      * The free space is read again, in case a mapping was cut while the list was read. */
     if (count) {
         uint64_t unmapped = MAX(process->unmapped, process_stats_unmapped(process, scan->proc));
-        process->unseen_bound += MIN(count * unmapped + (count - 1) * longest, NO_BOUND);
+        *(has_memfd ? &process->unseen_bound : &process->mapped_bound) +=
+            bound + MIN(count * unmapped + (count - 1) * longest, NO_BOUND);
     }
     (void)fclose(maps);
 }

@@ -14,7 +14,7 @@ struct ipc_memory {
 };
 
 /*
- * Reads each process's descriptors and mappings, and fills in its held, sockets and unseen_bound. diag is a
+ * Reads each process's descriptors and mappings, and fills in its held, sockets and bounds. diag is a
  * NETLINK_SOCK_DIAG socket. The scan stops early once what it has found exceeds limit.
  */
 struct held_memory held_memory_scan(struct process_stats *stats, int proc, int diag, uint64_t limit);

@@ -44,7 +44,16 @@ uint64_t memory_watch_stored(const struct memory_watch *watch)
     return stored.blocks + stored.inodes + stored.ipc.segments + stored.ipc.others;
 }
 
-static void follow_machine(struct memory_watch *watch, const struct stored *stored, bool may_have_grown)
+/* Since the last sample. Children that nobody waits for take their counts with them. */
+static uint64_t take_faulted_bytes(struct memory_watch *watch, const struct process_stats *stats)
+{
+    uint64_t faults = stats->page_faults - MIN(stats->page_faults, watch->page_faults);
+    watch->page_faults = stats->page_faults;
+    return stats->ignores_children ? UINT64_MAX : faults * (uint64_t)getpagesize();
+}
+
+static void follow_machine(struct memory_watch *watch, const struct stored *stored, bool may_have_grown,
+                           uint64_t faulted)
 {
     char text[PROC_TEXT_SIZE];
     if (!proc_read(AT_FDCWD, "/proc", "meminfo", text))
@@ -54,6 +63,7 @@ static void follow_machine(struct memory_watch *watch, const struct stored *stor
     watch->machine_shared = now;
     if (change < 0 || may_have_grown)
         watch->shared_growth = (uint64_t)MAX((int64_t)watch->shared_growth + change, 0);
+    watch->mapped_growth = MIN(watch->mapped_growth + MIN((uint64_t)MAX(change, 0), faulted), watch->shared_growth);
 }
 
 void memory_watch_start(struct memory_watch *watch, uint64_t limit)
@@ -73,9 +83,9 @@ void memory_watch_resume(struct memory_watch *watch)
     if (!watch->limit)
         return;
     struct stored stored = measure_stored(watch);
-    follow_machine(watch, &stored, false);
+    follow_machine(watch, &stored, false, 0);
     watch->held = (struct held_memory){0};
-    watch->shared_growth = 0;
+    watch->shared_growth = watch->mapped_growth = 0;
     watch->last_scan = clock_now();
 }
 
@@ -97,12 +107,17 @@ static void scan(struct memory_watch *watch, struct process_stats *stats, int pr
     watch->held = held_memory_scan(stats, proc, watch->diag, watch->limit);
     watch->last_scan = clock_now();
     uint64_t bound = watch->has_inner_tmpfs ? watch->shared_growth : 0;
-    list_each (process, &stats->commands)
+    uint64_t mapped_bound = 0;
+    list_each (process, &stats->commands) {
         bound += process->unseen_bound;
+        mapped_bound += process->mapped_bound;
+    }
+    watch->mapped_growth = MIN(watch->mapped_growth, mapped_bound);
+    bound += watch->mapped_growth;
     uint64_t unseen = MIN(watch->shared_growth - MIN(watch->shared_growth, watch->held.memfds), bound);
     watch->shared_growth = watch->held.memfds + unseen;
     list_each (process, &stats->commands)
-        process->held += MIN(process->unseen_bound, unseen);
+        process->held += MIN(process->unseen_bound + MIN(process->mapped_bound, watch->mapped_growth), unseen);
 }
 
 static uint64_t size_of(const struct process *process)
@@ -132,7 +147,7 @@ static uint64_t measure(struct memory_watch *watch, struct process_stats *stats,
                         int64_t last_activity)
 {
     int64_t now = clock_now();
-    follow_machine(watch, stored, now - last_activity < ACTIVITY_SPAN);
+    follow_machine(watch, stored, now - last_activity < ACTIVITY_SPAN, take_faulted_bytes(watch, stats));
     int64_t scan_interval = last_activity > watch->last_scan - ACTIVITY_SPAN ? BUSY_SCAN_INTERVAL : QUIET_SCAN_INTERVAL;
     /* Until the pages are divided and the growth is bounded, the total errs on the high side. */
     if (total(watch, stats, stored, MAX(watch->shared_growth, watch->held.memfds)) > watch->limit ||

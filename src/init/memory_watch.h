@@ -4,6 +4,7 @@
  * Some shared memory shows nowhere in the sandbox's /proc: a memfd in flight on a socket or in an undumpable process,
  * and the pages of a shared mapping that no page table points to. It does show in the machine's total. So the growth
  * of that total while the sandbox runs is charged to it, but only as far as its processes could be holding such memory.
+ * An anonymous mapping grows only by page faults, so those bound it too, however long it is.
  */
 #pragma once
 
@@ -18,6 +19,8 @@ struct memory_watch {
     struct held_memory held;     /* as of that scan */
     int64_t machine_shared;      /* the machine's shared memory, less the sandbox's scratch files and segments */
     uint64_t shared_growth;      /* how much of that may be the sandbox's */
+    uint64_t mapped_growth;      /* how much of the growth came with as many page faults in the sandbox */
+    uint64_t page_faults;        /* as of the last sample */
     uint64_t scratch_after_kill; /* or less, if files were removed since */
     bool has_inner_tmpfs;        /* a command has mounted one, which PID 1 cannot measure */
     bool was_over, has_just_killed;

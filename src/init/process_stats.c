@@ -13,6 +13,10 @@
 /* Fields of /proc/PID/stat, counted from the one after the name. */
 enum {
     FIELD_PARENT = 1,
+    FIELD_MINOR_FAULTS = 7,
+    FIELD_CHILDREN_MINOR_FAULTS = 8,
+    FIELD_MAJOR_FAULTS = 9,
+    FIELD_CHILDREN_MAJOR_FAULTS = 10,
     FIELD_FIRST_TIME = 11,
     FIELD_CHILDREN_TIME = 13,
     FIELD_LAST_TIME = 14,
@@ -104,6 +108,8 @@ struct process_stats process_stats_take(struct arena *arena, const pid_t *helper
         for (int i = process.pid == 1 ? FIELD_CHILDREN_TIME : FIELD_FIRST_TIME; i <= FIELD_LAST_TIME; i++)
             process.cpu_time += (int64_t)field(fields, i) * tick;
         stats.cpu_time += process.cpu_time;
+        stats.page_faults += field(fields, FIELD_MINOR_FAULTS) + field(fields, FIELD_CHILDREN_MINOR_FAULTS) +
+                             field(fields, FIELD_MAJOR_FAULTS) + field(fields, FIELD_CHILDREN_MAJOR_FAULTS);
         uint64_t threads = field(fields, FIELD_THREADS);
         stats.tasks += threads;
         bool is_zombie = fields[0] == 'Z';

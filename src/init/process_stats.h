@@ -17,9 +17,10 @@ struct process {
     uint64_t shared;       /* shared memory that it has mapped in */
     uint64_t unmapped;     /* how far its address space is below its peak */
     uint64_t file_slots;   /* the size of its descriptor table */
-    uint64_t held;         /* through descriptors; this and the next two are set by held_memory_scan */
+    uint64_t held;         /* through descriptors; this and the next three are set by held_memory_scan */
     uint64_t sockets;      /* a count */
-    uint64_t unseen_bound; /* the most shared memory that it can hold where /proc does not show it */
+    uint64_t unseen_bound; /* the most that it can hold in memfds which /proc does not show */
+    uint64_t mapped_bound; /* the most that its anonymous shared mappings can hold */
 };
 
 struct process_stats {
@@ -27,7 +28,8 @@ struct process_stats {
     uint64_t last_pid;     /* the newest in this namespace, read after all else; 0 if unknown */
     uint64_t tasks;        /* processes and threads, with cordon-init */
     int64_t cpu_time;      /* of running processes, and of ended ones that were waited for */
-    bool ignores_children; /* some process ignores SIGCHLD, so its children's CPU time vanishes with them */
+    uint64_t page_faults;  /* likewise */
+    bool ignores_children; /* some process ignores SIGCHLD, so its children's counts vanish with them */
     /* Without cordon-init and its exec helpers. A page counts again for each process that shares it. */
     struct LIST_OF(struct process) commands;
 };

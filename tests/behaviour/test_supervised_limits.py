@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -12,6 +13,7 @@ from support.runner import ORDINARY_UID, REPOSITORY, User, unavailable
 HOLD = (REPOSITORY / "tests/programs/hold_memory.py").read_text()
 WAYS = ["memfd", "memfd_in_flight", "undumpable_memfd", "segments", "queues", "empty_files", "page_tables"]
 WAYS += ["unix_sockets", "closed_senders", "tcp_sockets", "pipes", "mapping", "dropped_pages", "trimmed_mappings"]
+WAYS += ["filled_by_ended_children", "filled_by_ignored_children"]
 SHARING = ["forked_workers", "memfd_mapped_twice", "mapped_scratch_file", "package_tree", "sparse_mapping"]
 
 
@@ -75,6 +77,25 @@ print("fits")
 def test_shared_memory_counts_once(supervised, way):
     done = supervised.run("--memory", "128M", *hold(way, 80, 0.5))
     assert (done.returncode, done.stdout, done.stderr) == (0, "held\n", "")
+
+
+def test_a_large_mapping_is_not_charged_with_what_other_programs_take(supervised):
+    busy = """
+import mmap, select, time
+shared = mmap.mmap(-1, 1 << 30)
+shared.write(b"x" * (10 << 20))
+print("mapped", flush=True)
+while not select.select([0], [], [], 0)[0]:
+    pass
+time.sleep(0.3)
+print("held")
+"""
+    arguments = ["--memory", "64M", "--", "python3", "-IS", "-c", busy]
+    with supervised.start(*arguments, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "mapped\n"
+        with open(os.memfd_create("outside"), "wb") as outside:
+            os.posix_fallocate(outside.fileno(), 0, 256 << 20)
+            assert process.communicate("done", timeout=30) == ("held\n", "")
 
 
 def test_a_shell_that_meets_the_limit_on_processes_and_ends_at_once_is_told_which_limit(supervised):

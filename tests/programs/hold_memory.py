@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import resource
+import signal
 import socket
 import sys
 import time
@@ -169,6 +170,21 @@ def sparse_mapping(size):
     kept.append(mmap.mmap(-1, 1024 * MEGABYTE))
     for _ in range(size):
         kept[0].write(BLOCK)
+
+
+def filled_by_ended_children(size):
+    kept.append(mmap.mmap(-1, size * MEGABYTE))
+    for at in range(0, size * MEGABYTE, 10 * MEGABYTE):
+        if os.fork() == 0:
+            kept[0][at : at + 10 * MEGABYTE] = BLOCK * 10
+            os._exit(0)
+        with contextlib.suppress(ChildProcessError):
+            os.wait()
+
+
+def filled_by_ignored_children(size):
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    filled_by_ended_children(size)
 
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
