@@ -15,6 +15,7 @@
 /* cordon-init shares the sandbox's CPU limit, so a reply can be slow. */
 #define REPLY_TIMEOUT (30 * SECOND)
 #define REPLY_LIMIT (LINK_READ_LIMIT + 4096)
+#define DNS_PORT 53
 
 static bool fail_link(cordon_error **error)
 {
@@ -144,7 +145,8 @@ static bool accept_pod_wall(struct link *link, uint64_t wall, cordon_error **err
                           "reach its other container on the loopback device");
 }
 
-bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error)
+static bool ask_to_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch,
+                           cordon_error **error)
 {
     auto_arena struct arena arena = {0};
     struct strings writable = {0};
@@ -168,8 +170,15 @@ bool link_confine(struct link *link, const struct plan *plan, const struct strin
     frame_add_number(&frame, plan->supervised.pids);
     frame_add_number(&frame, plan->supervised.millicpus);
     frame_add_text(&frame, plan->root.directory ? plan->root.directory : "");
-    return arena_check(&arena, error) && link_ask(link, &frame, MESSAGE_DONE, error) &&
-           accept_pod_wall(link, frame_number(&frame), error);
+    link->asked.confine = arena_check(&arena, error) && link_send(link, &frame, error) ? frame.id : 0;
+    return link->asked.confine != 0;
+}
+
+bool link_confine(struct link *link, const struct plan *plan, const struct strings *more_scratch, cordon_error **error)
+{
+    auto_frame struct frame reply = {0};
+    return (link->asked.confine || ask_to_confine(link, plan, more_scratch, error)) &&
+           link_await(link, link->asked.confine, &reply, error) && accept_pod_wall(link, frame_number(&reply), error);
 }
 
 bool link_survey(struct link *link, struct usage *usage, cordon_error **error)
@@ -202,13 +211,28 @@ bool link_freeze(struct link *link, enum freeze_level level, cordon_error **erro
     return link_ask(link, &frame, MESSAGE_DONE, error);
 }
 
-uint32_t link_ask_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)
+static uint32_t ask_to_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)
 {
     auto_frame struct frame frame = frame_new(MESSAGE_LISTEN, ++link->last_id);
     frame_add_text(&frame, address);
     frame_add_number(&frame, port);
     frame_add_number(&frame, (uint64_t)type);
     return frame_send(link->fd, &frame, deadline_in(REPLY_TIMEOUT)) || fail_link(error) ? frame.id : 0;
+}
+
+bool link_ask_for_proxy(struct link *link, const struct plan *plan, cordon_error **error)
+{
+    if (!link->asked.proxy)
+        link->asked.proxy = ask_to_listen(link, "127.0.0.1", plan->policy->network.proxy_port, SOCK_STREAM, error);
+    if (link->asked.proxy && !link->asked.stub)
+        link->asked.stub = ask_to_listen(link, INSIDE_NAME_SERVER, DNS_PORT, SOCK_DGRAM, error);
+    return link->asked.stub != 0;
+}
+
+void link_ask_ahead(struct link *link, const struct plan *plan)
+{
+    if (ask_to_confine(link, plan, &(struct strings){0}, NULL) && plan->has_proxy)
+        link_ask_for_proxy(link, plan, NULL);
 }
 
 int link_await_socket(struct link *link, uint32_t id, cordon_error **error)
@@ -222,7 +246,7 @@ int link_await_socket(struct link *link, uint32_t id, cordon_error **error)
 
 int link_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error)
 {
-    uint32_t id = link_ask_listen(link, address, port, type, error);
+    uint32_t id = ask_to_listen(link, address, port, type, error);
     return id ? link_await_socket(link, id, error) : -1;
 }
 

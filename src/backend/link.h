@@ -44,6 +44,9 @@ struct link {
     bool has_sidecar;            /* another container shares the pod's network */
     bool lacks_batches;          /* an older keeper lent it, and it knows no MESSAGE_TREE_READ or _WRITE */
     uint32_t last_id;
+    struct {
+        uint32_t confine, proxy, stub;
+    } asked; /* the ids of those requests, once they are sent */
     /* Exits that arrived while a reply was awaited. */
     struct command_exit exits[LINK_EXIT_QUEUE_LIMIT];
     size_t exit_count;
@@ -98,8 +101,13 @@ struct activity link_read_activity(struct link *link);
 bool link_freeze(struct link *link, enum freeze_level level, cordon_error **error);
 /* A socket bound inside the sandbox, listening if type is SOCK_STREAM; or -1. */
 int link_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error);
-/* The same in two steps, so that several share a round trip. The id, or 0; await each in the order asked. */
-uint32_t link_ask_listen(struct link *link, const char *address, uint16_t port, int type, cordon_error **error);
+/* Asks for the proxy's listener and the DNS stub, unless that has been done. Await link->asked.proxy, then .stub. */
+bool link_ask_for_proxy(struct link *link, const struct plan *plan, cordon_error **error);
+/*
+ * Sends the requests of link_confine and link_ask_for_proxy, so that cordon-init need not wait for them. It is for a
+ * plan that the greeting cannot change. Those two send what this could not, and report the failure.
+ */
+void link_ask_ahead(struct link *link, const struct plan *plan);
 int link_await_socket(struct link *link, uint32_t id, cordon_error **error);
 /* A socket connected to that port on the sandbox's loopback; or -1. */
 int link_connect(struct link *link, const char *address, uint16_t port, cordon_error **error);

@@ -10,7 +10,6 @@
 #include <sys/epoll.h>
 
 #define HANDOVER_TIMEOUT (10 * SECOND)
-#define DNS_PORT 53
 #define SSH_PORT 22
 #define ADDRESSES_A_BLOCK 250
 #define SERVICE_LIMIT (PROXY_DIRECT_LISTENER_LIMIT / 2)
@@ -27,18 +26,15 @@ static bool hold(struct listeners *listeners, int fd, uint16_t message, const ch
             fail_errno(error, "cannot watch a listener"));
 }
 
-/* Both are asked for before either is awaited, so the stub costs no round trip. */
 static bool open_proxy_and_stub(struct listeners *listeners, cordon_error **error)
 {
     struct link *link = listeners->link;
-    uint32_t proxy_id = link_ask_listen(link, "127.0.0.1", listeners->policy->proxy_port, SOCK_STREAM, error);
-    uint32_t stub_id = proxy_id ? link_ask_listen(link, INSIDE_NAME_SERVER, DNS_PORT, SOCK_DGRAM, error) : 0;
-    int proxy = stub_id ? link_await_socket(link, proxy_id, error) : -1;
+    int proxy = link_await_socket(link, link->asked.proxy, error);
     if (proxy < 0 || !hold(listeners, proxy, PROXY_LISTENER, NULL, error))
         return false;
 
     auto_error cordon_error *cause = NULL;
-    int stub = link_await_socket(link, stub_id, &cause);
+    int stub = link_await_socket(link, link->asked.stub, &cause);
     if (stub < 0)
         log_warning(listeners->log, "no DNS stub, so only programs that use the proxy variables reach a host: %s",
                     cordon_error_message(cause));

@@ -38,7 +38,8 @@ struct listeners {
 
 #define NO_LISTENERS ((struct listeners){.poller = -1})
 
-/* Opens all that must be there before the command starts. The first five members are set. */
+/* Opens all that must be there before the command starts. The first five members are set, and
+ * link_ask_for_proxy has been called. */
 bool listeners_open(struct listeners *listeners, cordon_error **error);
 bool listeners_hand_over(struct listeners *listeners, int control, cordon_error **error);
 /* Answers PROXY_WANTS_NAME, _CONNECTION or _SSH_AGENT. After listeners_close, it only reads them. */

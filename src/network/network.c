@@ -264,7 +264,7 @@ bool network_attach(struct network *network, struct link *link, cordon_error **e
     if (policy->asks && !network->plan->policy->is_long_lived && !network->log->on_approval)
         log_warning(network->log, "--ask has no effect, since nobody can answer a one-shot run, so a host that no rule "
                                   "names is denied at once; use 'cordon start NAME --ask'");
-    if (!listeners_open(&network->listeners, error))
+    if (!link_ask_for_proxy(link, network->plan, error) || !listeners_open(&network->listeners, error))
         return false;
     return !network->plan->intercepts || (write_trust(network, link, error) && hand_over_listeners(network, error));
 }

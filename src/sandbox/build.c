@@ -138,7 +138,7 @@ static bool confine(struct sandbox *sandbox, cordon_error **error)
     if (link->pod_wall == POD_WALL_SOCKETS && sandbox->policy.allow_namespaces && !sandbox->plan.has_root_inside)
         log_warning(&sandbox->log, "--allow-namespaces has no effect, since this pod may not make user namespaces; use "
                                    "a Kubernetes namespace that does not demand the runtime's seccomp profile");
-    return link_limit_disk(link, &sandbox->plan, error);
+    return true;
 }
 
 /* A failure to remove what earlier runs left does not fail this run. */
@@ -207,7 +207,8 @@ static bool try_open(struct sandbox *sandbox, cordon_error **error)
     struct instance *instance = &sandbox->instance;
     if (!instance->backend->open(instance, &sandbox->plan, error))
         return false;
-    if (confine(sandbox, error) && (!sandbox->network || network_attach(sandbox->network, &instance->link, error)))
+    if (confine(sandbox, error) && (!sandbox->network || network_attach(sandbox->network, &instance->link, error)) &&
+        link_limit_disk(&instance->link, &sandbox->plan, error))
         return true;
     if (sandbox->facts->features.is_remote && link_was_lost(&instance->link, error))
         explain_lost_link(instance, error);

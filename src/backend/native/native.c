@@ -17,6 +17,7 @@
 struct native {
     struct process monitor;
     int cover_socket; /* to the monitor */
+    int landlock;     /* the version that the plan was made for */
     struct cgroup cgroup;
     bool is_surveyed;    /* the cgroups do not count all that matters */
     bool reclaims_files; /* the monitor walks the host's writable folders before it ends */
@@ -45,6 +46,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
         return fail_no_memory(error);
     native->monitor = NO_PROCESS;
     native->cover_socket = -1;
+    native->landlock = landlock_version();
     instance->state = native;
 
     /* cordon-init starts this early so that it makes the namespaces while the plan is being made. */
@@ -63,7 +65,7 @@ static bool native_probe(struct instance *instance, struct features *features, c
                                   .cpu_count = count_cpus(),
                                   .cpu_time = LEVEL_SUPERVISED,
                                   .disk = LEVEL_SUPERVISED,
-                                  .landlock = landlock_version(),
+                                  .landlock = native->landlock,
                                   .has_stand_in_for_root = by_root};
     cgroup_make(&native->cgroup, instance, native->monitor.pid, features);
 
@@ -104,8 +106,11 @@ static bool native_open(struct instance *instance, const struct plan *plan, cord
     steps_add(&walls, plan);
     if (!send_walls(instance, &walls, error))
         return false;
+    link_ask_ahead(&instance->link, plan);
     if (link_greet(&instance->link, instance->link.fd, deadline_in(START_TIMEOUT), error))
-        return true;
+        return instance->link.landlock == native->landlock ||
+               fail(error, ERROR_UNSUPPORTED, "cordon-init finds version %d of Landlock, where cordon finds %d",
+                    instance->link.landlock, native->landlock);
     remedy_suggest(error);
     return false;
 }
