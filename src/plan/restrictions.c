@@ -38,9 +38,10 @@ static struct mounts views_of(struct planner *planner, const char *path)
             continue;
         struct mount view = *mount;
         view.target = path_join(planner->arena, mount->target, rest);
+        if (mount_covering(mounts, view.target) != mount)
+            continue;
         view.source = outermost_source(planner, mount);
-        if (mount_covering(mounts, view.target) == mount)
-            list_add(planner->arena, &views, view);
+        list_add(planner->arena, &views, view);
     }
     return views;
 }

@@ -8,11 +8,6 @@
 
 #define LARGEST_PAGE ((uint64_t)64 << 10)
 
-struct cgroup_files container_cgroup(struct link *link, const struct traits *traits)
-{
-    return link_cgroup(link, traits->has_unified_cgroups ? 2 : 1);
-}
-
 static bool is_capped(const struct mounted *mounted, uint64_t size)
 {
     return text_equal(mounted->type, "tmpfs") && mounted->size > 0 && mounted->size < size + LARGEST_PAGE;
@@ -109,7 +104,7 @@ bool confirm_mounts(struct arena *arena, struct link *link, const struct spec *s
 
 bool confirm_container(struct arena *arena, struct link *link, const struct spec *spec, cordon_error **error)
 {
-    struct cgroup_files files = container_cgroup(link, spec->traits);
+    struct cgroup_files files = link_cgroup(link, spec->traits->has_unified_cgroups ? 2 : 1);
     struct limits limits = spec_limits(spec);
     return confirm_mounts(arena, link, spec, error) &&
            cgroup_confirm(&files, &limits, limits.memory && link_machine_has_swap(link), error);

@@ -168,8 +168,8 @@ static void docker_measure(struct instance *instance, struct usage *usage)
 {
     struct docker *docker = instance->state;
     docker->engine.cancel_fd = instance->cancel_fd;
-    struct cgroup_files files = container_cgroup(&instance->link, &docker->traits);
-    if (instance->link.fd >= 0 && link_cgroup_measure(&instance->link, files.version, usage))
+    unsigned version = docker->traits.has_unified_cgroups ? 2 : 1;
+    if (instance->link.fd >= 0 && link_cgroup_measure(&instance->link, version, usage))
         return;
     /* On an engine without cgroups, the files cannot be read although the link works. */
     if (docker->traits.limits_memory && !docker->ran_out_of_memory) {
