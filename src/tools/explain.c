@@ -179,7 +179,9 @@ static void describe_limits(struct answer_draft *draft, const struct limits *lim
             text_format(text, sizeof text, "%" PRIu64 ".%03" PRIu64, value / 1000, value % 1000);
         else
             text_format(text, sizeof text, "%" PRIu64, value);
-        answer_row(draft, rows[i].flag, value ? text : "none", NULL);
+        /* A sandbox with no weight of its own has the kernel's usual one. */
+        const char *unset = text_equal(rows[i].key, "cpu_shares") ? "1024" : "none";
+        answer_row(draft, rows[i].flag, value ? text : unset, NULL);
 
         if (rows[i].unit == NANOSECONDS)
             value = (value + NANOSECONDS_PER_MILLISECOND - 1) / NANOSECONDS_PER_MILLISECOND;
