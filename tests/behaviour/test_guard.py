@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import time
 from contextlib import contextmanager
 
@@ -159,23 +160,32 @@ def test_a_hidden_file_that_the_host_saves_is_covered_again_or_ends_the_sandbox(
     ("options", "path"),
     [("", ".git/hooks/x"), ("--protect .git", ".git/x"), ("--write .vscode --protect .vscode", ".vscode/x")],
 )
-def test_a_mounted_folder_that_the_host_makes_anew_is_still_protected(either, options, path):
-    repository(either)
-    with started(either, *WRITABLE, *options.split()) as run:
-        shell(either, "rm -rf .git .vscode; git init -q; mkdir .vscode")
-        if either.backend == "native":
+def test_a_mounted_folder_that_the_host_makes_anew_is_still_protected(local, options, path):
+    repository(local)
+    with started(local, *WRITABLE, *options.split()) as run:
+        shell(local, "rm -rf .git .vscode; git init -q; mkdir .vscode")
+        if local.backend == "native":
             assert writable(run, path, "other") == {"other"}
         else:
             assert os.path.dirname(path) in planted(json.loads(run("--json", "-c", f"touch {path}").stdout))
-    assert not moved_aside(either)
+    assert not moved_aside(local)
 
 
-def test_a_hidden_git_folder_that_the_host_makes_anew_is_hidden_again_or_ends_the_sandbox(either):
-    repository(either)
-    with started(either, *WRITABLE, "--hide", ".git") as run:
-        shell(either, "rm -rf .git; git init -q")
+def test_a_hook_in_a_repository_that_the_host_makes_anew_during_a_build_is_refused_or_named(local):
+    repository(local)
+    with paused(local, then="echo x > other; echo x > .git/hooks/pre-push") as run:
+        shell(local, "rm -rf .git; git init -q")
+    assert (local.workspace / "other").exists(), run.stderr
+    if (local.workspace / ".git/hooks/pre-push").exists():
+        assert re.search("cordon: .*hooks", run.stderr)
+
+
+def test_a_hidden_git_folder_that_the_host_makes_anew_is_hidden_again_or_ends_the_sandbox(local):
+    repository(local)
+    with started(local, *WRITABLE, "--hide", ".git") as run:
+        shell(local, "rm -rf .git; git init -q")
         done = run("-c", "cat .git/HEAD || echo refused")
-    assert (done.returncode, done.stdout) == ((0, "refused\n") if either.backend == "native" else (125, ""))
+    assert (done.returncode, done.stdout) == ((0, "refused\n") if local.backend == "native" else (125, ""))
 
 
 def test_what_the_host_adds_is_protected_too(local):

@@ -34,6 +34,7 @@ ENVIRONMENT, RESTRICTIONS = "src/plan/environment.c", "src/plan/restrictions.c"
 UNPACK, REGISTRY = "src/image/program/unpack.c", "src/image/program/registry_http.c"
 # Only this one, because PID 1 refuses to start a command while it holds CAP_FSETID.
 KEEP_SYS_ADMIN = ("src/init/identity.c", "user_set_capabilities(0, 0)", "user_set_capabilities(1U << 21, 1U << 21)")
+COPY_OUT = "src/sandbox/copy_out.c"
 WASM_SCRATCH = '!preopen(planner, "/tmp", "/tmp") ||'
 
 REMOVALS = {
@@ -445,6 +446,9 @@ REMOVALS = {
     ),
     "server-traffic-token": Removal(ROUTER, "(request->port != ENVD_PORT &&\n", "(\n", "public_ports_open_only"),
     "guard-root": Removal(RESTRICTIONS, "view.source = outermost_source(planner, mount);", "", "makes_anew"),
+    "copy-names": Removal(COPY_OUT, "strchr(name, '/') ||", "", "that_lies_writes_nothing"),
+    "copy-modes": Removal(COPY_OUT, "O_CLOEXEC, mode & ACCESSPERMS);", "O_CLOEXEC, mode);", "that_lies_writes_nothing"),
+    "copy-links": Removal(COPY_OUT, "!S_ISLNK(mode) && S_ISLNK(before.mode)", "false", "written_through_a_link"),
     "pool-etc": skipping("src/sandbox/stamp.c", "stamp_etc_is_unchanged(struct stamp *stamp)", "true", "roots_alone"),
     "pool-freshness": skipping(
         "src/sandbox/stamp.c",
