@@ -7,6 +7,7 @@ A backend with "+exec" after its name is the long-lived mode: see support/long_l
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -57,6 +58,12 @@ def user_named(name):
 @pytest.fixture(params=USERS)
 def user(request):
     return user_named(request.param)
+
+
+def pytest_configure():
+    """Under nohup, cordon would inherit an ignored SIGHUP. A handler ignores it too, but is not inherited."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_generate_tests(metafunc):

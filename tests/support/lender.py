@@ -43,7 +43,10 @@ def _in_place_of_keeper(cordon, lend):
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
-        listener.listen()
+        cordon.user.own(path)
+        # cordon asks the kernel who made the socket listen.
+        listen = f"import socket; socket.socket(fileno={listener.fileno()}).listen()"
+        cordon.host("python3", "-c", listen, pass_fds=[listener.fileno()], check=True)
         listener.settimeout(PATIENCE)
         thread = threading.Thread(target=serve)
         thread.start()
