@@ -349,6 +349,21 @@ static bool resembles_secrets_group(const char *value)
     return strcasecmp(value, SECRETS_GROUP) == 0 || (value[0] == '@' && text_distance(value, SECRETS_GROUP) <= 2);
 }
 
+/* Whoever writes "**.pem" expects every depth, and would not notice that the deeper files stay open. */
+static void warn_of_joined_stars(struct draft *draft, const struct path_pattern *pattern)
+{
+    list_each (part, &pattern->parts) {
+        if (!strstr(*part, "**") || text_equal(*part, "**"))
+            continue;
+        strings_add(draft->arena, &draft->policy->warnings,
+                    arena_format(draft->arena,
+                                 "in the pattern '%s', ** is joined to a name, so it enters no folder; "
+                                 "give it a place of its own, as in '**/*.pem'",
+                                 pattern->text));
+        return;
+    }
+}
+
 static bool add_pattern(struct draft *draft, bool hides, const char *value, cordon_error **error)
 {
     struct path_pattern pattern = {arena_copy(draft->arena, value), .hides = hides,
@@ -380,6 +395,7 @@ static bool add_pattern(struct draft *draft, bool hides, const char *value, cord
     pattern.base = draft_path(draft, draft->mount_start, base, error);
     if (!pattern.base || !reach_check_path(draft, pattern.base, false, error))
         return false;
+    warn_of_joined_stars(draft, &pattern);
     list_add(draft->arena, &draft->policy->patterns, pattern);
     return true;
 }

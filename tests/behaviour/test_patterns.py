@@ -35,6 +35,13 @@ def test_what_a_glob_matches(plain, pattern, hidden):
     assert unreadable(plain, "--hide", pattern) == hidden
 
 
+@pytest.mark.parametrize("option", ["--hide", "--protect"])
+@pytest.mark.parametrize(("pattern", "warns"), [("**.pem", True), ("a/key**", True), ("**/*.pem", False)])
+def test_two_stars_joined_to_a_name_bring_a_warning(plain, option, pattern, warns):
+    done = plain.run(option, pattern, "--", "true", check=True)
+    assert (f"'{pattern}', ** is joined to a name" in done.stderr) == warns
+
+
 def test_a_file_named_like_the_glob_does_not_disarm_it(plain):
     plain.write("**/.env*", "")
     assert unreadable(plain, "--hide", "**/.env*") == FILES[:3]
