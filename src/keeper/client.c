@@ -123,6 +123,7 @@ static bool describe(struct client *client, const char *text, cordon_error **err
     int64_t version = json_get_number(client->description, "protocol");
     client->id = json_get_text(client->description, "id");
     client->handle.directory = json_get_text(client->description, "directory");
+    client->handle.home = json_get_text(client->description, "home");
     if (version != 0 && version != KEEPER_VERSION) {
         error_set(error, ERROR_UNSUPPORTED, "the keeper of %s speaks protocol %" PRId64 ", and this cordon %d", text,
                   version, KEEPER_VERSION);

@@ -46,6 +46,11 @@ const char *copy_split(struct arena *arena, const char *path, const char **folde
     return name;
 }
 
+const char *copy_join(struct arena *arena, const char *folder, const char *name)
+{
+    return arena_format(arena, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
+}
+
 int copy_open_folder(const char *path, cordon_error **error)
 {
     auto_arena struct arena arena = {0};

@@ -23,5 +23,7 @@ bool copy_end(struct copy *copy, cordon_sandbox *sandbox, bool succeeded, cordon
 void copy_skip(struct copy *copy, const char *path);
 /* Splits off the last name, which is "." for a path that ends in "." or "..", or is the root. */
 const char *copy_split(struct arena *arena, const char *path, const char **folder);
+/* Unlike path_join, it keeps ".." and a relative folder as they are. */
+const char *copy_join(struct arena *arena, const char *folder, const char *name);
 /* Opens a folder of the host. A command may have planted any link on the way, so only those in / are followed. */
 int copy_open_folder(const char *path, cordon_error **error);

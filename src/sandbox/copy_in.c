@@ -166,7 +166,7 @@ bool cordon_sandbox_copy_in(cordon_sandbox *sandbox, const char *host_path, cons
     mode_t mode = 0;
     if (text_ends_with(whole, "/") ||
         (link_file_inspect(&copy.helper, whole, true, &mode, &copy.chunk, NULL) && S_ISDIR(mode)))
-        whole = text_equal(name, ".") ? whole : arena_format(&arena, "%s/%s", whole, name);
+        whole = text_equal(name, ".") ? whole : copy_join(&arena, whole, name);
     struct source from = {folder, name, host_path};
     return copy_end(&copy, sandbox, arena_check(&arena, error) && send_all(&copy, from, whole, error), error);
 }

@@ -274,7 +274,7 @@ bool cordon_sandbox_copy_out(cordon_sandbox *sandbox, const char *path, const ch
     struct stat status;
     if (text_ends_with(host_path, "/") || (lstat(host_path, &status) == 0 && S_ISDIR(status.st_mode))) {
         name = copy_split(&arena, whole, &folder_path);
-        to.shown = arena_format(&arena, "%s/%s", host_path, name);
+        to.shown = copy_join(&arena, host_path, name);
         folder_path = host_path;
     } else {
         name = copy_split(&arena, host_path, &folder_path);

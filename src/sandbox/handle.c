@@ -81,7 +81,15 @@ const char *handle_path(const cordon_sandbox *sandbox, struct arena *arena, cons
         error_set(error, ERROR_INVALID, "the path is empty");
         return NULL;
     }
-    const char *whole = path[0] == '/' ? path : arena_format(arena, "%s/%s", sandbox->directory, path);
+    bool is_in_home = path[0] == '~' && (!path[1] || path[1] == '/');
+    if (is_in_home && (!sandbox->home || sandbox->home[0] != '/')) {
+        error_set(error, ERROR_INVALID, "%s: this sandbox's HOME is not known", path);
+        error_hint(error, "give the whole path");
+        return NULL;
+    }
+    const char *whole = is_in_home       ? arena_format(arena, "%s%s", sandbox->home, path + 1)
+                        : path[0] == '/' ? path
+                                         : arena_format(arena, "%s/%s", sandbox->directory, path);
     return arena_check(arena, error) ? whole : NULL;
 }
 

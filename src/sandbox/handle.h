@@ -30,10 +30,11 @@ struct handle_calls {
 struct cordon_sandbox {
     const struct handle_calls *calls;
     const char *directory;
+    const char *home; /* its commands' HOME, or NULL */
 };
 
 bool handle_check_request(const cordon_request *request, cordon_error **error);
-/* The absolute path inside, or NULL. */
+/* The absolute path inside, or NULL. A leading "~/" is the sandbox's HOME, as in its shell. */
 const char *handle_path(const cordon_sandbox *sandbox, struct arena *arena, const char *path, cordon_error **error);
 void handle_name_failure(cordon_error **error, const char *verb, const char *path);
 

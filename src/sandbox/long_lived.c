@@ -299,6 +299,7 @@ static bool open_sandbox(struct sandbox *sandbox, cordon_error **error)
         return false;
     audit_get_run(sandbox->audit, sandbox->audit_id);
     sandbox->handle.directory = sandbox->plan.directory;
+    sandbox->handle.home = variables_get(&sandbox->plan.env, "HOME");
     if (!poller_open(&sandbox->poller))
         return fail_errno(error, "cannot watch the sandbox");
     sandbox->watch = (struct loop_watch){sandbox->poller.fd, serve, .context = sandbox};

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from support.named import started
 
 
@@ -23,6 +25,21 @@ def test_files_and_folders_go_both_ways(cordon):
         assert "cannot write" in cordon("cp", tree / "script", "dev:script").stderr
         assert "No such file" in cordon("cp", "dev:/tmp/tree/link", "stolen").stderr
         assert sorted(os.listdir(cordon.workspace)) == ["back", "er"]
+
+
+@pytest.mark.parametrize("options", [[], ["-e", "HOME=/var/tmp"]])
+def test_a_tilde_is_the_home_inside(plain, options):
+    plain.write("file", "sent")
+    with started(plain, "--policy", "workspace-write", *options) as run:
+        for destination in ["~", "~/", "~/a/other"]:
+            plain("cp", "file", f"dev:{destination}", check=True)
+        assert run("-c", "cat ~/file ~/a/other").stdout == "sentsent"
+        plain("cp", "dev:~/a/other", "back", check=True)
+        assert sorted(os.listdir(plain.workspace)) == ["back", "file"]
+        for name in ["./~", "~draft"]:
+            plain("cp", "file", f"dev:{name}", check=True)
+            assert (plain.workspace / name).read_text() == "sent"
+        assert "cannot write /usr/file:" in plain("cp", "file", "dev:/usr/").stderr
 
 
 def test_nothing_is_written_through_a_link(plain):

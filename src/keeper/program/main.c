@@ -50,6 +50,7 @@ static bool write_record(struct keeper *keeper, cordon_error **error)
     json_put_text(&failed, record, "backend", sandbox->instance.backend->name);
     json_put_text(&failed, record, "policy", sandbox->policy.name);
     json_put_text(&failed, record, "directory", cordon_sandbox_directory(keeper->sandbox));
+    json_put_text(&failed, record, "home", keeper->sandbox->home);
     json_put_text(&failed, record, "started", text_time_now(started, false));
     json_put_milliseconds(&failed, record, "idle_limit_ms", keeper->idle_time);
     json_put_text(&failed, record, "state", "running");
