@@ -268,7 +268,12 @@ bool match_address(const struct network_policy *policy, const struct destination
     address_format(address, literal.host);
     text_format(denial->reason, sizeof denial->reason, "%s is a %s address", literal.host,
                 class == ADDRESS_PRIVATE ? "private" : "loopback, link-local or reserved");
-    hint_destination(&literal, denial);
+    /* Clients reach localhost by its address, so a rule for the address would bypass the name's secrets and paths. */
+    if (text_equal(destination->host, "localhost") &&
+        match_destination(policy, destination, &(struct denial){0}) == ACCESS_INSPECTED)
+        text_format(denial->hint, sizeof denial->hint, "--resolve localhost=%s", literal.host);
+    else
+        hint_destination(&literal, denial);
     return false;
 }
 

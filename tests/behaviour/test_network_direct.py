@@ -92,6 +92,15 @@ def test_the_name_localhost_is_told_which_address_to_allow(plain, database):
     assert "loopback" in report["network"]["denied"][0]["reason"]
 
 
+def test_the_hint_for_a_secret_on_localhost_keeps_the_secret_and_its_methods(plain, http):
+    url, env = http.url("/echo", name="localhost"), {"TOKEN": "the-real-value"}
+    options = ["--secret", f"TOKEN=GET http://{http.host('localhost')}"]
+    line = f'for method in GET PUT; do curl -sS -X $method -H "Authorization: $TOKEN" {url}; done'
+    denial = plain.report(*options, "-c", line, env=env)["network"]["denied"][0]
+    plain.run(*options, *denial["hint"].split(), "-c", line, env=env)
+    assert [(each.method, each.headers["Authorization"]) for each in http.requests] == [("GET", "the-real-value")]
+
+
 def test_the_address_check_holds_for_direct_clients(plain, database):
     options = [*PINS, "--allow", f"*:{database.port}"]
     assert talk(plain, options, database.host())[0] == [ANSWERED]
