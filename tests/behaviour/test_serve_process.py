@@ -167,6 +167,7 @@ def test_notices_reach_the_client(native):
 
     with served(native, "--memory", "64M", "--allow", "allowed.test") as server:
         assert server.sdk(run) == "alive\n"
+        assert "/bin/bash" not in server.log.read_text()
 
 
 def test_an_image_has_its_own_users_and_says_when_it_has_no_bash(make_cordon, user):
@@ -182,6 +183,7 @@ def test_an_image_has_its_own_users_and_says_when_it_has_no_bash(make_cordon, us
     cordon = make_cordon(user, "native")
     cordon("image", "import", busybox_tar(cordon.root / "small.tar"), "localhost/cordon-test-small", check=True)
     with served(cordon, "--template", "small=localhost/cordon-test-small", "--pull", "never") as server:
+        assert "the template 'small' has no /bin/bash" in server.log.read_text()
         seen = server.sdk(run)
     assert [each[:3] for each in seen] == [
         ["user", "/home/user", "/home/user"],

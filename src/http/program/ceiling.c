@@ -189,11 +189,11 @@ cordon_sandbox *ceiling_open(struct arena *arena, const struct guest_spec *spec,
     return sandbox;
 }
 
-static bool is_folder(cordon_sandbox *sandbox, const char *path)
+static int errno_of_reading(cordon_sandbox *sandbox, const char *path)
 {
     auto_error cordon_error *error = NULL;
     free(cordon_sandbox_read_file(sandbox, path, 1, NULL, &error));
-    return error && error->number == EISDIR;
+    return error ? error->number : 0;
 }
 
 static bool is_taken(struct arena *arena, const struct image_facts *image, unsigned id)
@@ -253,7 +253,8 @@ void ceiling_move_in(struct arena *arena, cordon_sandbox *sandbox, struct guest_
                 id++;
             account = (struct account){.uid = id, .gid = id, .home = GUEST_HOME};
         }
-        if ((!is_new && is_folder(sandbox, account.home)) || make_account(arena, sandbox, &account, is_new)) {
+        if ((!is_new && errno_of_reading(sandbox, account.home) == EISDIR) ||
+            make_account(arena, sandbox, &account, is_new)) {
             template->user = GUEST_USER;
             template->directory = template->directory ? template->directory : account.home;
         }
@@ -272,6 +273,8 @@ static bool prove(const char *name, const char *image, cordon_error **error)
     const char *folder = arena_format(&arena, "%s/homes/trial", settings.state);
     cordon_sandbox *sandbox = ceiling_fit(&spec, error) ? ceiling_open(&arena, &spec, folder, error) : NULL;
     bool has_opened = sandbox != NULL;
+    if (has_opened && errno_of_reading(sandbox, "/bin/bash") == ENOENT)
+        log_warning(settings.log, "the template '%s' has no /bin/bash, which the SDK runs commands with", name);
     cordon_sandbox_close(sandbox);
     tree_remove(AT_FDCWD, folder);
     if (!has_opened)
