@@ -225,7 +225,7 @@ static inline bool uses_image_accounts(const struct policy *policy)
     return policy->writable_root || policy->user || policy->is_container;
 }
 
-#define NAMED_SANDBOX_NOTE " (on 'cordon start': a running sandbox cannot change that)"
+#define NAMED_SANDBOX_NOTE " (on 'cordon start' or 'cordon agent': a running sandbox cannot change that)"
 
 /* Ends a hint that names an option of the policy. */
 static inline const char *where_flags_go(const struct policy *policy)

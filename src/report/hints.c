@@ -20,6 +20,7 @@
 #define FIRST_LINE_LIMIT 256
 #define FULL_DISK_BYTES ((uint64_t)16 << 20)
 #define EXIT_NOT_FOUND 127
+#define HOME_NOTE "the sandbox has a HOME of its own, and does not show your home folder"
 
 static bool is_visible(const struct report *report, const char *path)
 {
@@ -144,7 +145,8 @@ static bool hint_restriction(struct report *report, const char *path, bool is_wr
     if (!is_write || !found || cover->kind != MOUNT_BIND)
         return false;
     if (text_equal(cover->reason, "--protect"))
-        report_suggest(report, "%s is read-only because of --protect; leave out the one that covers it", path);
+        report_suggest(report, "%s is read-only; leave out the --protect, or the policy's \"protect\", that covers it",
+                       path);
     else if (found->opt_in)
         return true; /* the guard names the flag for git's config */
     else if (found->is_git || text_equal(cover->reason, AUTORUN_REASON))
@@ -224,6 +226,18 @@ static void hint_read_only(struct report *report, const char *path)
     }
 }
 
+/* mkdir -p names the first folder that is missing inside, which may be the home folder or one above it. */
+static bool hint_unseen_home(struct report *report, struct clue clue)
+{
+    const char *home = place_home(&report->arena, &report->policy->caller);
+    const char *path = path_in(report, clue);
+    if (!text_after(clue.line, "mkdir:") || !path || !home || !path_within(home, path) || report->policy->image ||
+        report->policy->is_served)
+        return false;
+    log_notice(report->log, HOME_NOTE "; --write FOLDER opens one folder of it");
+    return true;
+}
+
 /* The folder of the host that takes what is written through a mount, or NULL. */
 static const char *store_of(const struct mount *mount)
 {
@@ -284,7 +298,7 @@ static void hint_rename(struct report *report, struct clue clue)
 }
 
 /* A private path gets the same words whether or not it exists, so that a command learns nothing about it. */
-static void hint_unseen_file(struct report *report, const char *path)
+static void hint_unseen_file(struct report *report, const char *path, bool is_write)
 {
     static const char *const own_folders[] = {"/proc", "/sys", "/dev", "/run"};
     struct arena *arena = &report->arena;
@@ -303,12 +317,25 @@ static void hint_unseen_file(struct report *report, const char *path)
         return;
     if (strstr(place.path, "/.") || !may_propose(report, place.path)) {
         if (is_in_home)
-            log_notice(report->log, "the sandbox has a HOME of its own, and does not show your home folder");
+            log_notice(report->log, HOME_NOTE);
+    } else if (is_write && !in_own_home && text_equal(place.folder, path_parent(arena, place.path))) {
+        hint_outside_write(report, place.path, false);
     } else if (place.kind == LOCATION_FILE || place.kind == LOCATION_FOLDER) {
         report_suggest(report, "the sandbox does not show %s; to show it, add --read %s%s", place.path,
                        shell_quote(arena, place.path),
                        in_own_home ? arena_format(arena, " -e HOME=%s", shell_quote(arena, home)) : "");
     }
+}
+
+static void hint_missing_file(struct report *report, const struct clues *clues)
+{
+    struct clue clue = CLUE_OF(clues, ENOENT);
+    /* Those are dash's words for the same error in a redirection. */
+    if (!clue.line)
+        clue = clue_of_phrase(clues, "Directory nonexistent");
+    if (clue.names.count)
+        hint_unseen_file(report, path_join(&report->arena, report->plan->directory, clue.names.items[0]),
+                         strstr(clue.line, "cannot create") || strstr(clue.line, "cannot touch"));
 }
 
 static bool hint_not_found(struct report *report, const struct clues *clues)
@@ -352,9 +379,9 @@ static void hint_needs_root(struct report *report, struct clue clue)
 static void hint_missing_capability(struct report *report, const struct clues *clues)
 {
     const char *lines[] = {CLUE_OF(clues, EPERM).line, CLUE_OF(clues, EACCES).line};
-    if (lines[0] && text_after(lines[0], "bwrap: setting up uid map") && !report->policy->allow_nested)
-        report_suggest(report,
-                       "root in the sandbox cannot enter a user namespace; --allow-nested lets bubblewrap work");
+    if (lines[0] && (strstr(lines[0], "setting up uid map") || strstr(lines[0], "/uid_map")) &&
+        !report->policy->allow_nested)
+        report_suggest(report, "root in the sandbox cannot enter a user namespace; --allow-nested allows that");
     for (size_t i = 0; i < COUNT_OF(lines) && report->plan->has_root_inside; i++) {
         if (lines[i] && text_after(lines[i], "chroot:"))
             log_notice(report->log, "root in the sandbox lacks CAP_SYS_CHROOT, and no flag gives it");
@@ -373,10 +400,10 @@ void hint_from_output(struct report *report, const struct capture *const capture
     hint_image_cache(report, clues.text);
     hint_ssh(report, clues.text);
     struct clue clue = CLUE_OF(&clues, EROFS);
-    if (clue.line)
+    if (clue.line && !hint_unseen_home(report, clue))
         hint_read_only(report, path_in(report, clue));
-    else if (!hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true) &&
-             !hint_any_restriction(report, CLUE_OF(&clues, EACCES), false))
+    if (!clue.line && !hint_any_restriction(report, CLUE_OF(&clues, EBUSY), true) &&
+        !hint_any_restriction(report, CLUE_OF(&clues, EACCES), false))
         hint_needs_root(report, CLUE_OF(&clues, EACCES));
     hint_own_file(report, path_in(report, CLUE_OF(&clues, EBUSY)));
     hint_missing_capability(report, &clues);
@@ -384,9 +411,7 @@ void hint_from_output(struct report *report, const struct capture *const capture
         hint_no_space(report, clue);
     if ((clue = CLUE_OF(&clues, EXDEV)).line)
         hint_rename(report, clue);
-    clue = CLUE_OF(&clues, ENOENT);
-    if (!report->policy->is_served && !hint_not_found(report, &clues) && clue.names.count &&
-        report->exit_code != EXIT_NOT_FOUND)
-        hint_unseen_file(report, path_join(&report->arena, report->plan->directory, clue.names.items[0]));
+    if (!report->policy->is_served && !hint_not_found(report, &clues) && report->exit_code != EXIT_NOT_FOUND)
+        hint_missing_file(report, &clues);
     obstacles_guess(report, &clues, argv);
 }

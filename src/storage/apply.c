@@ -66,7 +66,9 @@ static bool check(const struct application *application, const struct change *ch
     if (!entry_read(application->workspace, change->path, &now))
         return fail_errno(error, "cannot look at %s", change->path);
     if (change->is_stale || !entry_equal(&now, &change->before))
-        return fail_with_hint(error, ERROR_DENIED, "apply the other paths by name, or discard the stage and run again",
+        return fail_with_hint(error, ERROR_DENIED,
+                              "apply the other paths by name, and merge that one by hand from 'cordon diff'; "
+                              "or discard the stage and run again",
                               "%s has changed in the workspace since the command saw it, so nothing was applied",
                               change->path);
     return true;

@@ -59,6 +59,19 @@ def test_a_write_outside_names_the_write_that_allows_it(plain, line):
     assert plain.build("--write", folder, "-c", line).returncode == 0
 
 
+@pytest.mark.parametrize("line", ["echo x > {}", "touch {}", "cp /etc/passwd {}", "mkdir {}"])
+def test_a_new_file_in_a_folder_that_is_not_shown_names_the_write(plain, line):
+    folder = plain.folder(plain.home / "data")
+    assert hints(plain.build("-c", line.format(folder / "absent/new"))) == []
+    assert proposed(plain.build("-c", line.format(folder / "new")), "--write") == ["--write", str(folder)]
+    assert plain.build("--write", folder, "-c", line.format(folder / "new")).returncode == 0
+
+
+def test_making_folders_in_the_home_folder_says_that_it_is_not_shown(plain):
+    (hint,) = hints(plain.build("--", "mkdir", "-p", plain.home / "data/new"))
+    assert "does not show your home folder; --write FOLDER" in hint
+
+
 def test_a_folder_beside_the_workspace_fails_loudly_and_is_named(cordon):
     done = cordon.build("--", "mkdir", "../out")
     assert done.returncode != 0

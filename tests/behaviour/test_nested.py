@@ -78,6 +78,12 @@ def test_bubblewrap_works_only_with_the_flag_which_the_hint_names(native):
     assert (native.workspace / "made").stat().st_uid == native.user.uid
 
 
+def test_root_is_told_which_flag_lets_it_map_an_id(native):
+    done = native.run("--allow-namespaces", "--", "unshare", "-Ur", "true")
+    assert (done.returncode != 0, "--allow-nested" in done.stderr) == (native.user.uid == 0,) * 2, done.stderr
+    assert nested(native, "unshare -Ur true").returncode == 0
+
+
 def test_files_are_removed_and_renamed_in_bubblewrap_as_outside(native):
     script = """mkdir -p a/b /var/tmp/t; touch a/b/f /var/tmp/t/f; ln -s /var/tmp/t far; ln -s a near
         mv a/b/f near/g; rmdir a/b/; rm far/f; ls a /var/tmp/t/; rm -r a far near; git init -q r; rm -rf r; ls -A
