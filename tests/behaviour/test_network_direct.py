@@ -1,5 +1,6 @@
 """Programs that know of no proxy: the DNS stub, services on the host's loopback, and published ports."""
 
+import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +95,8 @@ def test_the_name_localhost_is_told_which_address_to_allow(plain, database):
 
 def test_the_hint_for_a_secret_on_localhost_keeps_the_secret_and_its_methods(plain, http):
     url, env = http.url("/echo", name="localhost"), {"TOKEN": "the-real-value"}
-    options = ["--secret", f"TOKEN=GET http://{http.host('localhost')}"]
+    secret = {"env": "TOKEN", "hosts": [f"GET {http.host('localhost')}"], "allow_http": True}
+    options = ["--policy", plain.write(plain.home / "policy.json", json.dumps({"secrets": [secret]}))]
     line = f'for method in GET PUT; do curl -sS -X $method -H "Authorization: $TOKEN" {url}; done'
     denial = plain.report(*options, "-c", line, env=env)["network"]["denied"][0]
     plain.run(*options, *denial["hint"].split(), "-c", line, env=env)
