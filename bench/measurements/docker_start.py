@@ -2,7 +2,7 @@
 
 from bench.harness import Bench, Result, interleave
 
-ROUNDS = 21
+ROUNDS = 41
 TARGET = 0.45
 
 

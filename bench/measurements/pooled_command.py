@@ -5,7 +5,7 @@ from bench.harness import Bench, Result, interleave
 WARM_UP = 3
 TARGET = 2.5
 # Rounds, and the microseconds of rest before each sample.
-BACKENDS = {"native": (201, 20_000), "docker": (31, 200_000)}
+BACKENDS = {"native": (201, 20_000), "docker": (61, 200_000)}
 
 
 def measure_on(bench: Bench, backend: str, rounds: int, rest: int) -> Result:
