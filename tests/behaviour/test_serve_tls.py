@@ -1,5 +1,6 @@
 """`cordon serve` over TLS, in the SDK's domain form, and where it agrees to listen."""
 
+import contextlib
 import http.client
 import os
 import ssl
@@ -52,23 +53,28 @@ def test_the_sdk_needs_only_the_domain_and_the_key(native, version):
 
 @pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
 def test_the_tls_port_takes_neither_plain_http_nor_tls_before_1_2(native):
-    def shake_hands(version):
+    def create_sandbox(connection):
+        connection.request("POST", "/sandboxes", '{"templateID": "base"}', {"X-API-Key": server.key})
+        return connection.getresponse().status
+
+    def over_tls(version):
         context = ssl.create_default_context(cafile=server.authority.path)
         context.set_ciphers("ALL:@SECLEVEL=0")
         context.minimum_version = context.maximum_version = version
         connection = http.client.HTTPSConnection("127.0.0.1", server.port, timeout=30, context=context)
         server.network.call(connection.connect)
-        connection.close()
+        with contextlib.closing(connection):
+            return create_sandbox(connection)
 
     with served_over_tls(native) as server:
         plain = http.client.HTTPConnection("127.0.0.1", server.port, timeout=30)
-        server.network.call(lambda: plain.request("POST", "/sandboxes", "{}", {"X-API-Key": server.key}))
+        server.network.call(plain.connect)
+        # The server hangs up at the first bytes, so sending the body may fail as well as reading the reply.
         with pytest.raises((ConnectionError, http.client.BadStatusLine)):
-            plain.getresponse()
+            create_sandbox(plain)
         with pytest.raises((ssl.SSLError, ConnectionError)):
-            shake_hands(ssl.TLSVersion.TLSv1_1)
-        shake_hands(ssl.TLSVersion.TLSv1_2)
-        shake_hands(ssl.TLSVersion.TLSv1_3)
+            over_tls(ssl.TLSVersion.TLSv1_1)
+        assert over_tls(ssl.TLSVersion.TLSv1_2) == over_tls(ssl.TLSVersion.TLSv1_3) == 201
 
 
 def test_beyond_loopback_the_server_needs_tls_or_the_opt_out(native):
