@@ -184,8 +184,18 @@ void denial_remedy(const char *hint, const char *sandbox, char out[REMEDY_SIZE])
     const char *rule = text_after(hint, "--allow ");
     if (rule && sandbox)
         text_format(out, REMEDY_SIZE, "; to allow it, run on the host: cordon allow %s %s", sandbox, rule);
+    else if (*hint && sandbox)
+        text_format(out, REMEDY_SIZE, "; to allow it, stop %s and start it again with %s", sandbox, hint);
     else
         text_format(out, REMEDY_SIZE, "%s%s", *hint ? "; to allow it, add " : "", hint);
+}
+
+/* Whether no rule tells the destination's methods or paths apart. */
+static bool is_allowed_whole(const struct network_policy *policy, const struct destination *destination)
+{
+    return prevails(find_allow(policy, (struct question){ALLOWING, destination, .wants_whole = true}),
+                    find_rule(&policy->later_deny, DENYING, destination, NULL, NULL)) &&
+           !find_rule(&policy->deny, DENYING, destination, NULL, NULL);
 }
 
 enum access match_destination(const struct network_policy *policy, const struct destination *destination,
@@ -207,11 +217,8 @@ enum access match_destination(const struct network_policy *policy, const struct 
         hint_destination(destination, denial);
         return ACCESS_DENIED;
     }
-    bool is_open = prevails(find_allow(policy, (struct question){ALLOWING, destination, .wants_whole = true}),
-                            find_rule(&policy->later_deny, DENYING, destination, NULL, NULL)) &&
-                   !find_rule(&policy->deny, DENYING, destination, NULL, NULL) &&
-                   !match_any_secret(policy, destination);
-    return is_open ? ACCESS_OPEN : ACCESS_INSPECTED;
+    return is_allowed_whole(policy, destination) && !match_any_secret(policy, destination) ? ACCESS_OPEN
+                                                                                           : ACCESS_INSPECTED;
 }
 
 bool match_request(const struct network_policy *policy, const struct destination *destination, const char *method,
@@ -268,10 +275,11 @@ bool match_address(const struct network_policy *policy, const struct destination
     address_format(address, literal.host);
     text_format(denial->reason, sizeof denial->reason, "%s is a %s address", literal.host,
                 class == ADDRESS_PRIVATE ? "private" : "loopback, link-local or reserved");
-    /* Clients reach localhost by its address, so a rule for the address would bypass the name's secrets and paths. */
-    if (text_equal(destination->host, "localhost") &&
-        match_destination(policy, destination, &(struct denial){0}) == ACCESS_INSPECTED)
-        text_format(denial->hint, sizeof denial->hint, "--resolve localhost=%s", literal.host);
+    /* A rule for the address would lead past the name's methods and paths. Clients reach localhost by its address, so
+     * there it would lead past a secret too. */
+    if (!destination->is_address && match_destination(policy, destination, &(struct denial){0}) == ACCESS_INSPECTED &&
+        (!is_allowed_whole(policy, destination) || text_equal(destination->host, "localhost")))
+        text_format(denial->hint, sizeof denial->hint, "--resolve %s=%s", destination->host, literal.host);
     else
         hint_destination(&literal, denial);
     return false;

@@ -101,6 +101,17 @@ static json_object *attempt(struct query *query, const struct strings *opened, c
 }
 
 /* The proxy's hint names what stood in the way: the host itself, or the address that it resolved to. */
+static bool find_obstacle(struct arena *arena, const char *hint, uint16_t port, struct destination *obstacle)
+{
+    if (text_after(hint, "--resolve "))
+        return query_rule(arena, strchr(hint, '=') + 1, port, obstacle) != NULL;
+    const char *named = text_after(hint, "--allow ");
+    if (!named)
+        return false;
+    named += named[0] == '\'';
+    return destination_parse(named, strcspn(named, "'"), port, obstacle);
+}
+
 static void open_denied(struct query *query, json_object *denial, const struct strings *configured,
                         struct strings *opened)
 {
@@ -108,11 +119,8 @@ static void open_denied(struct query *query, json_object *denial, const struct s
     struct destination obstacle;
     int64_t port = json_get_number(denial, "port");
     const char *hint = json_get_text(denial, "hint");
-    const char *named = hint ? text_after(hint, "--allow ") : NULL;
-    if (!named || !query_rule(query->arena, json_get_text(denial, "host"), port, &host))
-        return;
-    named += named[0] == '\'';
-    if (!destination_parse(named, strcspn(named, "'"), host.port, &obstacle))
+    if (!hint || !query_rule(query->arena, json_get_text(denial, "host"), port, &host) ||
+        !find_obstacle(query->arena, hint, host.port, &obstacle))
         return;
     char rule[AUTHORITY_SIZE];
     destination_format(&host, 0, rule);
@@ -144,6 +152,17 @@ static void open_configured(struct query *query, const struct strings *configure
     }
 }
 
+/* Tools often begin with a banner, and npm ends with the name of its log. */
+static const char *telling_line(struct arena *arena, const char *output)
+{
+    struct strings lines = {0};
+    strings_split(arena, &lines, output, "\r\n");
+    list_each (line, &lines)
+        if (strcasestr(*line, "error") || strstr(*line, "ERR") || text_after(*line, "E: "))
+            return *line;
+    return lines.count ? lines.items[lines.count - 1] : "it printed nothing";
+}
+
 static bool fail_query(struct query *query, json_object *report, cordon_error **error)
 {
     json_object *denied = json_get(json_get(report, "network"), "denied");
@@ -155,10 +174,8 @@ static bool fail_query(struct query *query, json_object *report, cordon_error **
     }
     if (!text_equal(json_get_text(report, "outcome"), "exited"))
         return fail(error, ERROR_SYSTEM, "its query ended with the outcome %s", json_get_text(report, "outcome"));
-    struct strings lines = {0};
-    strings_split(query->arena, &lines, json_get_text(report, "output"), "\r\n");
     return fail(error, ERROR_SYSTEM, "its query ended with status %d: %.*s", (int)json_get_number(report, "exit_code"),
-                CAUSE_LIMIT, lines.count ? lines.items[0] : "it printed nothing");
+                CAUSE_LIMIT, telling_line(query->arena, json_get_text(report, "output")));
 }
 
 static bool conclude(struct query *query, json_object *report, const struct strings *configured, cordon_error **error)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pty
+import shlex
 import shutil
 import sys
 
@@ -107,6 +108,21 @@ def test_every_managers_settings_reach_builds_without_credentials(own):
     assert "GOPROXY=https://m.test/repo/@team/\n" in seen
     assert PASSWORD not in seen + done.stdout + done.stderr + config_path(own).read_text()
     assert "m.test" not in own.run("-c", "env; cat /.cargo/config.toml").stdout
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["tool v1.2", "error: no such package", "visit the manual"],
+        ["tool v1.2", "npm ERR! code E404", "npm ERR! see the log"],
+        ["Reading lists", "E: no such package", "Done"],
+        ["tool v1.2", "no such package"],
+    ],
+)
+def test_a_failure_quotes_the_tools_error_and_not_its_banner(plain, lines):
+    stand_in(plain, "npm", f"printf '%s\\n' {shlex.join(lines)}; exit 3")
+    (found,) = json.loads(setup(plain, "--json", "npm").stdout)["managers"]
+    assert found["detail"] == f"its query ended with status 3: {lines[1]}"
 
 
 def test_a_query_sees_neither_workspace_nor_home_and_a_failure_spoils_no_other(cordon, http):

@@ -212,6 +212,30 @@ static void a_resolved_address_that_is_not_public_needs_its_own_permission(void 
     }
 }
 
+static void the_hint_for_a_private_address_keeps_the_names_methods_and_paths(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *allow, *deny, *address, *remedy;
+    } cases[] = {
+        {"a.test", "", "10.0.0.1", "run on the host: cordon allow dev 10.0.0.1"},
+        {"GET a.test", "", "10.0.0.1", "stop dev and start it again with --resolve a.test=10.0.0.1"},
+        {"a.test/open", "", "fd00::1", "stop dev and start it again with --resolve a.test=fd00::1"},
+        {"*", "a.test/admin", "10.0.0.1", "stop dev and start it again with --resolve a.test=10.0.0.1"},
+    };
+    struct destination destination = destination_of("a.test");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        auto_arena struct arena arena = {0};
+        struct network_policy policy = policy_of(&arena, cases[i].allow, cases[i].deny);
+        struct address address = address_of(cases[i].address);
+        struct denial denial;
+        char remedy[REMEDY_SIZE];
+        assert_false(match_address(&policy, &destination, &address, &denial));
+        denial_remedy(denial.hint, "dev", remedy);
+        assert_string_equal(remedy, arena_format(&arena, "; to allow it, %s", cases[i].remedy));
+    }
+}
+
 static void a_server_name_is_no_way_to_another_host(void **state)
 {
     (void)state;
@@ -373,6 +397,7 @@ int main(void)
         cmocka_unit_test(no_proxy_is_read_as_other_tools_read_it),
         cmocka_unit_test(an_index_changes_no_answer_and_a_deny_rule_never_opens_anything),
         cmocka_unit_test(the_latest_added_rule_decides_unless_the_policy_denies),
+        cmocka_unit_test(the_hint_for_a_private_address_keeps_the_names_methods_and_paths),
         cmocka_unit_test(a_server_name_is_no_way_to_another_host),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
