@@ -67,9 +67,15 @@ def test_a_new_file_in_a_folder_that_is_not_shown_names_the_write(plain, line):
     assert plain.build("--write", folder, "-c", line.format(folder / "new")).returncode == 0
 
 
-def test_making_folders_in_the_home_folder_says_that_it_is_not_shown(plain):
-    (hint,) = hints(plain.build("--", "mkdir", "-p", plain.home / "data/new"))
+def test_making_folders_in_the_home_folder_says_that_it_is_not_shown(cordon):
+    (hint,) = hints(cordon.build("--", "mkdir", "-p", cordon.home / "data/new"))
     assert "does not show your home folder; --write FOLDER" in hint
+
+
+def test_a_home_folder_that_is_shown_is_not_called_unseen(plain):
+    line = f"echo \"mkdir: cannot create directory '{plain.home}': Read-only file system\"; false"
+    assert "does not show your home folder" in plain.build("-c", line).stderr
+    assert "does not show your home folder" not in plain.build("--read", plain.home, "-c", line).stderr
 
 
 def test_a_folder_beside_the_workspace_fails_loudly_and_is_named(cordon):
