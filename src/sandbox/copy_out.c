@@ -255,7 +255,9 @@ static bool receive_and_apply(cordon_sandbox *sandbox, const char *path, int fol
     if (files < 0)
         return fail_errno(error, "cannot prepare %s", lock.path);
     struct receiver receiver = {
-        .arena = &arena, .lock = &lock, .application = {folder, files, .journal = lock.folder, .may_move = true}};
+        .arena = &arena,
+        .lock = &lock,
+        .application = {folder, files, .journal = lock.folder, .is_copy = true, .may_move = true}};
     to.parent = files;
     return copy_begin(&receiver.copy, sandbox, error) &&
            copy_end(&receiver.copy, sandbox,

@@ -65,13 +65,16 @@ static bool check(const struct application *application, const struct change *ch
     struct entry now;
     if (!entry_read(application->workspace, change->path, &now))
         return fail_errno(error, "cannot look at %s", change->path);
-    if (change->is_stale || !entry_equal(&now, &change->before))
-        return fail_with_hint(error, ERROR_DENIED,
-                              "apply the other paths by name, and merge that one by hand from 'cordon diff'; "
-                              "or discard the stage and run again",
-                              "%s has changed in the workspace since the command saw it, so nothing was applied",
-                              change->path);
-    return true;
+    if (!change->is_stale && entry_equal(&now, &change->before))
+        return true;
+    if (application->is_copy)
+        return fail_with_hint(error, ERROR_DENIED, "copy again to replace it, or copy into a new folder",
+                              "%s changed on the host during the copy, so nothing was copied", change->path);
+    return fail_with_hint(error, ERROR_DENIED,
+                          "apply the other paths by name, and merge that one by hand from 'cordon diff'; "
+                          "or discard the stage and run again",
+                          "%s has changed in the workspace since the command saw it, so nothing was applied",
+                          change->path);
 }
 
 /* A folder that is to go may hold only what goes with it. */

@@ -24,6 +24,7 @@ struct application {
     struct changes changes;
     struct strings protected; /* relative paths */
     const char *name;         /* for messages, if this is not the workspace itself; else NULL */
+    bool is_copy;             /* the files come from cordon cp, so there is no stage to turn to */
     bool may_move;            /* files is private and not needed afterwards, so its entries may be renamed away */
 };
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.leftovers import eventually
 from support.lender import older_keeper, sandbox_that_sends, values
 from support.named import started
 
@@ -132,6 +133,26 @@ def test_a_sandbox_that_lies_writes_nothing(plain):
         with sandbox_that_sends(plain, [file(b"file", mode=0o6755), entry(b"disk", stat.S_IFBLK | 0o666) + END]):
             assert "/any/disk is not a file" in plain("cp", "dev:/any", "back").stderr
     assert described(plain.workspace / "back") == {"file": (stat.S_IFREG | 0o755, b"theirs")}
+
+
+def test_a_file_that_the_user_saves_during_a_copy_is_kept(plain):
+    mine = plain.write("back/file", "old")
+
+    def batches():
+        yield file(b"file") + file(b"other")
+        eventually(lambda: list(plain.state.glob("**/back/other")))  # so cordon has looked at the first file
+        mine.write_text("saved meanwhile")
+        yield END
+
+    with started(plain):
+        with sandbox_that_sends(plain, batches()):
+            done = plain("cp", "dev:/back", ".")
+        assert (done.returncode, os.listdir(mine.parent), mine.read_text()) == (125, ["file"], "saved meanwhile")
+        assert "back/file changed on the host during the copy" in done.stderr
+        assert "copy again" in done.stderr
+        with sandbox_that_sends(plain, [file(b"file") + END]):
+            plain("cp", "dev:/back", ".", check=True)
+    assert mine.read_text() == "theirs"
 
 
 def default_acl(group):

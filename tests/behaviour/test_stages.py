@@ -140,6 +140,15 @@ def test_an_edit_of_the_users_is_never_overwritten(either, name, during):
     assert_refused(either, f"{name} has changed")
 
 
+def test_the_hint_for_a_conflict_keeps_both_sides(either):
+    stage(either, "echo theirs >> kept; echo theirs > new")
+    either.write("kept", "mine\n")
+    assert_refused(either, "apply the other paths by name, and merge that one by hand from 'cordon diff'")
+    apply(either, "new")
+    assert "+theirs" in either("diff", "s", "kept", check=True).stdout
+    assert [(either.workspace / name).read_text() for name in ["kept", "new"]] == ["mine\n", "theirs\n"]
+
+
 @pytest.mark.parametrize("line", ["echo more >> kept", "sed -i s/k/c/ kept; rm gone"])
 def test_a_file_that_the_user_deleted_during_the_run_does_not_return(either, line):
     running = start_and_wait(either, line, "--stage", "s")
