@@ -28,18 +28,29 @@ def test_files_and_folders_go_both_ways(cordon):
 
 
 @pytest.mark.parametrize("options", [[], ["-e", "HOME=/var/tmp"]])
-def test_a_tilde_is_the_home_inside(plain, options):
-    plain.write("file", "sent")
-    with started(plain, "--policy", "workspace-write", *options) as run:
+def test_a_tilde_is_the_home_inside(cordon, options):
+    cordon.write("file", "sent")
+    with started(cordon, "--policy", "workspace-write", *options) as run:
         for destination in ["~", "~/", "~/a/other"]:
-            plain("cp", "file", f"dev:{destination}", check=True)
+            cordon("cp", "file", f"dev:{destination}", check=True)
         assert run("-c", "cat ~/file ~/a/other").stdout == "sentsent"
-        plain("cp", "dev:~/a/other", "back", check=True)
-        assert sorted(os.listdir(plain.workspace)) == ["back", "file"]
+        cordon("cp", "dev:~/a/other", "back", check=True)
+        assert sorted(os.listdir(cordon.workspace)) == ["back", "file"]
         for name in ["./~", "~draft"]:
-            plain("cp", "file", f"dev:{name}", check=True)
-            assert (plain.workspace / name).read_text() == "sent"
-        assert "cannot write /usr/file:" in plain("cp", "file", "dev:/usr/").stderr
+            cordon("cp", "file", f"dev:{name}", check=True)
+            assert (cordon.workspace / name).read_text() == "sent"
+        assert "cannot write /usr/file:" in cordon("cp", "file", "dev:/usr/").stderr
+
+
+def test_a_tilde_is_refused_where_an_older_cordon_recorded_no_home(plain):
+    plain.write("file", "sent")
+    with started(plain, "--policy", "workspace-write"):
+        record = plain.state / "sandboxes/dev.json"
+        record.write_text(record.read_text().replace('"home"', '"none"'))
+        done = plain("cp", "file", "dev:~/")
+        assert (done.returncode, "give the whole path" in done.stderr) == (125, True), done.stderr
+        plain("cp", "file", "dev:/tmp/", check=True)
+    assert os.listdir(plain.workspace) == ["file"]
 
 
 def test_nothing_is_written_through_a_link(plain):

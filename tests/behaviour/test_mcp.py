@@ -251,6 +251,16 @@ def test_a_denial_names_the_flag_to_ask_for_and_that_flag_works(plain, http):
         assert [raw.call(tool, **arguments)[0] for tool, arguments, _ in attempts] == [False] * len(attempts)
 
 
+def test_a_tilde_is_the_sandboxs_home_and_a_missing_file_says_so(plain):
+    plain.write(plain.home / "notes", "mine\n")
+    with served(plain) as raw:
+        failed, text = raw.call("read_file", path="~/notes")
+        assert (failed, "~ is the sandbox's own HOME" in text, "--read" in text) == (True, True, True), text
+        assert not raw.call("write_file", path="~/notes", content="inside\n")[0]
+        assert "inside" in raw.call("run", command="cat ~/notes")[1]
+    assert (plain.home / "notes").read_text() == "mine\n"
+
+
 def test_a_long_file_is_read_in_pages_and_a_binary_one_is_refused(plain):
     plain.write("long", "".join(f"{number:1023}\n" for number in range(1, 101)))
     plain.write("binary", b"\xff\0")

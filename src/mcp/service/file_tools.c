@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "mcp/service/service.h"
+#include "sandbox/handle.h"
 
 #define FILE_LIMIT ((size_t)16 << 20)
 /* 5 MB in base64. A model's API may refuse a whole conversation for one larger image in it. */
@@ -11,8 +12,9 @@
 static void fail_on_path(const struct service *service, struct mcp_call *call, const cordon_error *error, bool writes)
 {
     auto_arena struct arena arena = {0};
-    const char *path =
-        path_join(&arena, cordon_sandbox_directory(service->sandbox), json_get_text(call->arguments, "path"));
+    const char *given = json_get_text(call->arguments, "path");
+    const char *whole = handle_path(service->sandbox, &arena, given, NULL);
+    const char *path = whole ? path_join(&arena, "/", whole) : "";
     bool in_workspace = service->workspace && path[0] && path_within(path, service->workspace);
     int cause = cordon_error_errno(error);
     bool is_denied = writes && (cause == EROFS || cause == EACCES || cause == EPERM);
@@ -24,6 +26,9 @@ static void fail_on_path(const struct service *service, struct mcp_call *call, c
         mcp_call_fail(call, "\nIf the task needs this, " ASK_USER " --write and this path or its folder.");
     else if (writes && cause == ENOSPC && !in_workspace)
         mcp_call_fail(call, "\nFree some room, or " ASK_USER " a larger --tmp-size.");
+    else if (!writes && cause == ENOENT && !in_workspace && text_after(given, "~/"))
+        mcp_call_fail(call, "\n~ is the sandbox's own HOME. If the task needs a file from your user's, " ASK_USER
+                            " --read and its whole path.");
     else if (!writes && cause == ENOENT && !in_workspace)
         mcp_call_fail(call, "\nIf it is on your user's machine and the task needs it, " ASK_USER " --read %s", path);
     else if (!writes && cause == EFBIG)
