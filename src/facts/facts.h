@@ -127,6 +127,7 @@ struct facts {
     struct locations aliases; /* paths with a link in them, by which the caller knows the workspace or a folder of it */
 
     struct locations read, write, hide, protect;
+    struct strings idle_patterns; /* those with a character outside ASCII that match nothing */
     struct locations credentials; /* what --hide @secrets found */
     struct locations own;         /* cordon's config and state */
     struct locations secret_files;

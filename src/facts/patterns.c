@@ -8,6 +8,7 @@
 #include "facts/credentials.h"
 #include "facts/facts.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
@@ -161,6 +162,13 @@ static bool gather_credentials(struct walk *walk, const char *workspace, struct 
     return true;
 }
 
+static bool is_ascii(const char *text)
+{
+    while (*text && isascii(*text))
+        text++;
+    return !*text;
+}
+
 bool facts_gather_patterns(struct arena *arena, const struct policy *policy, struct facts *facts, cordon_error **error)
 {
     struct walk walk = {arena, &policy->patterns, .error = error};
@@ -175,8 +183,11 @@ bool facts_gather_patterns(struct arena *arena, const struct policy *policy, str
         const char *base = locate(arena, policy->workspace, pattern->base).path;
         walk.pattern = pattern;
         walk.found = pattern->hides ? &facts->hide : &facts->protect;
+        size_t before = walk.matches;
         if (!search(&walk, AT_FDCWD, base, base, with_skips(&pattern->parts, bit(0)), 0))
             return false;
+        if (walk.matches == before && !is_ascii(pattern->text))
+            strings_add_once(arena, &facts->idle_patterns, pattern->text);
     }
     return gather_credentials(&walk, policy->workspace, &facts->credentials);
 }

@@ -285,6 +285,17 @@ static void warn_of_idle_writes(struct planner *planner)
     }
 }
 
+/* An accented letter is one character or two, and the user cannot see which. */
+static void warn_of_idle_patterns(struct planner *planner)
+{
+    list_each (pattern, &planner->facts->idle_patterns)
+        list_add(planner->arena, &planner->plan->warnings,
+                 arena_format(planner->arena,
+                              "the pattern '%s' matches nothing; a file's name may encode an accent differently, "
+                              "so copy the name from ls, or put * in place of that letter",
+                              *pattern));
+}
+
 static void warn_about_git(struct planner *planner)
 {
     struct arena *arena = planner->arena;
@@ -335,6 +346,7 @@ bool plan_restrictions(struct planner *planner)
     for (size_t i = 0; i < COUNT_OF(groups); i++)
         if (!apply_all(planner, groups[i].locations, groups[i].restriction))
             return false;
+    warn_of_idle_patterns(planner);
     warn_about_git(planner);
     if (!protect_autorun(planner) || !protect_private_paths(planner) || !protect_git(planner))
         return false;

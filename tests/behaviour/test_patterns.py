@@ -42,6 +42,15 @@ def test_two_stars_joined_to_a_name_bring_a_warning(plain, option, pattern, warn
     assert (f"'{pattern}', ** is joined to a name" in done.stderr) == warns
 
 
+@pytest.mark.parametrize("pattern", ["caf{}/*.pem", "*{}/*.pem"])
+@pytest.mark.parametrize(("stored", "other"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_an_accent_in_its_other_encoding_brings_a_warning(plain, pattern, stored, other):
+    key = plain.write(f"caf{stored}/key.pem", "private")
+    for letter, is_missed in [(other, True), (stored, False), ("*", False)]:
+        done = plain.run("--hide", pattern.format(letter), "--", "cat", key)
+        assert ("matches nothing" in done.stderr, done.stdout == "private") == (is_missed, is_missed)
+
+
 def test_a_file_named_like_the_glob_does_not_disarm_it(plain):
     plain.write("**/.env*", "")
     assert unreadable(plain, "--hide", "**/.env*") == FILES[:3]
