@@ -237,5 +237,6 @@ def test_the_server(make_cordon, user, backend, kind):
         with template_options(cordon, kind) as options, served(cordon, "--pool", "1", *options) as server:
             helper = int(Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text())
             check_flat(cordon, cgroups, helper, work, slack=1 << 20, threads=SERVER_THREADS + POOL_THREADS)
-        assert [line for line in server.log.read_text().splitlines() if "has no /bin/bash" not in line] == []
+        expected = ["cordon: warning: the template 'base' has no /bin/bash, which the SDK runs commands with"]
+        assert server.log.read_text().splitlines() == (expected if kind == "image" else [])
         check_nothing_is_left(cordon, cgroups)
