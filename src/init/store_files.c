@@ -17,7 +17,7 @@ struct node {
     mode_t mode;
     uid_t uid;
     gid_t gid;
-    time_t modified;
+    struct timespec modified;
 };
 
 struct nodes LIST_OF(struct node);
@@ -42,7 +42,7 @@ bool store_make_node(char *path, mode_t mode, uid_t uid, gid_t gid)
 
 static bool finish_node(const struct node *node)
 {
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = node->modified}};
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, node->modified};
     return (S_ISLNK(node->mode) || chmod(node->path, node->mode & ALLPERMS) == 0) &&
            utimensat(AT_FDCWD, node->path, times, AT_SYMLINK_NOFOLLOW) == 0 &&
            give_away(node->path, node->uid, node->gid);
@@ -126,7 +126,7 @@ static bool pack_entry(struct tar_entry *entry, int folder, const char *name)
     entry->link[length] = '\0';
     entry->mode = status.st_mode;
     entry->size = S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
-    entry->modified = status.st_mtime;
+    entry->modified = status.st_mtim;
     if (!tar_write_header(entry))
         return false;
     if (!S_ISDIR(status.st_mode) && !entry->size)

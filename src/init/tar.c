@@ -1,10 +1,13 @@
 #include "init/tar.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <tar.h>
 #include <unistd.h>
@@ -12,10 +15,12 @@
 #define CHUNK ((size_t)128 << 10)
 #define LONG_PATH 'L'
 #define LONG_LINK 'K'
+#define PAX_RECORDS 'x'
 #define PERMISSIONS 01777U
 
 struct header {
-    char path[100], mode[8], uid[8], gid[8], size[12], modified[12], checksum[8], type, link[100], magic[8], rest[247];
+    char path[100], mode[8], uid[8], gid[8], size[12], modified[12], checksum[8], type, link[100], magic[8],
+        owners_and_device[80], prefix[155], rest[12];
 };
 _Static_assert(sizeof(struct header) == TAR_BLOCK, "a header is one block");
 
@@ -58,37 +63,71 @@ static void put_number(char *field, size_t size, uint64_t number)
         field[0] = (char)0x80;
 }
 
-static bool get_long_name(char name[PATH_MAX], uint64_t size)
+/* Whole seconds, and perhaps a fraction. */
+static struct timespec get_time(const char *text)
 {
+    char *rest;
+    struct timespec time = {.tv_sec = strtoll(text, &rest, 10)};
+    for (long unit = SECOND / 10, i = 1; rest[0] == '.' && unit && isdigit((unsigned char)rest[i]); unit /= 10, i++)
+        time.tv_nsec += (rest[i] - '0') * unit;
+    return time;
+}
+
+static bool take_record(struct tar_entry *entry, const char *record)
+{
+    const char *value;
     errno = ENAMETOOLONG;
-    if (size == 0 || size > PATH_MAX || !get(name, padded((size_t)size)))
-        return false;
-    name[size - 1] = '\0';
+    if ((value = text_after(record, "path=")))
+        return text_format(entry->path, PATH_MAX, "%s", value);
+    if ((value = text_after(record, "linkpath=")))
+        return text_format(entry->link, PATH_MAX, "%s", value);
+    if ((value = text_after(record, "mtime=")))
+        entry->modified = get_time(value);
+    else if ((value = text_after(record, "size=")))
+        entry->size = strtoull(value, NULL, 10);
+    else if ((value = text_after(record, "uid=")))
+        entry->uid = (uid_t)strtoul(value, NULL, 10);
+    else if ((value = text_after(record, "gid=")))
+        entry->gid = (gid_t)strtoul(value, NULL, 10);
+    return true;
+}
+
+/* The chunk holds pax records, each "LENGTH KEY=VALUE\n". They override the header that follows them. */
+static bool take_records(struct tar_entry *entry, size_t size)
+{
+    chunk[size] = '\0';
+    for (size_t at = 0, length; at < size; at += length) {
+        char *rest;
+        length = strtoul(chunk + at, &rest, 10);
+        errno = EBADMSG;
+        if (*rest != ' ' || length > size - at || rest + 1 >= chunk + at + length)
+            return false;
+        chunk[at + length - 1] = '\0';
+        if (!take_record(entry, rest + 1))
+            return false;
+    }
     return true;
 }
 
 bool tar_read_header(struct tar_entry *entry)
 {
     struct header header;
-    entry->path[0] = entry->link[0] = '\0';
-    do {
-        if (!get(&header, sizeof header))
-            return false;
-        entry->size = get_number(header.size, sizeof header.size);
-        if ((header.type == LONG_PATH && !get_long_name(entry->path, entry->size)) ||
-            (header.type == LONG_LINK && !get_long_name(entry->link, entry->size)))
-            return false;
-    } while (header.type == LONG_PATH || header.type == LONG_LINK);
-    if (!entry->path[0])
-        text_format(entry->path, PATH_MAX, "%.*s", (int)sizeof header.path, header.path);
-    if (!entry->link[0])
-        text_format(entry->link, PATH_MAX, "%.*s", (int)sizeof header.link, header.link);
+    if (!get(&header, sizeof header))
+        return false;
+    uint64_t records = header.type == PAX_RECORDS ? get_number(header.size, sizeof header.size) : 0;
+    errno = EBADMSG;
+    if (records >= CHUNK || (records && (!get(chunk, padded((size_t)records)) || !get(&header, sizeof header))))
+        return false;
+    text_format(entry->path, PATH_MAX, "%.*s%s%.*s", (int)sizeof header.prefix, header.prefix,
+                header.prefix[0] ? "/" : "", (int)sizeof header.path, header.path);
+    text_format(entry->link, PATH_MAX, "%.*s", (int)sizeof header.link, header.link);
     mode_t kind = header.type == DIRTYPE ? S_IFDIR : header.type == SYMTYPE ? S_IFLNK : S_IFREG;
     entry->mode = entry->path[0] ? kind | (get_number(header.mode, sizeof header.mode) & PERMISSIONS) : 0;
+    entry->size = get_number(header.size, sizeof header.size);
     entry->uid = (uid_t)get_number(header.uid, sizeof header.uid);
     entry->gid = (gid_t)get_number(header.gid, sizeof header.gid);
-    entry->modified = (time_t)get_number(header.modified, sizeof header.modified);
-    return true;
+    entry->modified = (struct timespec){.tv_sec = (time_t)get_number(header.modified, sizeof header.modified)};
+    return take_records(entry, (size_t)records);
 }
 
 bool tar_read_content(int fd, uint64_t size)
@@ -128,6 +167,14 @@ static bool put_name(char *field, size_t size, char type, const char *name)
     return length <= size || (put_header(&(struct header){"././@LongLink", .type = type}, length) && put_chunk(length));
 }
 
+/* A header holds only whole seconds. Leading zeros give the record a fixed length. */
+static bool put_time(struct timespec time)
+{
+    text_format(chunk, CHUNK, "39 mtime=%019lld.%09ld\n", (long long)time.tv_sec, time.tv_nsec);
+    size_t length = strlen(chunk);
+    return put_header(&(struct header){"././@PaxHeader", .type = PAX_RECORDS}, length) && put_chunk(length);
+}
+
 bool tar_write_header(const struct tar_entry *entry)
 {
     mode_t mode = entry->mode;
@@ -136,8 +183,10 @@ bool tar_write_header(const struct tar_entry *entry)
                                     : S_ISLNK(mode) ? SYMTYPE
                                                     : FIFOTYPE};
     put_number(header.mode, sizeof header.mode, mode & PERMISSIONS);
-    put_number(header.modified, sizeof header.modified, entry->modified > 0 ? (uint64_t)entry->modified : 0);
-    return put_name(header.link, sizeof header.link, LONG_LINK, entry->link) &&
+    struct timespec modified = entry->modified.tv_sec > 0 ? entry->modified : (struct timespec){0};
+    put_number(header.modified, sizeof header.modified, (uint64_t)modified.tv_sec);
+    return (!S_ISREG(mode) || !modified.tv_nsec || put_time(modified)) &&
+           put_name(header.link, sizeof header.link, LONG_LINK, entry->link) &&
            put_name(header.path, sizeof header.path, LONG_PATH, entry->path) && put_header(&header, entry->size);
 }
 

@@ -1,5 +1,5 @@
 /*
- * As much of GNU tar as cordon itself writes, since libarchive would not fit a ConfigMap. Only the caller's own
+ * As much of tar as cordon itself writes, since libarchive would not fit a ConfigMap. Only the caller's own
  * archives are read here. What a command has made is parsed outside, by libarchive.
  */
 #pragma once
@@ -17,7 +17,7 @@ struct tar_entry {
     uid_t uid;
     gid_t gid;
     uint64_t size;
-    time_t modified;
+    struct timespec modified;
 };
 
 /* These use stdin and stdout, and set errno when they fail. */

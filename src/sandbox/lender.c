@@ -13,7 +13,7 @@
 
 struct lender {
     struct sandbox *sandbox;
-    int listener, stop;
+    int listener, update_listener, stop;
     pthread_t thread;
 };
 
@@ -33,8 +33,6 @@ static bool lend_paused(struct sandbox *sandbox, int connection, cordon_error **
 
 static bool lend(struct sandbox *sandbox, int connection, cordon_error **error)
 {
-    if (!cordon_sandbox_update_stage(&sandbox->handle, error))
-        return false;
     bool was_paused = false;
     pthread_mutex_lock(&sandbox->lock);
     bool is_held = sandbox->is_closing ? fail(error, ERROR_CANCELLED, "the sandbox is being closed")
@@ -49,35 +47,49 @@ static bool lend(struct sandbox *sandbox, int connection, cordon_error **error)
     return is_done;
 }
 
+static void answer(struct lender *lender, int listener)
+{
+    auto_error cordon_error *problem = NULL;
+    auto_close int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (connection < 0) {
+        fd_wait(lender->stop, POLLIN, -1, deadline_in(ACCEPT_PAUSE));
+        return;
+    }
+    if (cordon_sandbox_update_stage(&lender->sandbox->handle, &problem) && listener == lender->listener)
+        lend(lender->sandbox, connection, &problem);
+    handover_answer(connection, problem);
+}
+
 static void *serve(void *context)
 {
     struct lender *lender = context;
-    while (fd_wait(lender->listener, POLLIN, lender->stop, NO_DEADLINE)) {
-        auto_error cordon_error *problem = NULL;
-        auto_close int connection = accept4(lender->listener, NULL, NULL, SOCK_CLOEXEC);
-        if (connection < 0) {
-            fd_wait(lender->stop, POLLIN, -1, deadline_in(ACCEPT_PAUSE));
-            continue;
-        }
-        lend(lender->sandbox, connection, &problem);
-        handover_answer(connection, problem);
+    for (;;) {
+        struct pollfd watched[] = {
+            {lender->stop, POLLIN, 0}, {lender->listener, POLLIN, 0}, {lender->update_listener, POLLIN, 0}};
+        if ((poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR) || watched[0].revents)
+            return NULL;
+        for (size_t i = 1; i < COUNT_OF(watched); i++)
+            if (watched[i].revents)
+                answer(lender, watched[i].fd);
     }
-    return NULL;
 }
 
 bool lender_start(struct lender **started, struct sandbox *sandbox, cordon_error **error)
 {
-    auto_close int listener = stage_listen(sandbox->stage);
+    auto_close int listener = stage_listen(sandbox->stage, HANDOVER_SOCKET);
     if (listener < 0)
         return true;
+    auto_close int update_listener =
+        sandbox->facts->features.is_remote ? stage_listen(sandbox->stage, UPDATE_SOCKET) : -1;
     auto_close int stop = eventfd(0, EFD_CLOEXEC);
     auto_free struct lender *lender = malloc(sizeof *lender);
     if (!lender)
         return fail_no_memory(error);
-    *lender = (struct lender){sandbox, listener, .stop = stop};
+    *lender = (struct lender){sandbox, listener, update_listener, .stop = stop};
     if (stop < 0 || !thread_start(&lender->thread, serve, lender))
         return fail_errno(error, "cannot offer the stage to applies");
     take_fd(&listener);
+    take_fd(&update_listener);
     take_fd(&stop);
     *started = take(lender);
     return true;
@@ -90,6 +102,7 @@ void lender_stop(struct lender *lender)
     eventfd_write(lender->stop, 1);
     pthread_join(lender->thread, NULL);
     close_fd(&lender->listener);
+    close_fd(&lender->update_listener);
     close_fd(&lender->stop);
     free(lender);
 }

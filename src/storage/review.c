@@ -132,6 +132,10 @@ static bool open_named(const cordon_config *config, const char *name, enum store
 {
     if (!config || !name)
         return fail(error, ERROR_INVALID, "a configuration and the name of a stage are needed");
+    if (text_after(name, RETURNED "/"))
+        return fail_with_hint(error, ERROR_INVALID,
+                              "copy what you want from the path that `cordon stages --all --json` gives",
+                              "%s is a folder of files from a remote sandbox, and not a stage", name);
     return config_resolve(config, &(struct call_choices){0}, arena, policy, error) &&
            store_open(store, arena, policy, name, mode, error);
 }
@@ -156,7 +160,7 @@ static bool make_choice(struct arena *arena, const struct policy *policy, const 
 static bool apply_held_or_lent(struct store *store, const struct policy *policy, struct review *review,
                                const struct log *log, cordon_error **error)
 {
-    auto_close int holder = handover_connect(store);
+    auto_close int holder = handover_connect(store, HANDOVER_SOCKET);
     if (holder < 0) {
         store_close(store);
         return store_open(store, store->arena, policy, store->name, STORE_HOLD, error) &&
@@ -231,6 +235,13 @@ static char *take_text(struct buffer *text, size_t *length, cordon_error **error
     return bytes;
 }
 
+/* An apply brings a remote sandbox's latest changes into the stage, so a diff must show those too. */
+static bool ask_for_update(const struct store *store, cordon_error **error)
+{
+    auto_close int holder = handover_connect(store, UPDATE_SOCKET);
+    return holder < 0 || handover_await(holder, error);
+}
+
 char *cordon_stage_diff_with(const cordon_config *config, const char *name, cordon_diff_format format,
                              const char *const *paths, cordon_review_flags flags, size_t *length, cordon_error **error)
 {
@@ -241,7 +252,7 @@ char *cordon_stage_diff_with(const cordon_config *config, const char *name, cord
     struct choice choice;
     uint64_t count = 0;
     bool is_written = open_named(config, name, STORE_LOOK, &arena, &policy, &store, error) &&
-                      make_choice(&arena, &policy, paths, flags, &choice, error) &&
+                      make_choice(&arena, &policy, paths, flags, &choice, error) && ask_for_update(&store, error) &&
                       preview_stage(&store, &choice, config_log(config), format, &text, &count, error);
     return is_written ? take_text(&text, length, error) : NULL;
 }

@@ -264,9 +264,9 @@ bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error *
     return !has_git || describe_part(stage, store->git, &facts->features, &facts->git_stage, error);
 }
 
-int stage_listen(struct stage *stage)
+int stage_listen(struct stage *stage, const char *name)
 {
-    int listener = stage ? handover_listen(&stage->store) : -1;
+    int listener = stage ? handover_listen(&stage->store, name) : -1;
     if (stage && listener < 0)
         log_notice(stage->log,
                    "the stage can be applied only once the sandbox has stopped: no socket can be made in %s: %s",
@@ -323,8 +323,10 @@ void stage_release(struct stage *stage)
     if (!stage)
         return;
     auto_error cordon_error *problem = NULL;
-    if (stage->is_held)
+    if (stage->is_held) {
         unlinkat(stage->store.folder, HANDOVER_SOCKET, 0);
+        unlinkat(stage->store.folder, UPDATE_SOCKET, 0);
+    }
     if (stage->is_held && (stage->is_unnamed || (stage->is_new && !stage->has_begun)))
         store_remove(&stage->store, &problem);
     else if (stage->is_held && stage->has_begun && !review_is_half_applied(&stage->store))

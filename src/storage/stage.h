@@ -17,8 +17,8 @@ bool stage_gather_facts(struct stage *stage, struct facts *facts, cordon_error *
 bool stage_record_protected(struct stage *stage, const struct plan *plan, cordon_error **error);
 /* After a failed start: true if the overlay was the cause, and the stage is now a copy that is worth another try. */
 bool stage_fall_back(struct stage *stage, cordon_error **cause);
-/* A socket on which applies ask for the stage, as storage/handover.h describes; or -1. */
-int stage_listen(struct stage *stage);
+/* One of the sockets that storage/handover.h describes; or -1. */
+int stage_listen(struct stage *stage, const char *name);
 /* While the sandbox is paused. stage_take_back follows a successful stage_lend. */
 bool stage_lend(struct stage *stage, cordon_error **error);
 bool stage_take_back(struct stage *stage, cordon_error **error);

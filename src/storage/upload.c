@@ -96,7 +96,7 @@ static bool put_header(struct packer *packer, const char *path, const struct sta
     tar->entry_set_size(header, S_ISREG(status->st_mode) ? status->st_size : 0);
     tar->entry_set_uid(header, !is_own ? status->st_uid : is_account ? upload->plan->uid : 0);
     tar->entry_set_gid(header, !is_own ? status->st_gid : is_account ? upload->plan->gid : 0);
-    tar->entry_set_mtime(header, status->st_mtim.tv_sec, 0);
+    tar->entry_set_mtime(header, status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
     if (S_ISLNK(status->st_mode))
         tar->entry_set_symlink(header, link);
     return (!arena.failed && tar->write_header(packer->archive, header) >= ARCHIVE_WARN) || fail_packing(packer, path);
@@ -184,7 +184,9 @@ static bool pack(struct upload *upload, int fd, cordon_error **error)
         return false;
     packer.archive = tar->write_new();
     packer.header = tar->entry_new();
-    bool ok = packer.archive && packer.header && tar->write_set_format_gnutar(packer.archive) == ARCHIVE_OK &&
+    /* Only pax keeps fractions of a second, which make compares. Names stay bytes, whatever the locale. */
+    bool ok = packer.archive && packer.header && tar->write_set_format_pax(packer.archive) == ARCHIVE_OK &&
+              tar->write_set_options(packer.archive, "hdrcharset=BINARY") == ARCHIVE_OK &&
               tar->write_open_fd(packer.archive, fd) == ARCHIVE_OK;
     for (size_t i = 0; ok && i < upload->parts.count; i++) {
         packer.part = &upload->parts.items[i];

@@ -36,6 +36,7 @@ struct upload {
     const char *spool_folder; /* private; it holds archives on their way */
     int cancel_fd;
     bool caller_is_root_inside;
+    bool is_cut_short; /* set before a download, if the user is told that the sandbox was lost */
     struct upload_parts LIST_OF(struct upload_part) parts;
 };
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from behaviour.test_mcp import served
+from support import copies
 from support.named import started
 
 SEARCH = "grep -rhos 'content-[a-z]*' /.cordon-store/[0-9]*; true"
@@ -48,7 +49,14 @@ def test_changes_come_back_and_read_only_protected_and_hidden_paths_hold(kuberne
 def test_awkward_files_survive_both_ways(kubernetes):
     here = kubernetes.workspace
     big = random.Random(17).randbytes((20 << 20) + 1)
-    names = [os.fsdecode(b"\xff\n"), "/".join(["deep" * 20] * 8), *("n" * size for size in range(92, 104))]
+    names = [
+        os.fsdecode(b"\xff\n"),
+        "e\u0301",
+        "\u00e9" * 99,
+        "p" * 120 + "/split",
+        "/".join(["deep" * 20] * 8),
+        *("n" * size for size in range(92, 104)),
+    ]
     for name in names:
         kubernetes.write(f"in/{name}", name.encode(errors="replace"), 0o751)
     kubernetes.write("in/big", big)
@@ -92,6 +100,28 @@ def test_a_stage_follows_a_running_sandbox_and_leaves_the_workspace(kubernetes):
 
 
 @full
+def test_diff_shows_what_apply_would_bring(kubernetes):
+    copies.check_diff_shows_what_apply_would_bring(kubernetes)
+
+
+@full
+def test_the_same_change_on_both_sides_is_no_conflict(kubernetes):
+    copies.check_the_same_change_on_both_sides_is_no_conflict(kubernetes)
+
+
+def test_times_go_in_and_come_back_to_the_nanosecond(kubernetes):
+    returned, inside = copies.check_times_go_in_and_a_touch_comes_back(kubernetes)
+    assert returned == inside
+
+
+@full
+def test_an_agent_is_told_that_its_workspace_is_a_copy(kubernetes, make_cordon):
+    for cordon, is_copy in [(kubernetes, True), (make_cordon(kubernetes.user, "native"), False)]:
+        with served(cordon, "--policy", "workspace-write") as raw:
+            assert ("only when this server ends" in raw.tools()["run"]["description"]) == is_copy
+
+
+@full
 def test_the_work_comes_back_after_a_memory_kill(kubernetes):
     script = "echo kept >made; exec python3 -c 'bytearray(b\"x\") * (400 << 20)'"
     done = kubernetes.build("--memory", "64m", "sh", "-c", script)
@@ -119,4 +149,4 @@ def test_changes_that_went_with_a_deleted_pod_are_called_lost(kubernetes):
         kubernetes.namespace.kubectl("delete", "pods", "--all")
         _, said = run.communicate(timeout=120)
     assert run.returncode == 125
-    assert "the changes are lost" in said
+    assert "the pod is gone; the changes are lost" in said

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from support import copies
 from support.engine import docker_cli, inspect, relay_for
 from support.leftovers import eventually
 from support.probes import paused
+from support.python import script as python_script
 from support.relay import CREATE, START, Relay, answer, forward, rewrite
 from support.remote import pump, tls_engine
 from support.runner import ENGINE_SOCKET, SYSTEM_PATH, unavailable
@@ -81,6 +83,9 @@ def test_a_file_that_the_user_changed_meanwhile_is_kept_and_so_is_the_work(remot
     assert "file has changed" in said
     assert path.read_text() == "mine"
     assert [each.read_text() for each in remote.state.glob("returned/*/files/file")] == ["theirs\n"]
+    (saved,) = json.loads(remote("stages", "--all", "--json", check=True).stdout)
+    assert "`cordon stages --all --json` gives" in remote("diff", saved["id"]).stderr
+    assert [each.read_text() for each in Path(saved["path"]).rglob("file")] == ["theirs\n"]
 
 
 def test_a_hard_link_to_a_file_that_the_user_changed_meanwhile_is_named(remote):
@@ -105,6 +110,29 @@ def test_a_staged_run_leaves_the_workspace_until_it_is_applied(remote):
     remote("apply", "work", check=True)
     assert path.read_text() == "old\none\ntwo\n"
     assert not gone.exists()
+
+
+def test_diff_shows_what_apply_would_bring(remote):
+    copies.check_diff_shows_what_apply_would_bring(remote)
+
+
+def test_the_same_change_on_both_sides_is_no_conflict(remote):
+    copies.check_the_same_change_on_both_sides_is_no_conflict(remote)
+    copies.check_a_change_after_the_copy_is_still_a_conflict(remote)
+
+
+def test_times_go_in_whole_and_come_back_in_the_engines_seconds(remote):
+    returned, inside = copies.check_times_go_in_and_a_touch_comes_back(remote)
+    assert returned // copies.SECOND == inside // copies.SECOND
+
+
+def test_names_stay_bytes_when_the_caller_has_a_utf_8_locale(remote):
+    names = sorted([b"\xff", "e\u0301".encode(), "\u00e9".encode()])
+    for name in names:
+        remote.write(f"in/{os.fsdecode(name)}", "")
+    source = 'cordon.run("cp -r in out", backend=BACKEND, policy="workspace-write").check()'
+    python_script(remote, source, env={"LC_ALL": "C.UTF-8"})
+    assert [sorted(os.listdir(bytes(remote.workspace / folder))) for folder in ["in", "out"]] == [names, names]
 
 
 def test_an_unread_stream_stalls_no_other_and_loses_nothing(remote):

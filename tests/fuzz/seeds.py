@@ -26,11 +26,11 @@ def record(kind, channel, payload=b""):
     return struct.pack(">3I", kind, channel, len(payload)) + payload
 
 
-def gnu_tar(name, **members):
+def pax_tar(name, **members):
     entry = tarfile.TarInfo(name)
     for member, value in members.items():
         setattr(entry, member, value)
-    return entry.tobuf(tarfile.GNU_FORMAT) + bytes(1024)
+    return entry.tobuf(tarfile.PAX_FORMAT) + bytes(1024)
 
 
 def rpc(method, **params):
@@ -94,7 +94,11 @@ SEEDS = {
         frame(0, 0, 1, 0, 1, b"out", 1, 3, 2, b"err"),
         frame(1, 0, 1, 0, 0, 0, 0, 1, b"a.test", 0, b"", b"", b"", b"", 0, 0, 0),
     ],
-    "store": [gnu_tar("0/file"), gnu_tar("0/" + "long" * 40, type=tarfile.SYMTYPE, linkname="far" * 50, uid=1 << 30)],
+    "store": [
+        pax_tar("0/file"),
+        pax_tar("0/large", size=1 << 40, mtime=1.25, gid=1 << 30),
+        pax_tar("0/" + "long" * 40, type=tarfile.SYMTYPE, linkname="far" * 50, uid=1 << 30),
+    ],
     "stream": [
         record(0, 0, struct.pack(">5I", 1, 65, 1, kind, 1))
         + record(1, 1, b"data")

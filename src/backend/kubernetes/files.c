@@ -201,8 +201,9 @@ static bool fetch_archive(void *context, size_t part, int fd, uint64_t limit, co
     if (run_transfer(&transfer, INIT_MODE_PACK, number, error))
         return true;
     if (transfer.exec.status == 404 || store_is_gone(transfer.files, transfer.cancel_fd)) {
-        error_hint(error, "the pod is gone, and the changes are lost with it");
-        return false;
+        /* The API server's own words, such as a 500 for a missing container, would only mislead. */
+        error_clear(error);
+        return fail_with_hint(error, ERROR_ENGINE, "the changes are lost with it", "the pod is gone");
     }
     error_hint(error, "the pod must keep running, and the API server must stay reachable");
     error_set_cause(error, CAUSE_NOT_SAVED);

@@ -305,7 +305,11 @@ static void kubernetes_measure(struct instance *instance, struct usage *usage)
 static bool kubernetes_download(struct instance *instance, cordon_error **error)
 {
     struct pod *pod = instance->state;
-    return !pod || pod_files_download(&pod->files, instance->cancel_fd, error);
+    if (!pod)
+        return true;
+    bool is_staged = instance->policy->stage || instance->policy->atomic;
+    pod->files.upload.is_cut_short = pod->is_explained && !pod->ran_out_of_memory && !is_staged;
+    return pod_files_download(&pod->files, instance->cancel_fd, error);
 }
 
 static bool kubernetes_update_stage(struct instance *instance, cordon_error **error)

@@ -155,9 +155,7 @@ static void show_diff(void *context, struct mcp_call *call)
     auto_error cordon_error *error = NULL;
     size_t length = 0;
     cordon_diff_format format = json_get_bool(call->arguments, "stat") ? CORDON_DIFF_STAT : CORDON_DIFF_PATCH;
-    auto_free char *diff = cordon_sandbox_update_stage(service->sandbox, &error)
-                               ? cordon_stage_diff(service->config, service->stage, format, &length, &error)
-                               : NULL;
+    auto_free char *diff = cordon_stage_diff(service->config, service->stage, format, &length, &error);
     if (!diff)
         call_fail_with(call, error);
     else if (length == 0)

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "mcp/service/service.h"
+#include "sandbox/long_lived.h"
 
 /* Clients cut long descriptions short. */
 #define LISTED_LIMIT 12
@@ -36,7 +37,14 @@ static const char *describe_files(struct service *service)
     const char *access = service->stage ? "is writable, but changes are held in a stage until your user applies them"
                          : service->is_workspace_writable ? "is writable"
                                                           : "is read-only";
-    return arena_format(&service->arena, "The workspace, %s, %s.", service->workspace, access);
+    const char *copy = "";
+    if (sandbox_of(service->sandbox)->facts->features.is_remote)
+        copy =
+            service->is_workspace_writable && !service->stage
+                ? " It is a copy on another machine: your user's later edits do not reach it, and your changes reach "
+                  "them only when this server ends."
+                : " It is a copy on another machine: your user's later edits do not reach it.";
+    return arena_format(&service->arena, "The workspace, %s, %s.%s", service->workspace, access, copy);
 }
 
 static const char *describe_network(struct service *service, json_object *network)
