@@ -72,6 +72,7 @@ const struct subcommand doctor_subcommand = {
              "  cordon doctor --backend kubernetes [--image REF] [--json]\n",
     .examples = "  cordon doctor\n",
     .flags = WITH(FLAG_HELP) | WITH(FLAG_JSON),
-    .policy_options = (const char *const[]){"backend", "kube-context", "kube-namespace", "image", "pod-template", NULL},
+    .policy_options = (const char *const[]){"backend", "kube-context", "kube-namespace", "image", "pod-template",
+                                            "memory", "cpus", NULL},
     .main = doctor_main,
 };

@@ -194,7 +194,8 @@ void logs_explain_absence(const char *name, const struct log *log, cordon_error 
     if (has_log) {
         error_set(error, ERROR_NOT_FOUND, "no sandbox named %s is running: %s", name,
                   end ? json_get_text(end, "message") : "its keeper was killed, or could not write its log");
-        error_hint(error, "'cordon logs %s' has all that it said; for a new one, run: cordon start %s", name, name);
+        error_hint(error, "'cordon logs %s' has all that it said; for a new one, run: cordon start %s [OPTIONS]", name,
+                   name);
     } else {
         error_set(error, ERROR_NOT_FOUND, "no sandbox named %s is running", name);
         error_hint(error, "see 'cordon ls', or run: cordon start %s", name);

@@ -34,6 +34,19 @@ static bool ask(struct kube *kube, const struct needed_right *rule, const char *
     return true;
 }
 
+/* An administrator has every right even in a namespace that does not exist. Others may not ask, which is no fault. */
+static bool check_namespace(struct kube *kube, cordon_error **error)
+{
+    auto_arena struct arena arena = {0};
+    auto_kube_call struct kube_call get = {.purpose = "look at the namespace",
+                                           .method = "GET",
+                                           .path =
+                                               arena_format(&arena, "/api/v1/namespaces/%s", kube->config.namespace)};
+    return arena_check(&arena, error) && kube_call(kube, &get, error) &&
+           (get.status != 404 || fail_with_hint(error, ERROR_NOT_FOUND, "create it, or pass --kube-namespace",
+                                                "the namespace %s does not exist", kube->config.namespace));
+}
+
 bool kube_check_rights(struct kube *kube, cordon_error **error)
 {
     auto_arena struct arena arena = {0};
@@ -48,6 +61,7 @@ bool kube_check_rights(struct kube *kube, cordon_error **error)
                                        rule->resource, rule->part[0] ? "/" : "", rule->part);
         }
     }
-    return !missing ||
-           fail(error, ERROR_DENIED, "in the namespace %s, you may not: %s", kube->config.namespace, missing);
+    return !missing
+               ? check_namespace(kube, error)
+               : fail(error, ERROR_DENIED, "in the namespace %s, you may not: %s", kube->config.namespace, missing);
 }

@@ -44,3 +44,10 @@ uint16_t config_proxy_port(const cordon_config *config);
 /* Finds the workspace, reads the files, checks trust and merges. Safe from many threads on one configuration. */
 bool config_resolve(const cordon_config *config, const struct call_choices *call, struct arena *arena,
                     struct policy *policy, cordon_error **error);
+
+static inline void config_release(cordon_config **config)
+{
+    cordon_config_free(*config);
+}
+
+#define auto_config __attribute__((cleanup(config_release)))

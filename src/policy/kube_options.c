@@ -1,5 +1,8 @@
 /* The options that choose a cluster, and what runs there. */
+#include "policy/kube_options.h"
+
 #include "base/text.h"
+#include "policy/config.h"
 #include "policy/values.h"
 
 #define NAMESPACE_LENGTH_LIMIT 63
@@ -34,4 +37,34 @@ bool apply_pod_template(struct draft *draft, const struct option *option __attri
                         cordon_error **error)
 {
     return (draft->policy->kube.pod_template = draft_path(draft, draft->file_start, value, error)) != NULL;
+}
+
+const char *kube_options_unused(struct arena *arena, const cordon_config *config, const struct policy *policy)
+{
+    static const char *const names[] = {"kube-context", "kube-namespace", "pod-template"};
+    for (size_t i = 0; i < COUNT_OF(names) && policy->backend != BACKEND_KUBERNETES; i++)
+        if (cordon_config_get(config, names[i]))
+            return arena_format(arena, "--%s has no effect without --backend kubernetes", names[i]);
+    return NULL;
+}
+
+cordon_config *kube_options_adopt(const cordon_config *config)
+{
+    auto_arena struct arena arena = {0};
+    struct policy policy;
+    cordon_config *copy = cordon_config_copy(config);
+    if (!config_resolve(config, &(struct call_choices){0}, &arena, &policy, NULL) ||
+        policy.backend != BACKEND_KUBERNETES)
+        return copy;
+    const struct {
+        const char *name, *value;
+    } options[] = {{"backend", "kubernetes"},
+                   {"kube-context", policy.kube.context},
+                   {"kube-namespace", policy.kube.namespace},
+                   {"pod-template", policy.kube.pod_template},
+                   {"image", policy.image}};
+    for (size_t i = 0; copy && i < COUNT_OF(options); i++)
+        if (options[i].value && !cordon_config_set(copy, options[i].name, options[i].value, NULL))
+            cordon_config_free(take(copy));
+    return copy;
 }

@@ -7,6 +7,7 @@
 #include "policy/config.h"
 #include "policy/defaults.h"
 #include "policy/image_options.h"
+#include "policy/kube_options.h"
 #include "policy/load.h"
 #include "policy/permissions.h"
 #include "policy/secret.h"
@@ -226,6 +227,9 @@ static bool merge(struct draft *draft, const cordon_config *config, const struct
         draft->policy->limits.disk = SERVED_DISK_LIMIT;
     if (!apply_caller(draft, config, call, error))
         return false;
+    const char *unused = kube_options_unused(draft->arena, config, draft->policy);
+    if (unused)
+        list_add(draft->arena, &draft->policy->warnings, unused);
     if (draft->policy->stage || draft->policy->atomic)
         draft->policy->access = WORKSPACE_READ_WRITE;
     defaults_yield(draft);

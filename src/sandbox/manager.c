@@ -1,6 +1,8 @@
 #include "sandbox/manager.h"
 
 #include "image/store.h"
+#include "policy/config.h"
+#include "policy/kube_options.h"
 #include "sandbox/one_shot.h"
 #include "sandbox/reaper.h"
 #include "storage/inventory.h"
@@ -213,9 +215,16 @@ cordon_result *cordon_execute_with_policy(cordon_manager *manager, const char *s
 bool cordon_gc(cordon_manager *manager, size_t *removed, cordon_error **error)
 {
     size_t count = 0;
+    /* A project's policy says which cluster, but only the caller says that a cluster is to be swept. */
+    const char *backend = cordon_config_get(manager->config, "backend");
+    auto_config cordon_config *config =
+        backend ? kube_options_adopt(manager->config) : cordon_config_copy(manager->config);
     auto_sandbox struct sandbox sandbox = {0};
-    bool collected = sandbox_resolve(&sandbox, manager->config, &no_workspace, error);
+    bool collected = config ? sandbox_resolve(&sandbox, config, &no_workspace, error) : fail_no_memory(error);
     if (collected) {
+        const char *unused = kube_options_unused(&sandbox.arena, config, &sandbox.policy);
+        if (unused)
+            log_warning(&sandbox.log, "%s", unused);
         collected = inventory_collect(&sandbox.policy.caller, &sandbox.log, &count, error);
         collected &= sandbox_collect(&sandbox, &count, error);
         collected &= image_collect(&sandbox.policy.caller, &count, error);

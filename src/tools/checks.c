@@ -1,6 +1,7 @@
 /* Each check does the thing itself, since version numbers and settings miss what a filter or a profile forbids. */
 #include "tools/checks.h"
 
+#include "backend/kubernetes/pod_template.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/helper.h"
@@ -9,19 +10,14 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "kube/rights.h"
+#include "policy/config.h"
+#include "policy/kube_options.h"
 #include "sandbox/sandbox.h"
 #include "wasm/verdict.h"
 
 #include <sys/stat.h>
 
 #define TRIAL_TIMEOUT (10 * SECOND)
-
-static void free_config(cordon_config **config)
-{
-    cordon_config_free(*config);
-}
-
-#define auto_config __attribute__((cleanup(free_config)))
 
 /* options is a NULL-terminated list of names and values, or NULL. The caller's own choices play no part. */
 static cordon_config *trial_config(const struct checkup *checkup, const char *backend, const char *const *options,
@@ -281,7 +277,10 @@ static bool check_cluster(struct checkup *checkup, cordon_error **error)
     }
     const struct policy *policy = &sandbox.policy;
     struct kube kube = {&sandbox.arena, -1, .choice = kube_choice_of(policy)};
-    bool has_rights = kube_connect(&kube, error) && kube_check_rights(&kube, error);
+    /* The trial pod has another workspace, so only here is a template in this one seen to need trust. */
+    auto_json json_object *template = NULL;
+    bool has_rights = pod_template_read(&sandbox.arena, policy, &template, error) && kube_connect(&kube, error) &&
+                      kube_check_rights(&kube, error);
     if (has_rights) {
         checkup->backend = "kubernetes";
         checkup->detail = arena_format(checkup->arena, "you have the Role's rights in the namespace %s of %s",
@@ -339,7 +338,11 @@ static const struct check machine_checks[] = {
 const struct check *doctor_checks(struct checkup *checkup)
 {
     auto_sandbox struct sandbox sandbox = {0};
-    checkup->is_of_cluster = sandbox_resolve(&sandbox, checkup->config, &no_workspace, NULL) &&
-                             backend_declared(&sandbox.policy)->uses_kubeconfig;
+    if (!sandbox_resolve(&sandbox, checkup->config, &no_workspace, NULL))
+        return machine_checks;
+    const char *unused = kube_options_unused(&sandbox.arena, checkup->config, &sandbox.policy);
+    if (unused)
+        log_warning(&sandbox.log, "%s", unused);
+    checkup->is_of_cluster = backend_declared(&sandbox.policy)->uses_kubeconfig;
     return checkup->is_of_cluster ? cluster_checks : machine_checks;
 }

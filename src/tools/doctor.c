@@ -1,5 +1,7 @@
 /* Goes through the table in checks.c, and writes down what each check found. */
 #include "base/text.h"
+#include "policy/config.h"
+#include "policy/kube_options.h"
 #include "tools/answer.h"
 #include "tools/checks.h"
 
@@ -20,7 +22,12 @@ cordon_answer *cordon_doctor(cordon_manager *manager, cordon_error **error)
 {
     auto_answer struct answer_draft draft = answer_draft_new();
     struct arena *arena = &draft.arena;
-    struct checkup checkup = {arena, .config = cordon_manager_config(manager)};
+    auto_config cordon_config *config = kube_options_adopt(cordon_manager_config(manager));
+    if (!config) {
+        error_set_no_memory(error);
+        return NULL;
+    }
+    struct checkup checkup = {arena, .config = config};
     struct strings passed = {0};
     bool lacks_vital = false;
     json_object *list = json_put_array(&draft.failed, draft.json, "checks");

@@ -163,6 +163,55 @@ def test_doctor_tries_a_pod_if_it_has_an_image(kubernetes, space):
 
 
 @full
+def test_doctor_takes_the_limits_that_its_remedy_names(kubernetes, space):
+    create(space, "resourcequotas", "small", spec={"hard": {"limits.memory": "1Gi", "limits.cpu": "4"}})
+    eventually(lambda: space.list("resourcequotas")[0]["status"].get("used"), PATIENCE)
+    done = kubernetes("doctor", *pod_options(kubernetes), timeout=PATIENCE)
+    assert done.returncode == 125 and "pass --memory and --cpus" in done.stdout, done.stdout
+    kubernetes("doctor", *pod_options(kubernetes, "--memory", "256M", "--cpus", "1"), timeout=PATIENCE, check=True)
+
+
+@full
+def test_doctor_tells_an_administrator_of_a_missing_namespace(kubernetes, space):
+    del kubernetes.env["SANDBOX_IMAGE"]
+    account = space.account("administrator")
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"}
+    subjects = [{"kind": "ServiceAccount", "name": "administrator", "namespace": space.name}]
+    binding = {"metadata": {"name": space.name}, "roleRef": role, "subjects": subjects}
+    space.cluster.call("POST", f"/apis/{RBAC}/v1/clusterrolebindings", binding)
+    space.configure(kubernetes, account)
+    doctor = ["doctor", "--backend", "kubernetes", "--kube-namespace"]
+    eventually(lambda: kubernetes(*doctor, "default").returncode == 0, PATIENCE)
+    done = kubernetes(*doctor, "absent")
+    assert done.returncode == 125 and "the namespace absent does not exist" in done.stdout, done.stdout
+
+
+@full
+def test_doctor_and_gc_use_the_cluster_of_a_trusted_project(kubernetes, space):
+    image = kubernetes.env.pop("SANDBOX_IMAGE")
+
+    def choose(**options):
+        policy = {"backend": "kubernetes", "image": image, "kubernetes": options}
+        kubernetes("trust", kubernetes.write("cordon.json", json.dumps(policy)), check=True)
+
+    choose(namespace=space.name)
+    assert "started one" in kubernetes("doctor", timeout=PATIENCE, check=True).stdout
+    kubernetes("gc", "--backend", "kubernetes", check=True)
+    choose(namespace="elsewhere")
+    assert "in the namespace elsewhere, you may not" in kubernetes("doctor").stdout
+    assert '"elsewhere"' in kubernetes("gc", "--backend", "kubernetes").stderr
+    kubernetes("gc", check=True)
+    choose(pod_template=str(kubernetes.write("pod.json", "{}")))
+    assert "is not trusted" in kubernetes("doctor").stdout
+
+
+@pytest.mark.parametrize("words", [["run", "-c", "true"], ["gc"], ["doctor"]])
+def test_a_clusters_option_without_the_backend_brings_a_warning(plain, words):
+    done = plain(words[0], "--kube-namespace", "team", *words[1:], check=True)
+    assert "--kube-namespace has no effect without --backend kubernetes" in done.stderr
+
+
+@full
 @lifetimes
 def test_an_eviction(kubernetes, space, lifetime):
     with running(kubernetes, lifetime) as (run, name):
@@ -198,6 +247,17 @@ def test_a_cut_connection_is_not_retried(kubernetes, space, lifetime):
         said = loss(run)
     assert "connection to the pod was cut" in said and "load balancer" in said
     assert len(space.relay.seen(CREATE)) == 1 and space.pods() == []
+    assert "was applied" not in said
+
+
+@full
+@lifetimes
+def test_a_cut_connection_says_that_half_of_the_work_was_applied(kubernetes, space, lifetime):
+    with running(kubernetes, lifetime, "--policy", "workspace-write", line=f"touch half; {WAITING}") as (run, _):
+        space.relay.cut()
+        said = loss(run)
+    assert (kubernetes.workspace / "half").exists()
+    assert f"had changed by then was applied to {kubernetes.workspace}" in said
 
 
 @full

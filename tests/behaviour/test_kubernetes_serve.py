@@ -112,7 +112,8 @@ def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node
             assert "warning" not in namespace.kubectl("logs", "cordon-0").stdout
         finally:
             forward.terminate()
-    namespace.kubectl("delete", "statefulset", "cordon", "--wait=false")
+    namespace.kubectl("delete", "statefulset", "cordon", "--cascade=foreground", timeout=PATIENCE)
+    namespace.kubectl("delete", "--ignore-not-found", "-f", MANIFESTS / "server.yaml", "-f", MANIFESTS / "role.yaml")
     eventually(lambda: not namespace.pods(), PATIENCE)
 
 

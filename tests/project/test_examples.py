@@ -37,7 +37,7 @@ ELSEWHERE = {
     r"cc check.c": "tests/project/test_packages.py",
     r"cordon serve --(allow|template) ": "test_each_server_of_the_guide_to_a_service_runs_its_client",
     r"cordon serve --(listen|public-ports)": "test_each_server_of_the_page_on_tls_runs_a_client",
-    r"kubectl (create secret|apply|rollout|port-forward)": "test_the_manifests_run_a_server_inside_the_cluster",
+    r"kubectl (create secret|apply|rollout|port-|delete)": "test_the_manifests_run_a_server_inside_the_cluster",
     r"systemd-sysusers|.*/etc/cordon|systemctl enable": "test_the_systemd_unit_is_valid_and_its_command_serves",
     r"own=/sys|mkdir \"\$own|exec my-service": "tests/cgroup2/checks.sh",
 }

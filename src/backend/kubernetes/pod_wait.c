@@ -166,8 +166,9 @@ static bool read_patience(struct wait *wait, cordon_error **error)
         wait->patience = earlier(wait->patience, LONGEST_PATIENCE);
         return true;
     }
-    error_prefix(error, PATIENCE_VARIABLE);
-    return false;
+    error_clear(error);
+    return fail_with_hint(error, ERROR_INVALID, "write a time such as 90s or 10m, up to 12h",
+                          PATIENCE_VARIABLE ": '%s' is not a time", text);
 }
 
 static bool follow(struct wait *wait, json_object **pod, cordon_error **error)
@@ -267,11 +268,12 @@ static const struct {
      "kubernetes' removes leftovers",
      true},
     {"status unknown for quota", "run it again, once the cluster has counted the quota's use", true},
-    {"failed quota", "the quota needs limits: pass --memory and --cpus, or set resources in --pod-template", false},
+    {"failed quota", "the quota needs limits: pass --memory and --cpus, and set any other resource in --pod-template",
+     false},
     {"usage per ", "choose --memory and --cpus within the namespace's LimitRange", false},
     {"violates PodSecurity",
-     "any --user, --writable-root and --policy container need root in the pod; leave them out, or use a namespace that "
-     "admits \"baseline\"",
+     "a server, any --user, --writable-root and --policy container need root in the pod; use a namespace that admits "
+     "\"baseline\", or do without them",
      false},
     {"less than or equal to memory limit", "raise --memory, or lower the memory request in --pod-template", false},
     {"less than or equal to cpu limit", "raise --cpus, or lower the CPU request in --pod-template", false},
