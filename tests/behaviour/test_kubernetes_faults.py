@@ -261,6 +261,15 @@ def test_a_cut_connection_says_that_half_of_the_work_was_applied(kubernetes, spa
 
 
 @full
+@pytest.mark.parametrize("options", [["--atomic"], ["--stage", "work"]])
+def test_a_cut_connection_applies_nothing_of_a_staged_run(kubernetes, space, options):
+    with running(kubernetes, "one-shot", *options, line=f"touch half; {WAITING}") as (run, _):
+        space.relay.cut()
+        said = loss(run)
+    assert (list(kubernetes.workspace.iterdir()), "then was applied" in said) == ([], False), said
+
+
+@full
 @lifetimes
 def test_an_api_server_that_restarts_under_a_command(kubernetes, space, lifetime):
     with running(kubernetes, lifetime) as (run, name):
