@@ -231,8 +231,8 @@ static bool hint_unseen_home(struct report *report, struct clue clue)
 {
     const char *home = place_home(&report->arena, &report->policy->caller);
     const char *path = path_in(report, clue);
-    if (!text_after(clue.line, "mkdir:") || !path || !home || !path_within(home, path) || report->policy->image ||
-        report->policy->is_served || is_visible(report, home))
+    if (!text_after(clue.line, "mkdir:") || !path || !home || !path_within(home, path) ||
+        (report->policy->image && !cover_of(report, path)) || report->policy->is_served || is_visible(report, home))
         return false;
     log_notice(report->log, HOME_NOTE "; --write FOLDER opens one folder of it");
     return true;

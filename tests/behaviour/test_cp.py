@@ -35,11 +35,11 @@ def test_a_tilde_is_the_home_inside(cordon, options):
             cordon("cp", "file", f"dev:{destination}", check=True)
         assert run("-c", "cat ~/file ~/a/other").stdout == "sentsent"
         cordon("cp", "dev:~/a/other", "back", check=True)
-        assert sorted(os.listdir(cordon.workspace)) == ["back", "file"]
         for name in ["./~", "~draft"]:
             cordon("cp", "file", f"dev:{name}", check=True)
-            assert (cordon.workspace / name).read_text() == "sent"
         assert "cannot write /usr/file:" in cordon("cp", "file", "dev:/usr/").stderr
+    files = {path.name: path.read_text() for path in cordon.workspace.iterdir()}
+    assert files == dict.fromkeys(["back", "file", "~", "~draft"], "sent")
 
 
 def test_a_tilde_is_refused_where_an_older_cordon_recorded_no_home(plain):

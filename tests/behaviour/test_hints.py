@@ -70,6 +70,8 @@ def test_a_new_file_in_a_folder_that_is_not_shown_names_the_write(plain, line):
 def test_making_folders_in_the_home_folder_says_that_it_is_not_shown(cordon):
     (hint,) = hints(cordon.build("--", "mkdir", "-p", cordon.home / "data/new"))
     assert "does not show your home folder; --write FOLDER" in hint
+    cordon.build("--write", cordon.folder(cordon.home / "data"), "--", "mkdir", cordon.home / "data/new", check=True)
+    assert (cordon.home / "data/new").is_dir()
 
 
 def test_a_home_folder_that_is_shown_is_not_called_unseen(plain):
