@@ -221,7 +221,7 @@ test-parity:
 
 # The workers share one cluster.
 test-kubernetes:
-	@scripts/install-deps.sh test
+	@scripts/install-deps.sh test images
 	@+$(BUILD_ALL)
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" PYTHONPATH=tests CORDON_BUILD=$(BUILD) CORDON_TEST_KUBERNETES=all \
 		python3 -m cluster.run pytest --quiet --numprocesses=3 -m on_cluster $(PYTEST_FLAGS)

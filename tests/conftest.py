@@ -8,7 +8,6 @@ import itertools
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import pytest
 from support import root_inside
 from support.cluster import Namespace, SharedCluster
 from support.cluster_choice import choose_cluster_tests, needs_cluster
+from support.images import debian_tar
 from support.long_lived import SUFFIX, WRAPPER, LongLivedCordon, choose_long_lived_tests, wants_all_modes
 from support.remote import machine_image, tls_engine
 from support.remote_choice import choose_remote_tests
@@ -197,10 +197,7 @@ def debian(installation):
     path = installation / "debian.tar"
     if ready := os.environ.get("CORDON_TEST_DEBIAN"):
         return shutil.copy(ready, path)
-    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("sources.list.d/debian.sources")]
-    include = "--include=python3-pip,git,curl,adduser,sudo,ca-certificates"
-    subprocess.run(["mmdebstrap", "--variant=minbase", include, "", path, sources[-1]], check=True)
-    return path
+    return debian_tar(path, "python3-pip", "git", "curl", "adduser", "sudo")
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,10 @@
 """`cordon serve` and pools with pods for sandboxes, from outside the cluster and from inside it."""
 
 import contextlib
-import hashlib
 import json
+import os
 import re
+import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,9 +13,12 @@ import pytest
 
 from cluster.run import PROGRAMS
 from support.agents import Network
+from support.engine import docker_cli
+from support.images import debian_tar
 from support.leftovers import eventually
+from support.make import BUILD_FOLDER, make
 from support.pools import pooled
-from support.runner import REPOSITORY
+from support.runner import BUILD, REPOSITORY, unavailable
 from support.server import Server, e2b, raises, running
 
 MANIFESTS = REPOSITORY / "share/kubernetes"
@@ -65,31 +69,36 @@ def test_the_api_server_accepts_the_servers_manifests_without_a_warning(kube_nam
     assert "statefulset.apps/cordon created" in done.stdout and "PodSecurity" not in done.stderr
 
 
-def server_image(cluster, installation):
-    """What the Dockerfile's image has, from this machine's files."""
-    programs = [installation / "bin/cordon", *installation.glob("libexec/cordon/*")]
-    known = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
-    loaded = re.findall(r"=> (\S+/lib(?:curl|archive|yaml-0|gcc_s)\.so\.\d+)$", known, re.MULTILINE)
-
-    def fill(root):
-        needed = subprocess.run(["ldd", *programs, *loaded], capture_output=True, text=True, check=False).stdout
-        for path in {*loaded, *re.findall(r"(/\S+) \(0x", needed)}:
-            if "libcordon" not in path:
-                (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, root / path[1:])
-        for part in ["bin", "lib", "libexec"]:
-            shutil.copytree(installation / part, root / "usr/local" / part, symlinks=True)
-
-    tag = hashlib.sha256(b"".join(path.read_bytes() for path in programs)).hexdigest()[:12]
-    return cluster.add_image(f"cordon.test/server:{tag}", fill)
+@pytest.fixture
+def server_image(cluster, tmp_path):
+    """Made as the manual says, on a base that needs no registry."""
+    if not shutil.which("mmdebstrap"):
+        unavailable("mmdebstrap is not installed")
+    make(f"BUILD={BUILD_FOLDER}", "deb")
+    context = tmp_path / "context"
+    context.mkdir()
+    for path in [max(BUILD.glob("cordon_*.deb"), key=os.path.getmtime), MANIFESTS / "Dockerfile"]:
+        shutil.copy(path, context)
+    base = f"cordon-test-{secrets.token_hex(6)}"
+    name = f"cordon.test/server:{base}"
+    docker_cli("import", f"--change=LABEL cordon.id={base}", debian_tar(tmp_path / "base.tar"), base)
+    try:
+        build = ["docker", "build", "--force-rm", "--network=host", f"--build-arg=BASE={base}", "-t", name, context]
+        subprocess.run(build, check=True)
+        docker_cli("save", "--output", tmp_path / "server.tar", name)
+    finally:
+        subprocess.run(["docker", "rmi", name, base], check=False)
+    cluster.ctr("images", "import", tmp_path / "server.tar")
+    return name
 
 
 @pytest.mark.kubernetes_full
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("kube_namespace", ["baseline"], indirect=True)
-def test_the_manifests_run_a_server_inside_the_cluster(cluster, kubernetes, node_network):
+def test_the_manifests_run_a_server_inside_the_cluster(cluster, server_image, kubernetes, node_network):
     namespace = kubernetes.namespace
     text = (MANIFESTS / "server.yaml").read_text()
-    text = text.replace("registry.example.com/cordon:1", server_image(cluster, kubernetes.installation))
+    text = text.replace("registry.example.com/cordon:1", server_image)
     text = text.replace("registry.example.com/sandbox:1", cluster.machine_image())
     # This cluster routes no Service, so the pod is told the API server's own address.
     address = {"KUBERNETES_SERVICE_HOST": cluster.address, "KUBERNETES_SERVICE_PORT": "6443"}

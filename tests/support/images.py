@@ -88,6 +88,14 @@ def busybox_tar(path, *more):
     return path
 
 
+def debian_tar(path, *packages):
+    """The smallest Debian of this machine's release, from this machine's package sources."""
+    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt").glob("sources.list.d/debian.sources")]
+    include = "--include=" + ",".join(["ca-certificates", *packages])
+    subprocess.run(["mmdebstrap", "--variant=minbase", include, "", path, sources[-1]], check=True)
+    return path
+
+
 def digest(content):
     return "sha256:" + hashlib.sha256(content).hexdigest()
 
