@@ -17,7 +17,7 @@ CANNOT_APPLY = remote_choice.CANNOT_APPLY | {
     r"test_(the_filters_walls_are_named|namespaces_can_be_made).*ordinary": (
         "in a restricted pod the runtime's profile refuses those calls first, as test_kubernetes_wall.py shows"
     ),
-    r"test_harmless_calls_that_an_engine": "the image has neither setarch nor prlimit",
+    r"test_harmless_calls_that_an_engine.*ordinary": "a restricted pod must have the runtime's profile",
     r"test_tools_that_set_owners.*root": "a pod's command is an ordinary user, even when root is the caller",
 }
 

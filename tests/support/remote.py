@@ -21,7 +21,7 @@ from support.servers import Authority
 PATIENCE = 120
 PROGRAMS = ["bash", "dash", "curl", "git", "python3", "env", "stat", "id", "setsid", "getent", "lscpu"]
 PROGRAMS += ["head", "readlink", "sed", "touch"]  # busybox's take fewer options, or hold lines back
-PROGRAMS += ["git-receive-pack", "git-upload-pack"]
+PROGRAMS += ["git-receive-pack", "git-upload-pack", "install", "prlimit", "setarch"]
 PROGRAMS += ["node"] if "all" in [os.environ.get(f"CORDON_TEST_{way}") for way in ["REMOTE", "KUBERNETES"]] else []
 GIT_HELPERS = ["/usr/lib/git-core/git-remote-http", "/usr/lib/git-core/git-remote-https"]
 
