@@ -195,7 +195,7 @@ fuzz:
 	@+$(MAKE) --silent BUILD=$(BUILD)/address CC=clang SANITIZE=address,undefined,fuzzer-no-link CFLAGS='-O1 -g1' fuzz-targets
 	@PYTHONPATH=tests python3 -m fuzz.run $(BUILD)/address $(FUZZ_SECONDS) $(FUZZ)
 
-# DEBIAN_TAR names a ready root file system, which mmdebstrap otherwise makes.
+# DEBIAN_TAR names a ready root file system. Otherwise mmdebstrap makes one, within the first test's time-out.
 # Harbor needs Python 3.12 or later, and an ordinary user must be able to reach HARNESS_VENV and that Python.
 HARNESS_PYTHON ?= >=3.12
 HARNESS_VENV ?= $(abspath $(BUILD))/harnesses
@@ -206,7 +206,7 @@ test-images:
 	@.venv/bin/uv pip install --quiet --compile-bytecode --python $(HARNESS_VENV) --requirement tests/harnesses.txt
 	@PATH="$(CURDIR)/.venv/bin:$$PATH" CORDON_BUILD=$(BUILD) CORDON_TEST_IMAGES=all CORDON_TEST_DEBIAN=$(DEBIAN_TAR) \
 		CORDON_HARNESS_PYTHON=$(HARNESS_VENV)/bin/python \
-		pytest -q tests/behaviour -k 'test_harnesses.py or test_container or image+root or a_chain_of_any_length'
+		pytest -q --timeout=600 tests/behaviour -k 'test_harnesses.py or test_container or image+root or a_chain_of_any_length'
 
 # WALLS='seccomp landlock' chooses removals.
 test-walls:
