@@ -197,7 +197,7 @@ def debian(installation):
     path = installation / "debian.tar"
     if ready := os.environ.get("CORDON_TEST_DEBIAN"):
         return shutil.copy(ready, path)
-    return debian_tar(path, "python3-pip", "git", "curl", "adduser", "sudo")
+    return debian_tar(path, "python3-pip", "git", "curl", "adduser", "sudo", "openssh-client")
 
 
 @pytest.fixture(scope="session")
