@@ -8,6 +8,7 @@
 #include "base/http.h"
 #include "base/text.h"
 #include "proxy/bounds.h"
+#include "proxy/inside.h"
 #include "proxy/listeners.h"
 #include "proxy/loop.h"
 #include "proxy/meter.h"
@@ -15,9 +16,8 @@
 #include "proxy/server.h"
 #include "proxy/tunnel.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/queue.h>
+#include <sys/socket.h>
 
 #define CONNECT_WORD "CONNECT "
 #define CONNECT_LENGTH (sizeof CONNECT_WORD - 1)
@@ -109,7 +109,7 @@ static void accept_client(void *context, int listening, uint32_t events)
     if (!client)
         return;
     meter_note_activity();
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    inside_tune(fd);
     *client = (struct client){
         .fd = take_fd(&fd), .head = BUFFER_UP_TO(CONNECT_HEAD_LIMIT), .deadline = deadline_in(OPENING_TIMEOUT)};
     LIST_INSERT_HEAD(&clients, client, others);

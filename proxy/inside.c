@@ -58,13 +58,20 @@ void inside_cancel(struct inside_wait *wait)
     wait->id = 0;
 }
 
+void inside_tune(int fd)
+{
+    static const char unpaced[] = "reno";
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced - 1);
+}
+
 bool inside_join(struct frame *frame)
 {
     auto_close int server = frame->fd_count > 0 ? frame_take_fd(frame, 0, S_IFSOCK) : -1;
     if (server >= 0 && !fd_set_nonblocking(server))
         close_fd(&server);
     if (server >= 0)
-        setsockopt(server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        inside_tune(server);
     struct inside_wait *wait = TAILQ_FIRST(&waiting);
     if (wait && wait->id == frame->id) {
         inside_cancel(wait);

@@ -26,5 +26,10 @@ bool inside_is_meant(const struct network_policy *policy, const struct destinati
 /* Calls connected later, from the loop. A name stands for 127.0.0.1, and then ::1. */
 void inside_connect(struct inside_wait *wait, const struct destination *destination);
 void inside_cancel(struct inside_wait *wait);
+/*
+ * For the proxy's end of any connection within the sandbox. Loopback has no congestion, so the pacing of a machine's
+ * default algorithm, such as BBR, only costs timers there. Any user may choose Reno. A Unix socket is left as it is.
+ */
+void inside_tune(int fd);
 /* Takes PROXY_CONNECTED. */
 bool inside_join(struct frame *frame);

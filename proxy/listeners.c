@@ -35,11 +35,13 @@ static void accept_client(void *context, int fd, uint32_t events)
         return;
     }
     meter_note_activity();
-    setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (listener->is_published)
+    if (listener->is_published) {
+        setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         published_open(client, listener->destination.port);
-    else
+    } else {
+        inside_tune(client);
         tunnel_open_direct(client, &listener->destination);
+    }
 }
 
 static bool add_listener(struct frame *frame)

@@ -262,3 +262,18 @@ def test_a_policy_file_in_the_workspace_needs_trust_to_publish(plain):
     assert "publish a port" in plain.run("--policy", path, "--", "true").stderr
     assert plain.run("--policy", path, "--trust-policy", "--", "true").returncode == 0
     assert f"127.0.0.1:{port} on the host" in plain("explain", "--policy", path, "--trust-policy").stdout
+
+
+def test_the_proxy_does_not_pace_what_it_sends_into_the_sandbox(plain, database):
+    script = """
+import os, socket, subprocess, sys
+port, proxy_port = int(sys.argv[1]), int(os.environ["http_proxy"].rsplit(":", 1)[1].strip("/"))
+direct, proxied = socket.create_connection(("api.test", port)), socket.create_connection(("127.0.0.1", proxy_port))
+proxied.sendall(f"CONNECT api.test:{port} HTTP/1.1\\r\\n\\r\\n".encode())
+for client in [direct, proxied]:
+    client.recv(100)
+    print("reno" in subprocess.check_output(["ss", "-Hti", f"dport = :{client.getsockname()[1]}"], text=True).split())
+"""
+    port = database.port
+    done = plain.run(*PINS, "--allow", f"api.test:{port}", "--", "python3", "-c", script, str(port))
+    assert done.stdout.split() == ["True", "True"], done.stderr
