@@ -1,4 +1,7 @@
-"""The proxy's peak resident memory while 2 GiB goes up and 2 GiB comes down. squid tunnels what cordon decrypts."""
+"""The proxy's peak resident memory while 2 GiB goes up and 2 GiB comes down.
+
+squid tunnels both the plain and the encrypted bytes, because it sometimes breaks off a fast upload that it parses.
+"""
 
 import os
 import ssl
@@ -91,7 +94,8 @@ def compare(bench: Bench, origin: servers.Origin, is_secure: bool) -> Result:
 
     def peer() -> float:
         with servers.squid(bench) as squid:
-            check(bench.output("sh", "-c", transfers(url, f"--proxy 127.0.0.1:{squid} --cacert {origin.certificate}")))
+            options = f"--proxytunnel --proxy 127.0.0.1:{squid} --cacert {origin.certificate}"
+            check(bench.output("sh", "-c", transfers(url, options)))
             return high_water_mark(child_named(os.getpid(), "squid")) / 1e6
 
     with endless(origin.certificate if is_secure else None) as port:
