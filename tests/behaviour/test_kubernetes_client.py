@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.leftovers import eventually
-from support.runner import BUILD, REPOSITORY
+from support.runner import BUILD, REPOSITORY, unavailable
 from support.servers import Authority
 
 API = "client.authentication.k8s.io/v1"
@@ -143,7 +143,9 @@ class Client:
         return subprocess.run(argv, input=data, env=self.env, cwd=self.root, capture_output=True, check=False)
 
     def get(self, path="/who", **choice):
-        return json.loads(self.run("call", data=f"GET {path}\n".encode(), **choice).stdout)
+        done = self.run("call", data=f"GET {path}\n".encode(), **choice)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
     @contextlib.contextmanager
     def session(self):
@@ -281,13 +283,14 @@ def test_a_token_file_is_read_again_when_it_rotates(client):
 
 
 def test_in_a_pod_the_service_account_is_used(client, api, keys):
-    client.launcher = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/run", "--bind", client.root / "account"]
-    client.launcher += [ACCOUNT.removeprefix("/var")]
+    # Not bubblewrap: it remounts every mount, and fails when another test's container goes meanwhile.
+    mounts = f'mount -t tmpfs tmpfs /run && mkdir -p {ACCOUNT} && mount --bind account {ACCOUNT} && exec "$@"'
+    client.launcher = ["unshare", "--mount", "--map-root-user", "sh", "-c", mounts, "-"]
     client.env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(api.server_port)}
     client.write("account/ca.crt", keys.path.read_bytes())
     client.write("account/namespace", "home")
     if client.run("yaml").returncode:
-        pytest.skip("bwrap cannot make a mount namespace here")
+        unavailable("no mount namespace can be made here")
     assert "automountServiceAccountToken" in client.get()["hint"]
     client.write("account/token", "mounted")
     got = client.get()
