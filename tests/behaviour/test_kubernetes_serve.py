@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import secrets
 import shutil
@@ -16,9 +15,9 @@ from support.agents import Network
 from support.engine import docker_cli
 from support.images import debian_tar
 from support.leftovers import eventually
-from support.make import BUILD_FOLDER, make
+from support.make import make_deb
 from support.pools import pooled
-from support.runner import BUILD, REPOSITORY, unavailable
+from support.runner import REPOSITORY, unavailable
 from support.server import Server, e2b, raises, running
 
 MANIFESTS = REPOSITORY / "share/kubernetes"
@@ -74,10 +73,9 @@ def server_image(cluster, tmp_path):
     """Made as the manual says, on a base that needs no registry."""
     if not shutil.which("mmdebstrap"):
         unavailable("mmdebstrap is not installed")
-    make(f"BUILD={BUILD_FOLDER}", "deb")
     context = tmp_path / "context"
     context.mkdir()
-    for path in [max(BUILD.glob("cordon_*.deb"), key=os.path.getmtime), MANIFESTS / "Dockerfile"]:
+    for path in [make_deb(), MANIFESTS / "Dockerfile"]:
         shutil.copy(path, context)
     base = f"cordon-test-{secrets.token_hex(6)}"
     name = f"cordon.test/server:{base}"

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from support import images
-from support.make import BUILD_FOLDER, BUILD_SECONDS, make
+from support.make import BUILD_FOLDER, BUILD_SECONDS, make, make_deb
 from support.ports import App
 from support.runner import BUILD, REPOSITORY, engine_problem, require_engine, unavailable
 from support.server import served
@@ -41,8 +41,7 @@ def from_make_install(folder):
 
 
 def from_deb(folder):
-    make(f"BUILD={BUILD_FOLDER}", "deb")
-    package = max(BUILD.glob("cordon_*.deb"), key=os.path.getmtime)
+    package = make_deb()
     needs = output("dpkg-deb", "--field", package, "Depends", "Recommends")
     assert all(name in needs for name in ["libcurl", "libjson-c", "libmicrohttpd", "libarchive", "libgit2", "libyaml"])
     assert "Inst cordon " in output("apt-get", "--simulate", "install", "--reinstall", package)

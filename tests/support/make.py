@@ -18,6 +18,11 @@ def make(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def make_deb():
+    make(f"BUILD={BUILD_FOLDER}", "deb")
+    return max(BUILD.glob("cordon_*.deb"), key=os.path.getmtime)
+
+
 def sanitized(sanitizers, *targets):
     """Builds with clang, in a folder that the tests' workers share. A warning is an error."""
     name = sanitizers.partition(",")[0]
