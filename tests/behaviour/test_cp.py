@@ -35,6 +35,7 @@ def test_a_tilde_is_the_home_inside(cordon, options):
             cordon("cp", "file", f"dev:{destination}", check=True)
         assert run("-c", "cat ~/file ~/a/other").stdout == "sentsent"
         cordon("cp", "dev:~/a/other", "back", check=True)
+        assert sorted(os.listdir(cordon.workspace)) == ["back", "file"]
         for name in ["./~", "~draft"]:
             cordon("cp", "file", f"dev:{name}", check=True)
         assert "cannot write /usr/file:" in cordon("cp", "file", "dev:/usr/").stderr
